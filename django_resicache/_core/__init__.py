@@ -1,0 +1,1 @@
+"""Envelope, policy and the load protocol. Imports neither Django, redis nor Celery."""

@@ -1,0 +1,84 @@
+"""Values to stored bytes and back, with django-redis's rules for integers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol
+
+from . import envelope
+from .envelope import ABSENT, Entry, Undecodable
+
+
+class BadSignature(Undecodable):
+    pass
+
+
+class Signer(Protocol):
+    def sign(self, message: bytes) -> bytes: ...
+    def verify(self, message: bytes, signature: bytes) -> bool: ...
+
+
+def is_counter(value: object) -> bool:
+    """Whether an exact call stores this as digits, which `INCRBY` needs."""
+    return isinstance(value, int) and not isinstance(value, bool | Enum)
+
+
+@dataclass(frozen=True, slots=True)
+class Codec:
+    dumps: Callable[[Any], bytes]
+    loads: Callable[[Any], Any]  # Takes bytes or a memoryview.
+    faithful: bool = True  # Values come back as they went in; JSON turns a tuple into a list.
+    wraps: bool = True
+    signer: Signer | None = None
+    requires_signature: bool = False
+
+    def encode(self, key: bytes, value: Any, timeout: int, flags: int = 0, tokens: envelope.Tokens = ()) -> bytes:
+        """The bytes for an exact write."""
+        if is_counter(value) and not tokens:
+            return b"%d" % value
+        return self.seal(key, Entry(self.dumps(value), timeout=timeout, flags=flags, tokens=tokens))
+
+    def bare(self, value: Any) -> bytes | int:
+        """As django-redis would hand it to redis-py."""
+        return int(value) if is_counter(value) else self.dumps(value)
+
+    def seal(self, key: bytes, entry: Entry) -> bytes:
+        if self.signer:
+            entry.signature = self.signer.sign(_signed_part(key, entry))
+        elif not (self.wraps or entry.tokens):
+            return bytes(entry.payload)
+        return envelope.pack(entry)
+
+    def open(self, key: bytes, raw: bytes) -> Entry:
+        """Everything but the value, which `decode` gives."""
+        entry = envelope.unpack(raw)
+        if self.signer and self.requires_signature:
+            if entry.version is None and _integer(raw) is not None:
+                return entry
+            if not entry.signature or not self.signer.verify(_signed_part(key, entry), entry.signature):
+                raise BadSignature("this project did not sign it")
+        return entry
+
+    def decode(self, entry: Entry) -> Any:
+        if entry.version is None and (number := _integer(entry.payload)) is not None:
+            return number
+        try:
+            return self.loads(entry.payload)
+        except Exception as error:
+            # Only the type: a decoder's message may quote the value.
+            raise Undecodable(f"decoding raised {type(error).__name__}") from error
+
+
+def _integer(raw: bytes | memoryview) -> int | None:
+    if raw[-1:] not in b"0123456789":
+        return None
+    try:
+        return int(bytes(raw))
+    except ValueError:
+        return None
+
+
+def _signed_part(key: bytes, entry: Entry) -> bytes:
+    # The timeout and the window are left out: `touch` rewrites them inside Redis.
+    tags = envelope.pack_tokens(entry.tokens)
+    return b"".join((b"%d:%d:%d:" % (len(key), len(tags), entry.flags & ABSENT), key, tags, entry.payload))

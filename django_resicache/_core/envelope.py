@@ -1,0 +1,120 @@
+"""The stored form of a value: `payload | extras | trailer`. `_store/lua/trailer.lua` reads the same layout."""
+
+import os
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+FORMAT = 1
+MAGIC = b"\xfeRC\xfd"
+# lzma takes what follows its stream for another one, unless that starts with this byte.
+FENCE = b"\xff"
+# Fence, value version, timeout, early window, load time (all ms), size of the extras, flags, format, magic.
+TRAILER = struct.Struct(">c8sQIIIBB4s")
+TOKEN_SIZE = 8
+SIGNATURE_SIZE = 32
+_TAG = struct.Struct(f">H{TOKEN_SIZE}s")
+_LONGEST_SPAN = 2**32 - 1
+_LONGEST_TIMEOUT = 2**63 - 1
+
+LOADED = 1  # The site can rebuild it: a loader stored it, or it is one of Django's pages.
+ABSENT = 2  # A bulk loader had nothing for this key. Only bulk calls see the entry.
+TAGGED = 4
+SIGNED = 8
+ADDED = 16  # Written by `add`, so it may be a lock or a replay guard.
+
+Tokens = tuple[tuple[bytes, bytes], ...]  # Tag keys, each with the token that it held.
+
+
+class Undecodable(Exception):
+    """Stored bytes that must be treated as a miss."""
+
+
+@dataclass(slots=True)
+class Entry:
+    """A stored value. One that has no envelope (an integer, or django-redis's) has no version."""
+
+    payload: bytes | memoryview
+    version: bytes | None = None
+    timeout: int = 0  # 0: no expiry.
+    window: int = 0  # 0: never due.
+    load_time: int = 0
+    flags: int = 0
+    tokens: Tokens = ()
+    signature: bytes = b""
+    ttl: int = -1  # As Redis reported it with the read; negative if there is none, or nobody asked.
+    value: Any = None
+
+    @property
+    def due(self) -> bool:
+        return self.window > 0 and 0 <= self.ttl <= self.window
+
+    @property
+    def age(self) -> int:
+        return max(0, self.timeout - self.ttl) if self.ttl >= 0 else 0
+
+
+def new_token() -> bytes:
+    # Not `random`: a site that seeds it would repeat tokens.
+    return os.urandom(TOKEN_SIZE)
+
+
+def mark_of(raw: bytes | None) -> bytes:
+    """What the scripts compare to tell whether a key still holds these bytes. It includes the value version."""
+    return raw[-TRAILER.size :] if raw else b""
+
+
+def pack_tokens(tokens: Tokens) -> bytes:
+    return b"".join(_TAG.pack(len(tag), token) + tag for tag, token in tokens)
+
+
+def pack(entry: Entry) -> bytes:
+    """The bytes to store, under a new value version."""
+    flags, extras = entry.flags & ~(TAGGED | SIGNED), b""
+    if entry.tokens or entry.signature:
+        flags |= TAGGED * bool(entry.tokens) | SIGNED * bool(entry.signature)
+        extras = FENCE + entry.signature + pack_tokens(entry.tokens)
+    timeout = min(entry.timeout, _LONGEST_TIMEOUT)
+    window, load_time = min(entry.window, _LONGEST_SPAN), min(entry.load_time, _LONGEST_SPAN)
+    trailer = TRAILER.pack(FENCE, new_token(), timeout, window, load_time, len(extras), flags, FORMAT, MAGIC)
+    return b"".join((entry.payload, extras, trailer))
+
+
+def format_of(raw: bytes) -> int | None:
+    """Every format ends with its version and the magic number."""
+    return raw[-len(MAGIC) - 1] if len(raw) > len(MAGIC) and raw.endswith(MAGIC) else None
+
+
+def flags_of(mark: bytes) -> int:
+    return mark[-len(MAGIC) - 2] if len(mark) == TRAILER.size and format_of(mark) == FORMAT else 0
+
+
+def unpack(raw: bytes) -> Entry:
+    found = format_of(raw)
+    if found is None:
+        return Entry(raw)
+    if found != FORMAT:
+        raise Undecodable(f"format version {found}; this release reads {FORMAT}")
+    end = len(raw) - TRAILER.size
+    if end < 0:
+        raise Undecodable("the trailer is cut short")
+    _, version, timeout, window, load_time, extras, flags, _, _ = TRAILER.unpack_from(raw, end)
+    if extras > end:
+        raise Undecodable("the extras are cut short")
+    entry = Entry(memoryview(raw)[: end - extras], version, timeout, window, load_time, flags)
+    if extras:
+        tags_start = end - extras + 1 + (SIGNATURE_SIZE if flags & SIGNED else 0)
+        entry.signature = raw[end - extras + 1 : tags_start]
+        entry.tokens = _unpack_tokens(raw, tags_start, end)
+    return entry
+
+
+def _unpack_tokens(raw: bytes, position: int, end: int) -> Tokens:
+    tokens = []
+    while position < end:
+        size, token = _TAG.unpack_from(raw, position)
+        position += _TAG.size + size
+        tokens.append((raw[position - size : position], token))
+    if position != end:
+        raise Undecodable("the tags are cut short")
+    return tuple(tokens)

@@ -1,0 +1,127 @@
+"""The one set of events behind counters, logs, signals and metrics."""
+
+import logging
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from logging import ERROR, INFO, WARNING
+
+logger = logging.getLogger("django_resicache")
+
+# Each event's log level (0: only counted) and meaning.
+CATALOGUE: dict[str, tuple[int, str]] = {
+    "hit": (0, "a read found a good value"),
+    "miss": (0, "a read found none"),
+    "load": (0, "a loader returned"),
+    "load_failed": (0, "a loader raised"),
+    "merged": (0, "a caller waited for another's load instead of running its own"),
+    "wait_timeout": (WARNING, "another caller's load outlasted WAIT_TIMEOUT"),
+    "early_reload": (0, "a caller took the lease of an entry in its early window"),
+    "early_reload_failed": (WARNING, "an early reload raised, so the stored value stands"),
+    "stale_served": (WARNING, "a loader raised, so its stale copy was served"),
+    "fill_refused": (0, "a write or an invalidation overtook a load, which was not stored"),
+    "fill_skipped": (0, "a result was private to its request or transaction, and not stored"),
+    "fill_failed": (WARNING, "a loaded value could not be stored"),
+    "undecodable": (WARNING, "an entry could not be decoded, and counts as a miss"),
+    "bad_signature": (WARNING, "an entry has no valid signature, and counts as a miss"),
+    "fallback": (0, "a protected call did without Redis"),
+    "redis_error": (WARNING, "Redis failed a command for a call that does not raise"),
+    "misconfigured": (ERROR, "Redis refuses this alias's settings"),
+    "breaker_opened": (ERROR, "a server is away; protected calls use their loaders"),
+    "breaker_closed": (INFO, "a server is back"),
+    "journalled": (0, "an invalidation could not be delivered, and waits in the journal"),
+    "journal_replayed": (0, "a journalled invalidation was delivered"),
+    "journal_overflow": (ERROR, "the journal is full; all loaded and tagged entries will be swept"),
+    "journal_lost": (ERROR, "the process is ending with invalidations that it could not deliver"),
+    "background_dropped": (WARNING, "the pool for background reloads is full"),
+    "task_published": (0, "a task went to the broker"),
+    "task_dropped": (WARNING, "the queue of unpublished tasks is full"),
+    "task_publish_failed": (WARNING, "a task could not be published"),
+    "task_shortened": (0, "a task shortened a TTL to the grace"),
+    "task_superseded": (0, "a task found a newer value"),
+    "task_gone": (0, "a task found no key"),
+    "task_foreign": (0, "a task found something other than a readable envelope"),
+    "task_not_due": (0, "a task found its entry outside the early window"),
+    "task_in_grace": (0, "a task found its entry already inside the grace"),
+    "task_failed": (WARNING, "a task could not reach Redis"),
+    "listener_failed": (ERROR, "a receiver of cache events raised"),
+}
+_STATE_CHANGES = {"breaker_opened", "breaker_closed"}
+_LOG_PERIOD = 60
+_LINES_PER_PERIOD = 5
+_SECRET_LIKE = re.compile(r"([A-Za-z0-9]{8})[A-Za-z0-9]{24,}")  # Session ids and tokens are often part of a key.
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: str
+    alias: str
+    count: int = 1
+    key: str | None = None
+    seconds: float | None = None
+    error: BaseException | None = None
+
+
+listeners: list[Callable[[Event], object]] = []
+
+
+class Events:
+    """One alias's counters in this process."""
+
+    def __init__(self, alias: str) -> None:
+        self.alias = alias
+        self.counts = dict.fromkeys(CATALOGUE, 0)
+        self.seconds = dict.fromkeys(CATALOGUE, 0.0)
+        self._logged: dict[str, tuple[float, set[bytes | None]]] = {}
+
+    def emit(
+        self,
+        name: str,
+        key: bytes | None = None,
+        *,
+        count: int = 1,
+        seconds: float | None = None,
+        error: BaseException | None = None,
+        detail: str = "",
+    ) -> None:
+        self.counts[name] += count
+        if seconds is not None:
+            self.seconds[name] += seconds
+        if CATALOGUE[name][0] and self._is_news(name, key):
+            self._log(name, key, error, detail)
+        if listeners and count and name != "listener_failed":
+            text = None if key is None else key.decode(errors="backslashreplace")
+            self._notify(Event(name, self.alias, count, text, seconds, error))
+
+    def _notify(self, event: Event) -> None:
+        for listener in tuple(listeners):
+            try:
+                listener(event)
+            except Exception as error:
+                self.emit("listener_failed", error=error)
+
+    def _is_news(self, name: str, key: bytes | None) -> bool:
+        """A fault that repeats with every request gets a few lines a minute; the counters have the rest."""
+        if name in _STATE_CHANGES:
+            return True
+        now = time.monotonic()
+        until, keys = self._logged.get(name, (0.0, set()))
+        if now >= until:
+            until, keys = self._logged[name] = now + _LOG_PERIOD, set()
+        if key in keys or len(keys) >= _LINES_PER_PERIOD:
+            return False
+        keys.add(key)
+        return True
+
+    def _log(self, name: str, key: bytes | None, error: BaseException | None, detail: str) -> None:
+        level, meaning = CATALOGUE[name]
+        parts = [meaning, detail]
+        if key is not None:
+            parts.append("key " + ascii(_SECRET_LIKE.sub(r"\1...", key[:200].decode(errors="replace"))))
+        if error is not None:
+            parts.append(f"{type(error).__name__}: {error}")
+        # A traceback helps where the site's own code raised.
+        trace = error if name in ("early_reload_failed", "stale_served", "listener_failed") else None
+        message = "; ".join(filter(None, parts))
+        logger.log(level, 'Cache "%s": %s', self.alias, message, exc_info=trace, extra={"event": name})

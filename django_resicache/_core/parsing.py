@@ -1,0 +1,118 @@
+"""Settings and arguments as people type them. Each parser raises ValueError saying what it expected."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_YES = {"true", "yes", "on", "1"}
+_NO = {"false", "no", "off", "0", "none", ""}
+_LONGEST_WAIT = 86_400
+
+
+def _number(value: Any, expected: str) -> float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"must be {expected}")
+    return number
+
+
+def signed_seconds(value: Any) -> float:
+    return _number(value, "a number of seconds or a timedelta")
+
+
+def seconds(value: Any) -> float:
+    number = signed_seconds(value)
+    if number < 0:
+        raise ValueError("must not be negative")
+    return number
+
+
+def wait(value: Any) -> float:
+    number = seconds(value)
+    if number > _LONGEST_WAIT:
+        raise ValueError(f"must be at most {_LONGEST_WAIT} seconds")
+    return number
+
+
+def deadline(value: Any) -> float:
+    number = wait(value)
+    if number == 0:
+        raise ValueError("must be more than 0 seconds")
+    return number
+
+
+def share(value: Any) -> float:
+    expected = "a share from 0 to below 1, such as 0.1"
+    if isinstance(value, timedelta) or not 0 <= (number := _number(value, expected)) < 1:
+        raise ValueError(f"must be {expected}")
+    return number
+
+
+def count(value: Any) -> int:
+    expected = "a whole number above 0"
+    if isinstance(value, timedelta) or (number := _number(value, expected)) < 1 or number % 1:
+        raise ValueError(f"must be {expected}")
+    return int(number)
+
+
+def word(value: Any) -> str:
+    return str(value).strip().lower()
+
+
+def is_off(value: Any) -> bool:
+    return word(value) in _NO
+
+
+def flag(value: Any) -> bool:
+    if word(value) not in _YES | _NO:
+        raise ValueError("must be True or False")
+    return word(value) in _YES
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("must be text")
+    return value
+
+
+def names(value: Any) -> tuple[str, ...]:
+    """A list of names, or one string with commas between them."""
+    items: list[Any] = (
+        value.split(",") if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [None]
+    )
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError("must be a list of names")
+    return tuple(item.strip() for item in items if item.strip())
+
+
+def milliseconds(timeout: Any) -> int | None:
+    """A cache timeout. None is for ever; 0 or less stores nothing."""
+    if type(timeout) is int:
+        return timeout * 1000
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool):  # Django takes these as 0 and 1.
+        return timeout * 1000
+    return int(named("timeout", timeout, signed_seconds) * 1000)
+
+
+def named(name: str, value: Any, parser: Callable[[Any], T]) -> T:
+    try:
+        return parser(value)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}, not {value!r}.") from None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    by_word = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(name.lower(), by_word, n=1)
+    return f' Did you mean "{by_word[close[0]]}"?' if close else ""
