@@ -1,0 +1,1 @@
+"""State that belongs to the process, and the calls that use it."""

@@ -1,0 +1,48 @@
+"""Keeps the leases of this process's running loads alive, from one thread."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from redis.exceptions import RedisError
+
+from django_resicache._core.chore import Chore
+from django_resicache._core.envelope import Tokens
+from django_resicache._core.flights import Frame
+from django_resicache._core.ports import HEARTBEAT, Lease, Unavailable
+from django_resicache._store.leases import LeaseStore
+
+from .drivers import run
+
+INTERVAL = HEARTBEAT / 1000 / 4
+
+
+class Heartbeat:
+    def __init__(self, store: LeaseStore) -> None:
+        self._store = store
+        self._loads: dict[Frame, tuple[float, Sequence[Lease], Tokens]] = {}
+        self._chore = Chore("heartbeat", self._beat)
+
+    @contextmanager
+    def keep_alive(self, leases: Sequence[Lease], tokens: Tokens, frame: Frame) -> Iterator[None]:
+        if leases:
+            self._loads[frame] = time.monotonic(), leases, tokens
+            self._chore.request()
+        try:
+            yield
+        finally:
+            self._loads.pop(frame, None)
+
+    def close(self) -> None:
+        self._chore.stop()
+
+    def _beat(self) -> float | None:
+        started_by = time.monotonic() - INTERVAL / 2  # Most loads end before they need a beat.
+        for frame, (began, leases, tokens) in self._loads.copy().items():
+            if began < started_by:
+                with suppress(Unavailable, RedisError):
+                    revoked = {lease.key for lease in run(self._store.renew(leases, tokens))}
+                    for flight in frame.flights:
+                        if flight.key in revoked:  # Its load will store nothing, so its followers may go ahead.
+                            frame.owner.end(flight)
+        return INTERVAL if self._loads else None

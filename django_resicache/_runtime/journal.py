@@ -1,0 +1,181 @@
+"""Invalidations that could not be delivered. They are replayed before this process reads their keys again."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from redis.exceptions import NoPermissionError, ReadOnlyError, RedisError
+
+from django_resicache._core.chore import Chore
+from django_resicache._core.events import Events
+from django_resicache._core.steps import Steps
+from django_resicache._store import entries
+from django_resicache._store.link import (
+    EXACT_WRITE,
+    LAST_WRITE,
+    PROTECTED_WRITE,
+    Command,
+    Link,
+    Mode,
+    Wrapper,
+    batches,
+    checked,
+)
+from django_resicache._store.names import TAG, Names, glob_escape, owner_of
+from django_resicache._store.scanning import Scan, Selection
+from django_resicache._store.scripts import Script
+
+from .drivers import run
+
+REPLAY = Script("replay")
+RETRY_INTERVAL = 0.2
+MOST_PATTERNS = 100
+
+
+class Failed(str, Enum):
+    """The kind of call that failed. lua/replay.lua has each one's rule."""
+
+    SET = "set"
+    DELETE = "delete"
+    PATTERN = "pattern"
+    TAG = "tag"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Debt:
+    failed: Failed
+    began: float
+
+    def on(self, key: bytes) -> Command:
+        # Redis counts whole milliseconds, which could make an entry look a little younger than it is.
+        elapsed = int((time.monotonic() - self.began) * 1000) - 1
+        return (key,), ((Failed.TAG if TAG in key else self.failed).value, elapsed)
+
+
+class Journal(Wrapper):
+    """A Link that pays what this process owes on a key before it lets any other command on that key through."""
+
+    def __init__(self, link: Link, events: Events, size: int, names: Names) -> None:
+        super().__init__(link)
+        self._events, self._size, self._names = events, size, names
+        self._lock = threading.Lock()  # Guards everything below. Never held during I/O.
+        self._keys: dict[bytes, _Debt] = {}
+        self._sweeps: dict[Selection, _Debt] = {}
+        self._overflow: tuple[bytes, Selection] | None = None  # What the forgotten keys start with, and their sweep.
+        self.owes = False
+        self._chore = Chore("journal", lambda: None if self._replay(PROTECTED_WRITE, math.inf) else RETRY_INTERVAL)
+
+    def __len__(self) -> int:
+        return len(self._keys) + len(self._sweeps)
+
+    def record(self, failed: Failed, what: Iterable[bytes] | Selection, began: float) -> None:
+        if not self._size:
+            return
+        with self._lock:
+            overflowed = self._overflow
+            if isinstance(what, Selection):
+                self._record_sweep(what, began)
+            else:
+                for key in what:
+                    self._record_key(key, _Debt(failed, began))
+            self.owes = bool(len(self))
+            overflowed = self._overflow if overflowed is None else None
+        self._events.emit("journalled")
+        if overflowed:
+            self._events.emit("journal_overflow")
+        self._chore.request()
+
+    def _record_key(self, key: bytes, debt: _Debt) -> None:
+        if earlier := self._keys.get(key):
+            # Always a new object, so that a replay that is under way doesn't count as paying this one.
+            stronger = debt.failed is Failed.SET and earlier.failed is not Failed.SET
+            self._keys[key] = _Debt(earlier.failed, earlier.began) if stronger else debt
+        elif len(self._keys) < (self._size // 2 if debt.failed is Failed.SET else self._size):
+            self._keys[key] = debt  # The sweep does all that a failed set asks for, so deletes keep half the room.
+        else:
+            self._forget(key)
+
+    def _record_sweep(self, selection: Selection, began: float) -> None:
+        if selection in self._sweeps or len(self._sweeps) < MOST_PATTERNS:
+            self._sweeps[selection] = _Debt(Failed.PATTERN, began)
+        else:
+            self._forget(selection.literal_start)
+
+    def _forget(self, key: bytes) -> None:
+        before, selection = self._overflow or (None, None)
+        pair = [key, self._names.shared() if before is None else before]
+        start = os.path.commonprefix(pair) or b""  # noqa: RUF071 - these are keys, not paths
+        if selection is None or start != before:
+            if selection:
+                del self._sweeps[selection]
+            # Two stars, so that it is never taken for a `clear()`, whose rule is stronger.
+            selection = Selection(glob_escape(start.decode(errors="ignore")).encode() + b"**", with_tags=True)
+            self._overflow = start, selection
+        self._sweeps[selection] = _Debt(Failed.SET, 0)
+
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        return self._settle_and_send(commands, mode) if self.owes else self._link.send(commands, mode)
+
+    def _settle_and_send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        keys = {key for keys, _ in commands for key in keys}
+        debts = [(key, debt) for key in keys if (debt := self._keys.get(key))]
+        debts += [(key, debt) for sweep, debt in self._sweeps.copy().items() for key in keys if sweep.covers(key)]
+        if debts:
+            # A failed `set` promised nothing. Refusing the read as well would log a user out of a read-only server.
+            lenient = mode.replica and all(debt.failed is Failed.SET for _, debt in debts)
+            try:
+                checked((yield from self._pay(debts, PROTECTED_WRITE if mode.protected else EXACT_WRITE)))
+            except RedisError as error:
+                if not (lenient and (isinstance(error, ReadOnlyError) or self._link.has_replicas)):
+                    raise
+        return (yield from self._link.send(commands, mode))
+
+    def _pay(self, debts: Sequence[tuple[bytes, _Debt]], mode: Mode) -> Steps[list[Any]]:
+        replies = yield from entries.write(self._link, REPLAY, [debt.on(key) for key, debt in debts], mode)
+        paid = 0
+        with self._lock:
+            for (key, debt), reply in zip(debts, replies, strict=True):
+                if self._keys.get(key) is debt and not isinstance(reply, Exception):
+                    del self._keys[key]
+                    paid += 1
+            self.owes = bool(len(self))
+        self._events.emit("journal_replayed", count=paid)
+        return replies
+
+    def _sweep(self, selection: Selection, debt: _Debt, mode: Mode, deadline: float) -> Steps[None]:
+        for glob, wanted in selection.passes():
+            scan = Scan(self._link, glob, mode)
+            while (found := (yield from scan.next())) is not None:
+                replies = yield from self._pay([(owner_of(name), debt) for name in found if wanted(name)], mode)
+                checked([reply for reply in replies if not isinstance(reply, NoPermissionError)])  # Not our keys.
+                if time.monotonic() > deadline:
+                    return
+        with self._lock:
+            if self._sweeps.get(selection) is debt:
+                del self._sweeps[selection]
+                if self._overflow and self._overflow[1] == selection:
+                    self._overflow = None
+            self.owes = bool(len(self))
+
+    def _replay(self, mode: Mode, deadline: float) -> bool:
+        with suppress(RedisError):
+            for debts in batches(list(self._keys.copy().items())):
+                if time.monotonic() > deadline:
+                    break
+                run(self._pay(debts, mode))
+            for selection, debt in self._sweeps.copy().items():
+                run(self._sweep(selection, debt, mode, deadline))
+        return not self.owes
+
+    def drain(self, timeout: float) -> bool:
+        """One more try, even though the breaker is open."""
+        return not self.owes or self._replay(LAST_WRITE, time.monotonic() + timeout)
+
+    def close(self) -> None:
+        self._chore.stop()

@@ -1,0 +1,132 @@
+"""Calls the site's loader for the protocol, sync or async, and turns what it gives into results."""
+
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
+from django.db import Error as DatabaseError
+
+from django_resicache._core.envelope import Entry
+from django_resicache._core.flights import Frame, frames
+from django_resicache._core.ports import Loaded, Result
+from django_resicache._core.steps import Steps
+
+from . import transactions
+from .process import Runtime
+
+
+@dataclass(slots=True)
+class Recipe:
+    """A loader with more to say. Our decorators pass one to the public calls, where profilers see them."""
+
+    load: Callable[..., Any]
+    policy: Mapping[str, Any] = field(default_factory=dict)  # Parsed.
+    accept: Callable[[Entry], bool] | None = None
+    fresh: bool = False  # Replace whatever is stored.
+
+    def __call__(self, *args: Any) -> Any:
+        return self.load(*args)
+
+
+@dataclass(frozen=True, slots=True)
+class Private:
+    """From a loader: a value for this caller alone."""
+
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    """From a loader: a value that knows its own timeout, in ms."""
+
+    value: Any
+    timeout: int | None
+
+
+@dataclass(slots=True)
+class SiteLoader:
+    runtime: Runtime
+    function: Callable[..., Any]
+    timeout: int | None
+    blocks_thread: bool
+    names: Mapping[bytes, Any] | None = None  # For a bulk loader: the caller's name for each key.
+
+    def load(self, keys: Sequence[bytes], frame: Frame) -> "Load":
+        return Load(self, keys, frame)
+
+    def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> None:
+        raise NotImplementedError
+
+
+class Load:
+    """The effect."""
+
+    def __init__(self, loader: SiteLoader, keys: Sequence[bytes], frame: Frame) -> None:
+        self._loader, self._keys, self._frame = loader, keys, frame
+        self._began = 0.0
+
+    def run(self) -> Loaded:
+        with self._running() as watch:
+            loaded = self._start(watch)
+            return loaded if isinstance(loaded, Loaded) else async_to_sync(self._await)(loaded, watch)
+
+    async def arun(self) -> Loaded:
+        with self._running() as watch:
+            # A sync loader may use the ORM, and must not block the loop.
+            on_loop = iscoroutinefunction(self._loader.function)
+            loaded = self._start(watch) if on_loop else await sync_to_async(self._start)(watch)
+            return loaded if isinstance(loaded, Loaded) else await self._await(loaded, watch)
+
+    @contextmanager
+    def _running(self) -> Iterator[transactions.Watch]:
+        token = frames.set((*frames.get(), self._frame))
+        try:
+            with transactions.watching() as watch:
+                yield watch
+        finally:
+            self._frame.running = False
+            frames.reset(token)
+
+    def _start(self, watch: transactions.Watch) -> Loaded | Awaitable[Any]:
+        transactions.trackers()
+        self._began = time.perf_counter()
+        function, names = self._loader.function, self._loader.names
+        given = function() if names is None else function([names[key] for key in self._keys])
+        return given if inspect.isawaitable(given) else self._finish(given, watch)
+
+    async def _await(self, awaitable: Awaitable[Any], watch: transactions.Watch) -> Loaded:
+        return self._finish(await awaitable, watch)
+
+    def _finish(self, given: Any, watch: transactions.Watch) -> Loaded:
+        names = self._loader.names
+        if names is None:
+            results = {self._keys[0]: self._result(self._keys[0], given)}
+        elif isinstance(given, Mapping):
+            results = {key: self._result(key, given.get(names[key]), names[key] not in given) for key in self._keys}
+        else:
+            raise TypeError(f"A bulk loader must return a dict of values by key, not {type(given).__name__}.")
+        if not watch.safe:  # Asked last: pickling a queryset runs its query.
+            self._loader.runtime.events.emit("fill_skipped", self._keys[0])
+            for result in results.values():
+                result.payload = None
+        return Loaded(results, time.perf_counter() - self._began)
+
+    def _result(self, key: bytes, given: Any, absent: bool = False) -> Result:
+        runtime = self._loader.runtime
+        if isinstance(given, Private):
+            runtime.events.emit("fill_skipped", key)
+            return Result(given.value, 0)
+        value, timeout = (given.value, given.timeout) if isinstance(given, Timed) else (given, self._loader.timeout)
+        try:
+            payload = runtime.codec.dumps(value)
+            # With JSON, a miss must give the same types as the hits that follow.
+            return Result(value if runtime.codec.faithful else runtime.codec.loads(payload), timeout, payload, absent)
+        except DatabaseError:
+            raise  # A lazy queryset's query is part of the load.
+        except Exception as error:
+            runtime.events.emit("fill_failed", key, error=error)
+            return Result(value, 0)

@@ -1,0 +1,114 @@
+"""One Runtime per configuration and process. Django builds a backend per thread or request; they all share it."""
+
+import atexit
+import os
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from django.conf import settings
+from django.core.cache import BaseCache
+
+from django_resicache._core.events import Events
+from django_resicache._core.flights import Flights
+from django_resicache._store.connections import Connections
+from django_resicache._store.leases import LeaseStore
+from django_resicache._store.names import Names
+from django_resicache._store.server import Limits
+
+from . import options as options_parser
+from .codecs import build_codec
+from .heartbeat import Heartbeat
+from .journal import Journal
+from .publisher import Publisher
+
+
+class Runtime:
+    """Building one does no I/O and starts no thread."""
+
+    def __init__(self, config: "Config") -> None:
+        self.pid = os.getpid()
+        self.options = options = config.options
+        self.policy, self.codec, self.protect = options.policy, config.codec, config.codec.wraps
+        self.names = Names(BaseCache(dict(options.params)))
+        self.events = Events(config.alias or "")
+        try:
+            self.connections = Connections(options.locations, options.redis)
+        except (TypeError, ValueError) as error:  # Its text may quote the URL, and so a password.
+            raise options.error(f"redis-py can't use LOCATION and its options ({type(error).__name__}).") from None
+        limits = Limits(options.fallback_after, self.connections.socket_timeout, breaker=self.protect)
+        self.topology = self.connections.topology(limits, self.events)
+        self.link = self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
+        self.store = LeaseStore(self.link, self.events, ignore_exceptions=options.ignore_exceptions)
+        self.flights = Flights()
+        self.heartbeat = Heartbeat(self.store)
+        self.keep_alive = self.heartbeat.keep_alive
+        self.publisher = Publisher(config.alias, options, self.link, self.events)
+        self.shorten_later = self.publisher.submit
+
+    def drain(self, timeout: float) -> bool:
+        return all([self.journal.drain(timeout), self.publisher.drain(timeout)])
+
+    def close(self) -> None:
+        self.pid = 0  # A backend that still holds this runtime asks for a new one.
+        for part in (self.journal, self.publisher, self.heartbeat, self.topology, self.connections):
+            part.close()
+
+
+class Config:
+    """A parsed `CACHES` entry."""
+
+    def __init__(self, location: Any, params: Mapping[str, Any]) -> None:
+        self.given = location, params  # Also keeps alive the objects whose ids are in the registry's key.
+        self.alias = _alias_of(location, params)
+        self.options = options_parser.parse(self.alias, location, params)
+        self.codec = build_codec(self.options)
+        # A child keeps its parent's runtime but never uses it: closing its sockets could disturb the parent.
+        # The pid is compared instead of using a fork hook, because uWSGI forks without running those.
+        self.runtimes: dict[int, Runtime] = {}
+
+    def runtime(self) -> Runtime:
+        pid = os.getpid()
+        return self.runtimes.get(pid) or self.runtimes.setdefault(pid, Runtime(self))
+
+    def reset(self) -> None:
+        """End this process's threads and connections, and forget its journal and counters."""
+        if runtime := self.runtimes.pop(os.getpid(), None):
+            runtime.close()
+
+
+configs: dict[Hashable, Config] = {}
+
+
+def config_for(location: Any, params: Mapping[str, Any]) -> Config:
+    key = _frozen(location), _frozen(params)
+    return configs.get(key) or configs.setdefault(key, Config(location, params))
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return tuple([(name, _frozen(item)) for name, item in value.items()])
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return (type(value), value) if value.__hash__ else id(value)
+
+
+def _alias_of(location: Any, params: Mapping[str, Any]) -> str | None:
+    """Django does not tell a backend its alias. A django-redis entry may have the same settings, so ours go first."""
+    matches = [
+        alias
+        for alias, entry in settings.CACHES.items()
+        if entry.get("LOCATION", "") == location
+        and {name: value for name, value in entry.items() if name not in ("BACKEND", "LOCATION")} == params
+    ]
+    return min(matches, key=lambda alias: "resicache" not in settings.CACHES[alias]["BACKEND"].lower(), default=None)
+
+
+def runtimes() -> list[Runtime]:
+    return [runtime for config in list(configs.values()) if (runtime := config.runtimes.get(os.getpid()))]
+
+
+@atexit.register
+def _drain_at_exit() -> None:
+    for runtime in runtimes():
+        if not runtime.journal.drain(runtime.connections.socket_timeout):
+            runtime.events.emit("journal_lost", count=len(runtime.journal))

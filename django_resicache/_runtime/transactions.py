@@ -1,0 +1,184 @@
+"""What this thread's database transactions have done, and what must happen when they commit.
+
+Django says neither when a transaction has written nor, ahead of the site's own `on_commit` hooks, when it ends.
+So each connection gets an execute wrapper, and its `commit` and `rollback` are wrapped.
+"""
+
+import re
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import connections
+from django.db.backends.signals import connection_created
+
+_COMMENTS = r"(?:\s|\(|/\*.*?\*/|--[^\n]*\n)*"
+_NEUTRAL = re.compile(r"\s*(?:SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SHOW|PRAGMA|SET\b(?!.*ISOLATION))", re.I | re.S)
+_READ = re.compile(_COMMENTS + r"(?:SELECT|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))", re.I | re.S)
+
+Action = Callable[[list[Any]], None]
+
+
+@dataclass(eq=False, slots=True)
+class Transaction:
+    scope: Hashable
+    first_read: float | None = None
+    wrote: bool = False
+    committed: bool = False
+    sees_snapshot: bool | None = None
+    pending: dict[Action, set[Any]] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Watch:
+    """Tells whether what a loader read is fit for other callers."""
+
+    began: float = field(default_factory=time.monotonic)
+    written: set[Transaction] = field(default_factory=set)
+    outdated: bool = False
+
+    @property
+    def safe(self) -> bool:
+        # A loader may write in a transaction of its own, if it commits that before it returns.
+        return not self.outdated and all(transaction.committed for transaction in self.written)
+
+
+_watches: ContextVar[tuple[Watch, ...]] = ContextVar("resicache_watches", default=())
+
+
+class Tracker:
+    """Follows one connection."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._transaction: Transaction | None = None
+        # First, because `connection.execute_wrapper()` removes the last one when its block ends.
+        connection.execute_wrappers.insert(0, self._execute)
+        self._commit, self._rollback = connection.commit, connection.rollback
+        connection.commit, connection.rollback = self.commit, self.rollback
+        if transaction := self.current():
+            transaction.wrote = True  # It began unobserved.
+
+    @property
+    def in_test_case(self) -> bool:
+        blocks = self._connection.atomic_blocks
+        return bool(blocks and blocks[0]._from_testcase)
+
+    def current(self) -> Transaction | None:
+        """The open transaction. `TestCase`'s own doesn't count, but an `atomic` block inside it does."""
+        connection = self._connection
+        scope: Hashable = connection.connection is not None and (
+            connection.in_atomic_block or not connection.autocommit
+        )
+        if scope and self.in_test_case:
+            depth = sum(block._from_testcase for block in connection.atomic_blocks)
+            blocks = connection.atomic_blocks[depth:]
+            scope = (blocks and (blocks[0], *connection.savepoint_ids[depth - 1 : depth])) or False
+        if self._transaction and self._transaction.scope != scope:
+            self._end(committed=True)
+        if scope and not self._transaction:
+            self._transaction = Transaction(scope)
+        return self._transaction
+
+    def at_commit(self, action: Action, items: Iterable[Any]) -> set[Any] | None:
+        """Have the action called once with all such items. Gives them so far, or None if no transaction is open."""
+        if (transaction := self.current()) is None:
+            return None
+        if self.in_test_case:  # It never commits. Django's own way lets a test capture the call.
+            listed = list(items)
+            self._connection.on_commit(lambda: action(listed))
+            return set()
+        pending = transaction.pending.setdefault(action, set())
+        pending.update(items)
+        return pending
+
+    def commit(self) -> None:
+        if self._connection.in_atomic_block:
+            self._commit()  # Django refuses, and the transaction goes on.
+        committed = False
+        try:
+            self._commit()
+            committed = True
+        finally:
+            self._end(committed=committed, may_have_committed=True)  # A lost reply looks like a failure.
+
+    def rollback(self) -> None:
+        self._rollback()
+        self._end(committed=False)
+
+    def reset(self) -> None:
+        self._end(committed=False)
+
+    def _end(self, *, committed: bool, may_have_committed: bool = False) -> None:
+        transaction, self._transaction = self._transaction, None
+        if transaction:
+            transaction.committed = committed
+            if committed or may_have_committed:
+                for action, items in transaction.pending.items():
+                    action(list(items))
+
+    def _execute(self, execute: Callable[..., Any], sql: Any, *args: Any) -> Any:
+        transaction = self.current()
+        if transaction is None or _NEUTRAL.match(text := sql if isinstance(sql, str) else ""):
+            return execute(sql, *args)
+        transaction.wrote = transaction.wrote or not _READ.match(text)
+        first_read = transaction.first_read = transaction.first_read or time.monotonic()
+        result = execute(sql, *args)
+        for watch in _watches.get():
+            if transaction.wrote:
+                watch.written.add(transaction)
+            if first_read < watch.began and self.sees_snapshot(transaction):
+                watch.outdated = True
+        return result
+
+    def sees_snapshot(self, transaction: Transaction) -> bool:
+        """Whether it goes on seeing the database as it was at its first read."""
+        if transaction.sees_snapshot is None:
+            transaction.sees_snapshot = not self.in_test_case and self._ask_isolation()
+        return transaction.sees_snapshot
+
+    def _ask_isolation(self) -> bool:
+        connection = self._connection
+        if connection.vendor == "sqlite":  # With any other journal, a reader keeps writers from committing.
+            return self._ask("PRAGMA journal_mode") == "wal"
+        if connection.vendor == "postgresql":
+            return self._ask("SHOW transaction_isolation") != "read committed"
+        return connection.vendor != "oracle" and getattr(connection, "isolation_level", None) != "read committed"
+
+    def _ask(self, sql: str) -> str:
+        with closing(self._connection.connection.cursor()) as cursor:
+            cursor.execute(sql)
+            return str(cursor.fetchone()[0])
+
+
+def tracker_of(connection: Any) -> Tracker:
+    if "resicache_tracker" not in vars(connection):
+        connection.resicache_tracker = Tracker(connection)
+    tracker: Tracker = connection.resicache_tracker
+    return tracker
+
+
+def trackers() -> list[Tracker]:
+    """Of this thread's connections."""
+    return [tracker_of(connection) for connection in connections.all(initialized_only=True)]
+
+
+def _connected(connection: Any, **kwargs: Any) -> None:
+    tracker_of(connection).reset()
+
+
+connection_created.connect(_connected)
+
+
+@contextmanager
+def watching() -> Iterator[Watch]:
+    trackers()
+    watch = Watch()
+    token = _watches.set((*_watches.get(), watch))
+    try:
+        yield watch
+    finally:
+        _watches.reset(token)

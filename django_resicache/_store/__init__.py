@@ -1,0 +1,1 @@
+"""Redis: connections, topologies, the breaker and the Lua transitions."""

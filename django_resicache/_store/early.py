@@ -1,0 +1,24 @@
+"""The transitions of "async" early expiration."""
+
+from django_resicache._core.steps import Steps
+
+from .link import EXACT_WRITE, PROTECTED_WRITE, Link, ask
+from .names import TASK
+from .scripts import Script
+
+ANNOUNCE, SHORTEN = Script("announce"), Script("shorten")
+
+
+def announce(link: Link, key: bytes, version: bytes) -> Steps[bool]:
+    """Whether this process is the one to publish the task for this value version."""
+    return bool((yield from ask(link, key, ANNOUNCE([key, link.companion(key, TASK)], version), PROTECTED_WRITE)))
+
+
+def retract(link: Link, key: bytes) -> Steps[None]:
+    """The task never went out, so another process may try."""
+    yield from ask(link, key, (b"DEL", link.companion(key, TASK)), PROTECTED_WRITE)
+
+
+def shorten(link: Link, key: bytes, version: bytes, grace: int) -> Steps[str]:
+    outcome: bytes = yield from ask(link, key, SHORTEN([key], version, grace), EXACT_WRITE)
+    return outcome.decode()

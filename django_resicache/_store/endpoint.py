@@ -1,0 +1,71 @@
+"""Where a server is and how to connect to it, taken from the pool that django-redis would have used."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import redis
+import redis.asyncio
+from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnection
+
+# These belong to redis-py's own pools, or would resend a command or stretch a deadline.
+_NOT_OURS = ("retry", "maint", "orig_", "himport", "oss_cluster", "connection_pool", "event_dispatcher", "lib_")
+_UNMANAGED: dict[type, type] = {
+    SentinelManagedConnection: redis.Connection,
+    SentinelManagedSSLConnection: redis.SSLConnection,
+}
+_ASYNC_TWINS: dict[type, type] = {
+    redis.Connection: redis.asyncio.Connection,
+    redis.SSLConnection: redis.asyncio.SSLConnection,
+    redis.UnixDomainSocketConnection: redis.asyncio.UnixDomainSocketConnection,
+}
+
+
+@cache
+def _keywords(connection_class: type) -> set[str]:
+    return {name for cls in connection_class.__mro__ for name in inspect.signature(cls).parameters}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Endpoint:
+    connection_class: type
+    keywords: Mapping[str, Any]
+    max_connections: int
+
+    @classmethod
+    def of(cls, pool: redis.ConnectionPool) -> "Endpoint":
+        keywords = {name: value for name, value in pool.connection_kwargs.items() if not name.startswith(_NOT_OURS)}
+        # RESP2 with no driver details needs no handshake, which matters where each call has a new event loop.
+        keywords |= {"protocol": 2, "driver_info": None, "decode_responses": False}
+        return cls(_UNMANAGED.get(pool.connection_class, pool.connection_class), keywords, pool.max_connections)
+
+    def at(self, host: str, port: int) -> "Endpoint":
+        return dataclasses.replace(self, keywords={**self.keywords, "host": host, "port": port})
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self.keywords.get("host", "localhost"), int(self.keywords.get("port", 6379))
+
+    @property
+    def name(self) -> str:
+        return str(self.keywords.get("path") or "{}:{}".format(*self.address))
+
+    @property
+    def has_async_twin(self) -> bool:
+        """False for a connection class, or a keyword, that only the sync client has."""
+        twin = _ASYNC_TWINS.get(self.connection_class)
+        return twin is not None and self.keywords.keys() <= _keywords(twin) - {"redis_connect_func"}
+
+    def connection(self, timeout: float) -> Any:
+        return self.connection_class(**self._with_deadlines(timeout))
+
+    def async_connection(self, timeout: float) -> Any:
+        keywords = self._with_deadlines(timeout) | {"socket_timeout": None}  # One timer serves a whole batch.
+        keywords.pop("parser_class", None)
+        return _ASYNC_TWINS[self.connection_class](**keywords)
+
+    def _with_deadlines(self, timeout: float) -> dict[str, Any]:
+        connect = min(timeout, self.keywords.get("socket_connect_timeout") or timeout)
+        return {**self.keywords, "socket_timeout": timeout, "socket_connect_timeout": connect}

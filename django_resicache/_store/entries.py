@@ -1,0 +1,100 @@
+"""Reading and writing entries. Every write revokes the entry's lease and removes its stale copy."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from redis.exceptions import TryAgainError
+
+from django_resicache._core.envelope import TRAILER
+from django_resicache._core.ports import Stored
+from django_resicache._core.steps import Steps
+
+from .errors import is_wrong_type
+from .link import EXACT_SET, EXACT_WRITE, Command, Link, Mode, ask, checked
+from .names import LEASE, STALE
+from .scripts import Args, Script
+
+SET, ADD, REPLACE, DELETE = Script("set"), Script("add"), Script("replace"), Script("delete")
+EXPIRE, INCR, SWAP = Script("expire"), Script("incr"), Script("swap")
+
+BYTES_PER_SCRIPT = 256 * 1024
+
+
+def companions(link: Link, keys: Sequence[bytes]) -> list[bytes]:
+    return [link.companion(key, kind) for key in keys for kind in (LEASE, STALE)]
+
+
+def revocation(link: Link, key: bytes) -> list[Command]:
+    return [((key,), (b"DEL", name)) for name in companions(link, [key])]
+
+
+def write(link: Link, script: Script, calls: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+    """Run a writing script once per call, on the call's entries and their companions. Errors stand in the replies."""
+    commands = [(keys, script([*keys, *companions(link, keys)], *args)) for keys, args in calls]
+    replies = yield from link.send(commands, mode)
+    for position, (keys, args) in enumerate(calls):
+        if isinstance(replies[position], TryAgainError):
+            replies[position] = yield from _write_apart(link, keys[0], script(keys, *args), mode)
+    return replies
+
+
+def _write_apart(link: Link, key: bytes, args: Args, mode: Mode) -> Steps[Any]:
+    """While a slot migrates, no command may name both an entry and its lease."""
+    # The lease goes first, or its holder could commit after the write; and again, for one claimed in between.
+    checked((yield from link.send(revocation(link, key), mode)))
+    reply = yield from ask(link, key, args, mode)
+    checked((yield from link.send(revocation(link, key), mode)))
+    return reply
+
+
+def write_one(link: Link, script: Script, key: bytes, *args: Any, mode: Mode = EXACT_WRITE) -> Steps[Any]:
+    return checked((yield from write(link, script, [((key,), args)], mode)))[0]
+
+
+def set_many(link: Link, values: Mapping[bytes, bytes], ttl: int) -> Steps[None]:
+    calls = [
+        (keys, (ttl, *(values[key] for key in keys)))
+        for group in link.groups(list(values))
+        for keys in _by_size(group, values)
+    ]
+    checked((yield from write(link, SET, calls, EXACT_SET)))
+
+
+def _by_size(keys: Sequence[bytes], values: Mapping[bytes, bytes]) -> Iterator[Sequence[bytes]]:
+    start = size = 0
+    for position, key in enumerate(keys):
+        if size > BYTES_PER_SCRIPT:
+            yield keys[start:position]
+            start, size = position, 0
+        size += len(values[key])
+    yield keys[start:]
+
+
+def delete(link: Link, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) -> Steps[int]:
+    calls = [(group, (len(group),)) for group in link.groups(keys)]
+    return int(sum(checked((yield from write(link, DELETE, calls, mode)))))
+
+
+def get_many(link: Link, keys: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes | None]]:
+    groups = list(link.groups(keys))
+    replies = checked((yield from link.send([(group, (b"MGET", *group)) for group in groups], mode)))
+    return {key: raw for group, raws in zip(groups, replies, strict=True) for key, raw in zip(group, raws, strict=True)}
+
+
+def read_with_ttl(key: bytes, name: bytes | None = None) -> tuple[Command, Command]:
+    """Read the entry, or the companion of that name."""
+    return ((key,), (b"GET", name or key)), ((key,), (b"PTTL", name or key))
+
+
+def stored_from(keys: Sequence[bytes], replies: list[Any]) -> list[Stored]:
+    # A TTL of -2: it expired between the two commands.
+    pairs = zip(keys, checked(replies)[::2], replies[1::2], strict=False)
+    return [Stored(key, None if ttl == -2 else raw, ttl) for key, raw, ttl in pairs]
+
+
+def peek(link: Link, key: bytes, mode: Mode) -> Steps[tuple[bytes, int]]:
+    """The key's mark (empty if it is of another type) and its TTL, without fetching the value."""
+    commands = [((key,), (b"GETRANGE", key, -TRAILER.size, -1)), ((key,), (b"PTTL", key))]
+    mark, ttl = yield from link.send(commands, mode)
+    mark, ttl = checked([b"" if is_wrong_type(mark) else mark, ttl])
+    return mark, ttl

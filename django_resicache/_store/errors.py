@@ -1,0 +1,45 @@
+"""What a redis-py error says about the server."""
+
+import ssl
+
+from redis import exceptions as redis
+
+
+class CircuitOpenError(redis.ConnectionError):
+    """The server is known to be away, so the call was not attempted."""
+
+
+_BAD_SETTINGS = (
+    redis.AuthenticationError,
+    redis.AuthorizationError,
+    redis.AuthenticationWrongNumberOfArgsError,
+    redis.NoPermissionError,
+)
+_BAD_SETTINGS_TEXT = (
+    "DB index is out of range",
+    "SELECT is not allowed",
+    "unknown command",
+    "cluster support disabled",
+    "user executing the script",
+    "ACL failure",
+)
+
+
+def is_misconfiguration(error: BaseException) -> bool:
+    """Waiting won't cure it, so it must not pass for an outage."""
+    if isinstance(error, (*_BAD_SETTINGS, redis.MovedError)) or isinstance(
+        error.__context__, ssl.SSLCertVerificationError
+    ):
+        return True
+    return isinstance(error, redis.ResponseError) and any(text in str(error) for text in _BAD_SETTINGS_TEXT)
+
+
+def is_silence(error: BaseException) -> bool:
+    """The server may be away. A full pool, a full server and a wrong password all show that it is there."""
+    if not isinstance(error, redis.ConnectionError | redis.TimeoutError) or is_misconfiguration(error):
+        return False
+    return not isinstance(error, redis.MaxConnectionsError) and "max number of clients" not in str(error)
+
+
+def is_wrong_type(reply: object) -> bool:
+    return isinstance(reply, redis.ResponseError) and "WRONGTYPE" in str(reply)

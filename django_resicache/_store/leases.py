@@ -1,0 +1,145 @@
+"""The load protocol's transitions, as Redis commands."""
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from redis.exceptions import OutOfMemoryError, RedisError
+
+from django_resicache._core.envelope import Tokens
+from django_resicache._core.events import Events
+from django_resicache._core.ports import HEARTBEAT, Claim, Fill, Grant, Lease, Release, Stored, Unavailable
+from django_resicache._core.steps import Steps
+
+from . import entries, tags
+from .errors import CircuitOpenError, is_misconfiguration
+from .link import PROTECTED_READ, PROTECTED_WRITE, Command, Link, ask, checked
+from .names import LEASE
+from .names import STALE as STALE_COPY
+from .scripts import Script
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+CLAIM, RENEW, RELEASE, COMMIT = Script("claim"), Script("renew"), Script("release"), Script("commit")
+
+TOKEN_LIFE = 60_000  # ms, as in lua/lease.lua.
+# Follows a stale copy: for how long it outlives the entry. A reader may allow less than the writer did.
+_STALE_SUFFIX = struct.Struct(">Q")
+
+
+def _protected(
+    method: "Callable[Concatenate[LeaseStore, P], Steps[T]]",
+) -> "Callable[Concatenate[LeaseStore, P], Steps[T]]":
+    @functools.wraps(method)
+    def steps(store: "LeaseStore", /, *args: P.args, **kwargs: P.kwargs) -> Steps[T]:
+        try:
+            return (yield from method(store, *args, **kwargs))
+        except RedisError as error:
+            store.excuse(error)
+            raise Unavailable(f"{type(error).__name__}: {error}") from error
+
+    return steps
+
+
+class LeaseStore:
+    """The core's Store."""
+
+    def __init__(self, link: Link, events: Events, *, ignore_exceptions: bool) -> None:
+        self._link, self._events, self._ignore_exceptions = link, events, ignore_exceptions
+
+    def excuse(self, error: RedisError) -> None:
+        """Report an error for a call that outlives an outage. Raise it if it is no outage."""
+        if is_misconfiguration(error):
+            self._events.emit("misconfigured", error=error)
+            if not self._ignore_exceptions:
+                raise error
+        elif not isinstance(error, CircuitOpenError):
+            self._events.emit("redis_error", error=error)
+
+    @_protected
+    def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]:
+        commands = [command for key in keys for command in entries.read_with_ttl(key)]
+        commands += [((tag,), (b"GET", tag)) for tag in tags]
+        return first_read(keys, tags, (yield from self._link.send(commands, PROTECTED_READ)))
+
+    @_protected
+    def read_tags(self, names: Sequence[bytes], /) -> Steps[dict[bytes, bytes]]:
+        return tags.read(self._link, names, PROTECTED_READ)
+
+    @_protected
+    def read_stale(self, keys: Sequence[bytes], limit: int) -> Steps[list[Stored]]:
+        link, size = self._link, _STALE_SUFFIX.size
+        commands = [c for key in keys for c in entries.read_with_ttl(key, link.companion(key, STALE_COPY))]
+        found = entries.stored_from(keys, (yield from link.send(commands, PROTECTED_READ)))
+        return [
+            Stored(key, raw[:-size])
+            for key, raw, ttl in found
+            if raw and len(raw) > size and _STALE_SUFFIX.unpack(raw[-size:])[0] - ttl <= limit
+        ]
+
+    @_protected
+    def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | None]]:
+        commands = [
+            ((c.key,), CLAIM([c.key, self._lease(c.key)], c.seen, holder, c.patience, c.heartbeat)) for c in claims
+        ]
+        replies = checked((yield from self._link.send(commands, PROTECTED_WRITE)))
+        return [
+            Stored(claim.key, *reply) if isinstance(reply, list) else reply and Grant(reply[1:], reply[:1] == b"!")
+            for claim, reply in zip(claims, replies, strict=True)
+        ]
+
+    @_protected
+    def renew(self, leases: Sequence[Lease], tokens: Tokens) -> Steps[list[Lease]]:
+        """Keep the heartbeats and the tags. Gives the leases that were revoked."""
+        commands: list[Command] = [
+            ((key,), RENEW([self._lease(key)], token, me, HEARTBEAT)) for key, token, me in leases
+        ]
+        replies = yield from self._link.send(commands + tags.extension(tokens, tags.DURING_LOAD), PROTECTED_WRITE)
+        return [lease for lease, reply in zip(leases, replies, strict=False) if reply == 0]
+
+    @_protected
+    def release(self, leases: Sequence[Lease], how: Release, scatter: int) -> Steps[None]:
+        commands = [((key,), RELEASE([self._lease(key)], token, me, how.value, scatter)) for key, token, me in leases]
+        replies = yield from self._link.send(commands, PROTECTED_WRITE)
+        # A full server refuses to change a lease, but not to delete it.
+        stuck = [key for (key, _, _), reply in zip(leases, replies, strict=True) if isinstance(reply, OutOfMemoryError)]
+        if stuck:
+            yield from self._link.send([((key,), (b"DEL", self._lease(key))) for key in stuck], PROTECTED_WRITE)
+
+    @_protected
+    def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]:
+        commands = []
+        for (key, token, _), seen, raw, ttl, stale in fills:
+            names = [key, *entries.companions(self._link, [key])]
+            commands.append(
+                ((key,), COMMIT(names, token, seen, raw, ttl, stale and ttl + stale, _STALE_SUFFIX.pack(stale)))
+            )
+        replies = checked((yield from self._link.send(commands, PROTECTED_WRITE)))
+        return [None if r == 1 else Stored(fill.lease.key, *r) for fill, r in zip(fills, replies, strict=True)]
+
+    @_protected
+    def add(self, key: bytes, raw: bytes, ttl: int, seen: bytes) -> Steps[Stored | None]:
+        if (yield from entries.write_one(self._link, entries.ADD, key, ttl, raw, seen, mode=PROTECTED_WRITE)) == 1:
+            return None
+        return Stored(key, (yield from ask(self._link, key, (b"GET", key), PROTECTED_READ)))
+
+    @_protected
+    def take_tags(self, names: Sequence[bytes], /) -> Steps[Tokens]:
+        return tags.take(self._link, names, tags.DURING_LOAD, PROTECTED_WRITE)
+
+    @_protected
+    def cover_tags(self, tokens: Tokens, ttl: int) -> Steps[bool]:
+        return tags.cover(self._link, tokens, ttl, PROTECTED_WRITE)
+
+    def _lease(self, key: bytes) -> bytes:
+        return self._link.companion(key, LEASE)
+
+
+def first_read(
+    keys: Sequence[bytes], tags: Sequence[bytes], replies: list[Any]
+) -> tuple[list[Stored], dict[bytes, bytes]]:
+    """From the replies to GET and PTTL of each key, and GET of each tag."""
+    tokens = zip(tags, replies[2 * len(keys) :], strict=True)
+    return entries.stored_from(keys, replies), {tag: token or b"" for tag, token in tokens}

@@ -1,0 +1,28 @@
+-- Read again, and take the lease if there is still something to load.
+-- KEYS: entry, lease.  ARGV: the mark that the caller saw, its id, its patience, the heartbeat in ms.
+-- Reply: {stored bytes, TTL} if another value has come; the token behind '!' (exclusive) or '+'; nil: wait.
+-- include: trailer lease
+local seen, caller, patience, heartbeat = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local mark = mark_of(KEYS[1])
+if mark ~= '' and mark ~= seen then return {redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1])} end
+
+local lease = redis.call('HMGET', KEYS[2], 'token', 'holder', 'scatter')
+local token = lease[1]
+if not token then
+  redis.call('HSET', KEYS[2], 'token', caller, 'holder', caller)
+  beat(KEYS[2], heartbeat)
+  return '!' .. caller
+end
+
+if redis.call('PTTL', KEYS[2]) > TOKEN_LIFE then
+  if patience == 'early' then return false end
+  if lease[3] == '1' then
+    redis.call('HSET', KEYS[2], 'lent', '1')
+    return '+' .. token
+  end
+  if patience == 'wait' and lease[2] ~= '' then return false end
+end
+-- A takeover keeps the token, so a holder that was only slow can still store.
+redis.call('HSET', KEYS[2], 'holder', caller, 'scatter', '0', 'lent', '1')
+beat(KEYS[2], heartbeat)
+return '!' .. token

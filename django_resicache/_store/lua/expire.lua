@@ -1,0 +1,32 @@
+-- Change an entry's expiry. That makes it the user's own: never due, and no longer `loaded`.
+-- KEYS: entry, companions.  ARGV: TOUCH (no expiry), PERSIST, PEXPIRE or PEXPIREAT; its time.
+-- Reply: 1, 0, or the stored bytes if their tags must be checked and extended.
+-- include: trailer writing
+local mark, before = mark_of(KEYS[1]), redis.call('PTTL', KEYS[1])
+revoke(1)
+if has_flag(mark, ABSENT) then
+  redis.call('DEL', KEYS[1])
+  return 0
+end
+
+local changed
+if ARGV[1] == 'TOUCH' or ARGV[1] == 'PERSIST' then
+  changed = redis.call('PERSIST', KEYS[1])
+  if ARGV[1] == 'TOUCH' and before ~= -2 then changed = 1 end
+else
+  changed = redis.call(ARGV[1], KEYS[1], ARGV[2])
+end
+local after = redis.call('PTTL', KEYS[1])
+if changed == 0 or after == -2 or not is_envelope(mark) then return changed end
+
+-- The timeout less the TTL must stay the entry's age, which a replayed delete goes by.
+local timeout = after < 0 and 0 or after + (before < 0 and 0 or math.max(0, timeout_of(mark) - before))
+local fields = ''
+for _ = 1, 8 do
+  fields = string.char(timeout % 256) .. fields
+  timeout = math.floor(timeout / 256)
+end
+local flags = string.byte(mark, 30) - (has_flag(mark, LOADED) and LOADED or 0)
+fields = fields .. '\0\0\0\0' .. string.sub(mark, 22, 29) .. string.char(flags)
+redis.call('SETRANGE', KEYS[1], redis.call('STRLEN', KEYS[1]) - TRAILER + 9, fields)
+return has_flag(mark, TAGGED) and redis.call('GET', KEYS[1]) or 1

@@ -1,0 +1,78 @@
+"""The names of the keys that we add beside the user's."""
+
+import re
+from typing import Any
+
+from django.core.cache import BaseCache, InvalidCacheKey
+from django_redis.util import CacheKey
+
+# Appended, so that a companion starts with the alias's prefix, and a key's pattern also finds its companions.
+MARKER = b"~resicache~"
+LEASE = MARKER + b"lease"
+STALE = MARKER + b"stale"
+TASK = MARKER + b"task"
+TAG = MARKER + b"tag:"
+COMPANIONS = (LEASE, STALE, TASK)
+
+MOST_TAGS, LONGEST_TAG = 100, 1000
+
+_MARKER_TEXT = MARKER.decode()
+_PROBE_KEY, _PROBE_VERSION = "resicacheprobe", 7391846205
+
+
+def glob_escape(text: str) -> str:
+    return re.sub(r"([*?\[\]\\])", r"\\\1", text)
+
+
+def owner_of(name: bytes) -> bytes:
+    """The key that a companion belongs to. Any other key is its own."""
+    key, _, rest = name.partition(MARKER)
+    return key if (MARKER + rest).startswith(COMPANIONS) else name
+
+
+class Names:
+    """An alias's keys. The key function is called every time, since it may ask who the current tenant is."""
+
+    def __init__(self, cache: BaseCache) -> None:
+        self._cache = cache
+
+    def key(self, key: str, version: int | None = None, prefix: str | None = None) -> bytes:
+        if type(key) is not CacheKey:
+            cache = self._cache
+            prefix = cache.key_prefix if prefix is None else prefix
+            key = str(cache.key_func(key, prefix, cache.version if version is None else version))
+        if _MARKER_TEXT in key:
+            raise InvalidCacheKey(f'A cache key may not contain "{_MARKER_TEXT}", which is reserved.')
+        return key.encode()
+
+    def pattern(self, pattern: str, version: int | None = None, prefix: str | None = None) -> bytes:
+        if type(pattern) is not CacheKey:
+            cache = self._cache
+            version_text: Any = glob_escape(str(cache.version if version is None else version))
+            pattern = cache.key_func(pattern, glob_escape(cache.key_prefix if prefix is None else prefix), version_text)
+        return pattern.encode()
+
+    def shared(self) -> bytes:
+        """What the names of the alias's own records start with. A new `VERSION` must still find them."""
+        return self.key("", version=0)
+
+    def tags(self, tags: tuple[str, ...]) -> list[bytes]:
+        if len(tags) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in tags):
+            raise ValueError(f"A call takes at most {MOST_TAGS} tags of {LONGEST_TAG} characters each.")
+        start = self.shared() + TAG
+        return [start + tag.encode() for tag in tags]
+
+    def everything(self) -> tuple[bytes, re.Pattern[bytes]] | None:
+        """A glob for all the alias's keys, and a stricter test of what it finds. None if no pattern is safe."""
+        cache = self._cache
+        sample = str(cache.key_func(_PROBE_KEY, cache.key_prefix, _PROBE_VERSION))
+        head, found, tail = sample.partition(_PROBE_KEY)
+        if not (found and head):
+            return None
+        # A glob can't tell the prefix "shop" from "shop:eu"; the form of the version can.
+        any_version = rf"(?:-?\d+|{re.escape(str(cache.version))})"
+        strict = f"{re.escape(head)}.*{re.escape(tail)}".replace(str(_PROBE_VERSION), any_version)
+        if not re.fullmatch(strict, str(cache.key_func(_PROBE_KEY * 100, cache.key_prefix, cache.version))):
+            return None  # Long keys take another form, such as a hash.
+        glob = f"{glob_escape(head)}*{glob_escape(tail)}".replace(str(_PROBE_VERSION), "*")
+        return glob.encode(), re.compile(strict.encode(), re.DOTALL)

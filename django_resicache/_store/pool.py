@@ -1,0 +1,77 @@
+"""Sync connections to one server, on a plain free list. redis-py's own pool costs more than a round trip does."""
+
+import queue
+import threading
+from contextlib import suppress
+from typing import Any
+
+from redis.exceptions import ConnectionError, MaxConnectionsError, ResponseError
+
+from .endpoint import Endpoint
+
+
+class Pool:
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self._endpoint = endpoint
+        self._timeout = timeout
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._allowance = threading.Semaphore(endpoint.max_connections)
+        self._closed = False
+
+    def exchange(self, packed: list[bytes], count: int, writes: bool) -> list[Any]:
+        try:
+            connection = self._idle.get_nowait()
+        except queue.Empty:
+            connection = self._make_or_wait()
+        try:
+            # The server may have closed it while it was idle. A read can find out by trying; a write must ask first.
+            if connection.is_connected:
+                if writes:
+                    _drop_if_closed(connection)
+                else:
+                    with suppress(ConnectionError):
+                        return _converse(connection, packed, count)
+            return _converse(connection, packed, count)
+        finally:
+            if self._closed:
+                connection.disconnect()
+            self._idle.put(connection)
+
+    def close(self) -> None:
+        self._closed = True
+        for _ in range(self._idle.qsize()):
+            with suppress(queue.Empty):
+                connection = self._idle.get_nowait()
+                connection.disconnect()
+                self._idle.put(connection)
+
+    def _make_or_wait(self) -> Any:
+        if self._allowance.acquire(blocking=False):
+            return self._endpoint.connection(self._timeout)
+        try:
+            return self._idle.get(timeout=self._timeout)
+        except queue.Empty:
+            raise MaxConnectionsError(f"No connection to {self._endpoint.name} came free in time.") from None
+
+
+def _drop_if_closed(connection: Any) -> None:
+    try:
+        if connection.can_read():
+            connection.disconnect()
+    except ConnectionError:
+        connection.disconnect()
+
+
+def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
+    replies = []
+    try:
+        connection.send_packed_command(packed)
+        for _ in range(count):
+            try:
+                replies.append(connection.read_response())
+            except ResponseError as error:
+                replies.append(error)
+    except BaseException:
+        connection.disconnect()  # An unread reply must never reach the next caller.
+        raise
+    return replies

@@ -1,0 +1,111 @@
+"""Finding keys by pattern, a bounded batch at a time. Never `KEYS`, which blocks the server."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from django_resicache._core.steps import Steps
+
+from .link import EXACT_WRITE, PRIMARY_READ, Link, Mode, Node, checked
+from .names import LEASE, MARKER, TAG, owner_of
+
+SCAN_COUNT = 1000
+
+
+class Scan:
+    """A pass over all the primaries. A key may come up twice."""
+
+    def __init__(self, link: Link, glob: bytes, mode: Mode = PRIMARY_READ, count: int | None = None) -> None:
+        self._link, self._mode = link, mode
+        self._options = (b"MATCH", glob, b"COUNT", count or SCAN_COUNT)
+        self._nodes: list[Node] | None = None
+        self._cursor = 0
+
+    def next(self) -> Steps[list[bytes] | None]:
+        """The next batch, which may be empty; None at the end."""
+        if self._nodes is None:
+            self._nodes = list((yield from self._link.primaries(self._mode)))
+        if not self._nodes:
+            return None
+        replies = yield from self._nodes[-1].send([(b"SCAN", self._cursor, *self._options)], self._mode)
+        cursor, names = checked(replies)[0]
+        self._cursor = int(cursor)
+        if not self._cursor:
+            self._nodes.pop()
+        return list(names)
+
+
+@functools.lru_cache
+def glob_matcher(glob: bytes) -> Callable[[bytes], bool]:
+    """Redis's `MATCH`, in Python. It differs from fnmatch in its backslash and its `[^...]`."""
+
+    def translate(found: re.Match[str]) -> str:
+        escaped, negated, members = found.groups()
+        if escaped is not None:
+            return f"[{escaped}]" if escaped in "*?[" else escaped
+        # fnmatch takes "]" as a member only in first place, and "!" anywhere else.
+        parts = [part.removeprefix("\\") for part in re.findall(r"(?s)\\.|.-.|.", members)]
+        members = "".join(sorted(parts, key=lambda part: (part != "]", part == "!")))
+        return members if members == "!" and not negated else f"[{'!' * len(negated)}{members}]"
+
+    pattern = re.sub(r"(?s)\\(.)|\[(\^?)((?:\\.|[^]])+)]", translate, glob.decode("latin-1"))
+    regex = re.compile(fnmatch.translate(pattern).encode("latin-1"))
+    return lambda key: regex.match(key) is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The entries that a `delete_pattern` or a `clear` concerns."""
+
+    glob: bytes
+    strict: re.Pattern[bytes] | None = None
+    with_tags: bool = False
+
+    def _holds(self, key: bytes) -> bool:
+        return self.strict is None or self.strict.fullmatch(key) is not None
+
+    @property
+    def literal_start(self) -> bytes:
+        return re.split(rb"[*?[\\]", self.glob)[0]
+
+    def covers(self, key: bytes) -> bool:
+        """Whether a scan would pick this entry or tag."""
+        if TAG in key:
+            key = key.partition(TAG)[0] if self.with_tags else MARKER
+        return MARKER not in key and self._holds(key) and glob_matcher(self.glob)(key)
+
+    def passes(self) -> list[tuple[bytes, Callable[[bytes], bool]]]:
+        """Globs to scan in this order, each with a test of the names that it finds."""
+
+        def companion(name: bytes) -> bool:
+            return (owner := owner_of(name)) != name and self._holds(owner)
+
+        def anything(name: bytes) -> bool:
+            return self._holds(name) if MARKER not in name else companion(name) or self.covers(name)
+
+        # All the leases first: a load could otherwise commit to a key that the scan for values has passed.
+        leases = self.glob + LEASE + b"*", companion
+        if self.glob.endswith(b"*") and not self.glob.endswith(b"\\*"):
+            return [leases, (self.glob, anything)]
+        return [leases, (self.glob, anything), (self.glob + MARKER + b"*", anything)]
+
+
+def delete_selection(link: Link, selection: Selection, count: int | None = None) -> Steps[int]:
+    """How many entries were deleted."""
+    deleted = 0
+    for glob, wanted in selection.passes():
+        scan = Scan(link, glob, count=count)
+        while (found := (yield from scan.next())) is not None:
+            names = list(filter(wanted, found))
+            yield from _unlink(link, [name for name in names if MARKER in name])
+            deleted += yield from _unlink(link, [name for name in names if MARKER not in name])
+    return deleted
+
+
+def _unlink(link: Link, names: Sequence[bytes]) -> Steps[int]:
+    if not names:
+        return 0
+    commands = [([owner_of(name) for name in group], (b"UNLINK", *group)) for group in link.groups(names)]
+    return int(sum(checked((yield from link.send(commands, EXACT_WRITE)))))

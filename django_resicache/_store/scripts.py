@@ -1,0 +1,31 @@
+"""The Lua files, each with its includes pasted in."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+Args = tuple[Any, ...]
+
+_sources: dict[bytes, str] = {}
+
+
+def _read(name: str) -> str:
+    text = (files(__package__) / "lua" / f"{name}.lua").read_text()
+    return re.sub(r"(?m)^-- include: (.+)$", lambda found: "".join(map(_read, found[1].split())), text)
+
+
+class Script:
+    def __init__(self, name: str) -> None:
+        source = _read(name)
+        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
+        _sources[self.sha] = source
+
+    def __call__(self, keys: Sequence[bytes], *args: Any) -> Args:
+        return (b"EVALSHA", self.sha, len(keys), *keys, *args)
+
+
+def spelled_out(args: Args) -> Args:
+    """The same command for a server that may not know the script."""
+    return (b"EVAL", _sources[args[1]], *args[2:]) if args[0] == b"EVALSHA" else args

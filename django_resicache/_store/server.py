@@ -1,0 +1,149 @@
+"""One Redis server: its connections, its breaker and its script cache."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hiredis import pack_command
+from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, TimeoutError
+
+from django_resicache._core.events import Events
+from django_resicache._core.steps import Steps
+
+from .async_pool import AsyncPool
+from .breaker import Breaker
+from .endpoint import Endpoint
+from .errors import is_silence
+from .link import Mode, batches
+from .pool import Pool
+from .scripts import Args, spelled_out
+
+COMMANDS_PER_WRITE = 1000
+_RECONNECT_INTERVAL = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    fallback_after: float
+    socket_timeout: float
+    breaker: bool
+
+
+class Lane:
+    """The connections for one kind of call. A connection has one deadline, so each kind has its own."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self.timeout = timeout
+        self._pool, self._async_pool = Pool(endpoint, timeout), AsyncPool(endpoint, timeout)
+        self.exchange = self._pool.exchange
+        self.aexchange: Callable[[list[bytes], int, bool], Awaitable[list[Any]]] = (
+            self._async_pool.exchange if endpoint.has_async_twin else self._on_thread
+        )
+
+    def _on_thread(self, packed: list[bytes], count: int, writes: bool) -> Awaitable[list[Any]]:
+        return asyncio.to_thread(self.exchange, packed, count, writes)
+
+    def close(self) -> None:
+        self._pool.close()
+        self._async_pool.close()
+
+
+@dataclass(slots=True)
+class Exchange:
+    lane: Lane
+    packed: list[bytes]
+    count: int
+    writes: bool
+
+    def run(self) -> list[Any]:
+        return self.lane.exchange(self.packed, self.count, self.writes)
+
+    def arun(self) -> Awaitable[list[Any]]:
+        return self.lane.aexchange(self.packed, self.count, self.writes)
+
+
+class Server:
+    def __init__(
+        self, endpoint: Endpoint, limits: Limits, events: Events, on_trouble: Callable[[], None] = lambda: None
+    ) -> None:
+        self.name = endpoint.name
+        self.endpoint, self.limits, self._on_trouble = endpoint, limits, on_trouble
+        self.breaker = Breaker(
+            self.name,
+            lambda: self.ask_once((b"PING",)),
+            self._reconnect,
+            events,
+            probe_timeout=limits.fallback_after,
+            patience=limits.socket_timeout,
+        )
+        self.exact = Lane(endpoint, limits.socket_timeout)
+        self.protected = Lane(endpoint, limits.fallback_after)
+        self._reconnected = 0.0
+
+    def send(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
+        if len(commands) > COMMANDS_PER_WRITE:
+            every = []
+            for batch in batches(commands, COMMANDS_PER_WRITE):
+                every += yield from self.send(batch, mode)
+            return every
+
+        if self.breaker.silent_since is not None:
+            yield from self.breaker.admit(mode)
+        lane = self.protected if mode.protected else self.exact
+        try:
+            replies: list[Any] = yield Exchange(lane, pack(commands), len(commands), mode.writes)
+        except RedisError as error:
+            self.failed(error, lane)
+            raise
+        for reply in replies:
+            if isinstance(reply, RedisError):
+                return (yield from self.mend(commands, replies, mode))
+        return replies
+
+    def failed(self, error: RedisError, lane: Lane) -> None:
+        if is_silence(error):
+            self._on_trouble()
+            if self.limits.breaker:
+                self.breaker.suspect(lane.timeout if isinstance(error, TimeoutError) else 0)
+
+    def mend(self, commands: Sequence[Args], replies: list[Any], mode: Mode) -> Steps[list[Any]]:
+        """Act on the errors among the replies."""
+        if any(isinstance(reply, ReadOnlyError) for reply in replies):
+            self._reconnect()  # Demoted. A new connection may reach the new primary under the same name.
+        # A script that the server did not know has not run, so it is safe to send again.
+        unknown = [i for i, reply in enumerate(replies) if isinstance(reply, NoScriptError)]
+        if unknown:
+            first_use = {commands[i][1]: i for i in reversed(unknown)}
+            again = [spelled_out(commands[i]) if first_use[commands[i][1]] == i else commands[i] for i in unknown]
+            for i, reply in zip(unknown, (yield from self.send(again, mode)), strict=True):
+                replies[i] = reply
+        return replies
+
+    def ask_once(self, args: Args) -> Any:
+        """One command on a connection of its own, whatever the state of the pools and the breaker."""
+        connection = self.endpoint.connection(self.limits.fallback_after)
+        try:
+            connection.send_command(*args)
+            return connection.read_response()
+        finally:
+            connection.disconnect()
+
+    def close(self) -> None:
+        self.breaker.close()
+        self.exact.close()
+        self.protected.close()
+
+    def _reconnect(self) -> None:
+        self._on_trouble()
+        if time.monotonic() - self._reconnected >= _RECONNECT_INTERVAL:
+            self._reconnected = time.monotonic()
+            old = self.exact, self.protected
+            self.exact, self.protected = (Lane(self.endpoint, lane.timeout) for lane in old)
+            for lane in old:
+                lane.close()
+
+
+def pack(commands: Sequence[Args]) -> list[bytes]:
+    return [b"".join(map(pack_command, commands))]

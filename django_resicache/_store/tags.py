@@ -1,0 +1,47 @@
+"""A tag is a key that holds a random token. Entries record the token, and are dead once it differs or is gone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django_resicache._core.envelope import Tokens, new_token
+from django_resicache._core.steps import Steps
+
+from .entries import get_many
+from .link import Command, Link, Mode, checked
+from .scripts import Script
+
+TAG = Script("tag")
+
+DURING_LOAD = 5000  # ms. The heartbeat extends it.
+MARGIN = 500  # ms by which a tag outlives its entries, which are written a moment later.
+
+
+def _lasting(ttl: int) -> int:
+    return ttl and ttl + MARGIN
+
+
+def read(link: Link, tags: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes]]:
+    if not tags:
+        return {}
+    return {tag: token or b"" for tag, token in (yield from get_many(link, tags, mode)).items()}
+
+
+def take(link: Link, tags: Sequence[bytes], ttl: int, mode: Mode) -> Steps[Tokens]:
+    """The tags' tokens. A tag that is absent is created."""
+    commands = [((tag,), TAG([tag], _lasting(ttl), new_token())) for tag in tags]
+    return tuple(zip(tags, checked((yield from link.send(commands, mode))), strict=True))
+
+
+def extension(tokens: Tokens, ttl: int) -> list[Command]:
+    """Never creates a tag: that would bring invalidated entries back."""
+    return [((tag,), TAG([tag], _lasting(ttl), b"")) for tag, _ in tokens]
+
+
+def cover(link: Link, tokens: Tokens, ttl: int, mode: Mode) -> Steps[bool]:
+    """Make the tags outlast an entry with this TTL. False if one has been invalidated."""
+    found: list[Any] = checked((yield from link.send(extension(tokens, ttl), mode)))
+    return found == [token for _, token in tokens]
+
+
+def invalidate(link: Link, tags: Sequence[bytes], mode: Mode) -> Steps[None]:
+    checked((yield from link.send([((tag,), (b"DEL", tag)) for tag in tags], mode)))

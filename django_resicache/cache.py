@@ -1,0 +1,404 @@
+"""The cache backend. Each sync method and its async twin drive the same steps."""
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django_redis.cache import RedisCache
+from django_redis.exceptions import ConnectionInterrupted
+from redis.exceptions import RedisError
+
+from ._client import Client
+from ._core import policy
+from ._core.policy import PolicyOptions
+from ._core.steps import Steps
+from ._runtime.calls import Calls, Tags
+from ._runtime.drivers import arun, run
+from ._runtime.process import config_for
+from ._store.borrowed import Queued
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack
+else:
+    from typing_extensions import Unpack
+
+__all__ = ["ResiCache"]
+
+Version = int | None
+
+_RAISE: Any = object()
+
+
+class ResiCache(RedisCache[Any]):
+    """django-redis's API, plus protected calls.
+
+    Exact calls raise redis-py's errors in an outage, unless `IGNORE_EXCEPTIONS` is set.
+    Protected calls (`get_or_set` with a callable, `get_or_set_many`) answer from their loader.
+    """
+
+    _is_clients_twin = False
+
+    def __init__(self, server: str | list[str], params: Mapping[str, Any]) -> None:
+        config = config_for(server, params)
+        super().__init__(server, dict(config.options.params))  # type: ignore[arg-type]
+        self._calls = Calls(self, config)
+
+    @property
+    def client(self) -> Client:
+        if self._client is None:
+            # django-redis's client reports a failure with its own exception, and never ignores one.
+            twin = ResiCache(*self._calls.config.given)
+            twin._calls, twin._is_clients_twin = self._calls, True
+            self._client = Client(self, self._calls, twin)
+        client: Client = self._client
+        return client
+
+    def _exact(self, steps: Steps[Any], ignored: Any = None) -> Steps[Any]:
+        """`ignored` is the answer under `IGNORE_EXCEPTIONS`. Some of django-redis's calls raise even then."""
+        try:
+            return (yield from steps)
+        except Queued:
+            return True
+        except RedisError as error:
+            return self._failed(error, ignored)
+
+    def _failed(self, error: RedisError, ignored: Any) -> Any:
+        if ignored is not _RAISE and self._is_clients_twin:
+            raise ConnectionInterrupted(connection=None) from error
+        if ignored is _RAISE or not self._ignore_exceptions:
+            raise error
+        self._calls.runtime.events.counts["redis_error"] += 1
+        if self.logger:
+            self.logger.error("Exception ignored", exc_info=error)
+        return ignored
+
+    # Protected calls.
+
+    def get_or_set(
+        self,
+        key: str,
+        default: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        *,
+        tags: Tags = (),
+        **options: Unpack[PolicyOptions],
+    ) -> Any:
+        """The cached value, or else `default`. A callable runs once across all processes, and in an outage."""
+        return run(self._get_or_set(key, default, timeout, version, tags, options, sync=True))
+
+    async def aget_or_set(
+        self,
+        key: str,
+        default: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        *,
+        tags: Tags = (),
+        **options: Unpack[PolicyOptions],
+    ) -> Any:
+        return await arun(self._get_or_set(key, default, timeout, version, tags, options, sync=False))
+
+    def _get_or_set(
+        self,
+        key: str,
+        default: Any,
+        timeout: Any,
+        version: Version,
+        tags: Tags,
+        options: Mapping[str, Any],
+        *,
+        sync: bool,
+    ) -> Steps[Any]:
+        calls = self._calls
+        if callable(default):
+            return (yield from calls.get_or_set(calls.names.key(key, version), default, timeout, tags, options, sync))
+        policy.parse(options)
+        missing = object()
+        if (value := (yield from self._exact(calls.get(key, missing, version, None), missing))) is missing:
+            yield from self._exact(calls.set(key, default, timeout, version, None, True, False, tags))
+            value = yield from self._exact(calls.get(key, default, version, None), default)
+        return value
+
+    def get_or_set_many(
+        self,
+        keys: Iterable[str],
+        loader: Callable[[list[str]], Any],
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        *,
+        tags: Tags = (),
+        **options: Unpack[PolicyOptions],
+    ) -> dict[str, Any]:
+        """Values by key. `loader(missing_keys)` returns a dict; keys that it leaves out are left out here too."""
+        return run(self._calls.get_or_set_many(keys, loader, timeout, version, tags, options, sync=True))
+
+    async def aget_or_set_many(
+        self,
+        keys: Iterable[str],
+        loader: Callable[[list[str]], Any],
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        *,
+        tags: Tags = (),
+        **options: Unpack[PolicyOptions],
+    ) -> dict[str, Any]:
+        return await arun(self._calls.get_or_set_many(keys, loader, timeout, version, tags, options, sync=False))
+
+    def invalidate(self, key: str, version: Version = None) -> None:
+        """Delete now, and again when the surrounding transaction commits. In an outage it is journalled."""
+        run(self._calls.invalidate([key], version))
+
+    async def ainvalidate(self, key: str, version: Version = None) -> None:
+        await arun(self._calls.invalidate([key], version))
+
+    def invalidate_tags(self, *tags: Tags) -> None:
+        """As `invalidate`, for every entry that carries one of the tags."""
+        run(self._calls.invalidate_tags(tags))
+
+    async def ainvalidate_tags(self, *tags: Tags) -> None:
+        await arun(self._calls.invalidate_tags(tags))
+
+    # Exact calls.
+
+    def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.get(key, default, version, client), default))
+
+    async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.get(key, default, version, client), default))
+
+    def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.get_many(keys, version, client), {}))
+
+    async def aget_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.get_many(keys, version, client), {}))
+
+    def set(
+        self,
+        key: str,
+        value: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        client: Any = None,
+        nx: bool = False,
+        xx: bool = False,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        return run(self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)))
+
+    async def aset(
+        self,
+        key: str,
+        value: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        client: Any = None,
+        nx: bool = False,
+        xx: bool = False,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        return await arun(self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)))
+
+    def add(
+        self,
+        key: str,
+        value: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        client: Any = None,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        return run(self._exact(self._calls.set(key, value, timeout, version, client, True, False, tags)))
+
+    async def aadd(
+        self,
+        key: str,
+        value: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        client: Any = None,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        return await arun(self._exact(self._calls.set(key, value, timeout, version, client, True, False, tags)))
+
+    def set_many(
+        self,
+        data: Mapping[str, Any],
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        client: Any = None,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        return run(self._exact(self._calls.set_many(data, timeout, version, client, tags)))
+
+    async def aset_many(
+        self,
+        data: Mapping[str, Any],
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: Version = None,
+        client: Any = None,
+        *,
+        tags: Tags = (),
+    ) -> Any:
+        return await arun(self._exact(self._calls.set_many(data, timeout, version, client, tags)))
+
+    def delete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.delete(key, version, prefix, client)))
+
+    async def adelete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.delete(key, version, prefix, client)))
+
+    def delete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.delete_many(keys, version, client)))
+
+    async def adelete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.delete_many(keys, version, client)))
+
+    def delete_pattern(
+        self,
+        pattern: str,
+        version: Version = None,
+        prefix: str | None = None,
+        client: Any = None,
+        itersize: int | None = None,
+    ) -> Any:
+        return run(self._exact(self._calls.delete_pattern(pattern, version, prefix, client, itersize)))
+
+    async def adelete_pattern(
+        self,
+        pattern: str,
+        version: Version = None,
+        prefix: str | None = None,
+        client: Any = None,
+        itersize: int | None = None,
+    ) -> Any:
+        return await arun(self._exact(self._calls.delete_pattern(pattern, version, prefix, client, itersize)))
+
+    def clear(self, client: Any = None) -> Any:
+        """Remove this alias's entries. Other prefixes, and a broker in the same database, are left alone."""
+        return run(self._exact(self._calls.clear(client)))
+
+    async def aclear(self, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.clear(client)))
+
+    def has_key(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.has_key(key, version, client)))
+
+    async def ahas_key(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.has_key(key, version, client)))
+
+    def incr(
+        self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
+    ) -> Any:
+        return run(self._exact(self._calls.incr(key, delta, version, client, ignore_key_check)))
+
+    async def aincr(
+        self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
+    ) -> Any:
+        return await arun(self._exact(self._calls.incr(key, delta, version, client, ignore_key_check)))
+
+    def decr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.incr(key, -delta, version, client)))
+
+    async def adecr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.incr(key, -delta, version, client)))
+
+    def incr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.incr_version(key, delta, version, client)))
+
+    async def aincr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.incr_version(key, delta, version, client)))
+
+    def touch(self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
+
+    async def atouch(
+        self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None
+    ) -> Any:
+        return await arun(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
+
+    def expire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
+
+    async def aexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
+
+    def pexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.pexpire(key, timeout, version, client), _RAISE))
+
+    async def apexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.pexpire(key, timeout, version, client), _RAISE))
+
+    def expire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.expire_at(key, when, version, client, unit=1000), _RAISE))
+
+    async def aexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.expire_at(key, when, version, client, unit=1000), _RAISE))
+
+    def pexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.expire_at(key, when, version, client, unit=1), _RAISE))
+
+    async def apexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.expire_at(key, when, version, client, unit=1), _RAISE))
+
+    def persist(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.persist(key, version, client), _RAISE))
+
+    async def apersist(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.persist(key, version, client), _RAISE))
+
+    def ttl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.ttl(key, version, client, unit=1000), _RAISE))
+
+    async def attl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.ttl(key, version, client, unit=1000), _RAISE))
+
+    def pttl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.ttl(key, version, client, unit=1), _RAISE))
+
+    async def apttl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.ttl(key, version, client, unit=1), _RAISE))
+
+    def keys(self, search: str, version: Version = None, client: Any = None) -> Any:
+        return run(self._exact(self._calls.keys(search, version, client)))
+
+    async def akeys(self, search: str, version: Version = None, client: Any = None) -> Any:
+        return await arun(self._exact(self._calls.keys(search, version, client)))
+
+    def iter_keys(
+        self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
+    ) -> Iterator[str]:
+        next_batch = self._calls.key_batches(search, version, client, itersize)
+        while (found := run(next_batch())) is not None:
+            yield from found
+
+    async def aiter_keys(
+        self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
+    ) -> AsyncIterator[str]:
+        next_batch = self._calls.key_batches(search, version, client, itersize)
+        while (found := await arun(next_batch())) is not None:
+            for key in found:
+                yield key
+
+    # The process.
+
+    def counters(self) -> dict[str, int]:
+        """How often each event has happened on this alias, in this process."""
+        return dict(self._calls.runtime.events.counts)
+
+    def drain(self, timeout: float = 5) -> bool:
+        """Deliver journalled invalidations and unpublished tasks, as before `os._exit`. False if some remain."""
+        return self._calls.runtime.drain(timeout)
+
+    def close(self, **kwargs: Any) -> None:
+        """Django calls this after every request. Connections belong to the process, so they stay open."""
+
+    async def aclose(self, **kwargs: Any) -> None:
+        pass

@@ -1,0 +1,30 @@
+"""Celery tasks. None of them calls a loader."""
+
+import time
+
+from celery import shared_task
+from redis.exceptions import RedisError
+
+from ._aliases import calls_of
+from ._runtime.drivers import run
+from ._runtime.publisher import SHORTEN_TASK
+from ._store import early
+
+__all__ = ["shorten_ttl"]
+
+
+@shared_task(name=SHORTEN_TASK, ignore_result=True)
+def shorten_ttl(alias: str, key: str, version: str, grace: int, sent: float | None = None) -> str:
+    """Shorten the TTL of the final `key` to `grace` ms, only if its value version is still `version`.
+
+    Gives the outcome. It is safe to run late or twice, and is not retried: requests reload inside the grace anyway.
+    """
+    runtime, name = calls_of(alias).runtime, key.encode()
+    delay = None if sent is None else max(0.0, time.time() - sent)
+    try:
+        outcome = run(early.shorten(runtime.link, name, bytes.fromhex(version), max(1, int(grace))))
+    except RedisError as error:
+        runtime.events.emit("task_failed", name, seconds=delay, error=error)
+        return "failed"
+    runtime.events.emit(f"task_{outcome}", name, seconds=delay)
+    return outcome
