@@ -1,0 +1,1 @@
+"""Servers, a faulty network and a stepping driver, for the tests and the benchmarks."""

@@ -1,0 +1,152 @@
+"""Ways to call a backend: sync or async through one interface, on threads, and one effect at a time."""
+
+import asyncio
+import threading
+from concurrent.futures import Future
+
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+
+from django_resicache._core.envelope import unpack
+from django_resicache._core.steps import Sleep, Wait
+from django_resicache._runtime.loading import Load
+
+
+class ThroughAsync:
+    """Looks like the sync backend, but calls each method's async twin on one event loop."""
+
+    def __init__(self, backend, loop):
+        self.backend, self._loop = backend, loop
+
+    def __getattr__(self, name):
+        twin = getattr(self.backend, "a" + name, None)
+        if twin is None:
+            return getattr(self.backend, name)
+
+        async def call(*args, **kwargs):
+            from asgiref.sync import ThreadSensitiveContext
+
+            async with ThreadSensitiveContext():  # As each ASGI request has.
+                return await twin(*args, **kwargs)
+
+        return lambda *args, **kwargs: asyncio.run_coroutine_threadsafe(call(*args, **kwargs), self._loop).result()
+
+
+def in_thread(function, *args, **kwargs):
+    """Start a call, and give its future."""
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+class Loader:
+    """Counts its calls. A gated one stops inside the load until it is let go."""
+
+    def __init__(self, value="loaded", gated=False):
+        self.value, self.calls = value, 0
+        self.entered, self.go = threading.Event(), threading.Event()
+        if not gated:
+            self.go.set()
+
+    def __call__(self):
+        self.calls += 1
+        self.entered.set()
+        assert self.go.wait(30)
+        if isinstance(self.value, BaseException):
+            raise self.value
+        return self.value
+
+
+class Stepper:
+    """Drives a protected call by hand, so that a test decides the exact order of events."""
+
+    def __init__(self, steps):
+        self._steps, self.done, self.result = steps, False, None
+        self._resume(steps.send, None)
+
+    @classmethod
+    def get_or_set(cls, backend, key, loader, timeout=DEFAULT_TIMEOUT, tags=(), **options):
+        calls = backend._calls
+        return cls(calls.get_or_set(calls.names.key(key), loader, timeout, tags, options, sync=False))
+
+    def _resume(self, resume, reply):
+        try:
+            self.effect = resume(reply)
+        except StopIteration as end:
+            self.effect, self.done, self.result = None, True, end.value
+
+    def step(self):
+        """Perform the next effect. A wait takes no time."""
+        try:
+            reply = None if isinstance(self.effect, Sleep | Wait) else self.effect.run()
+        except BaseException as error:
+            self.throw(error)
+        else:
+            self._resume(self._steps.send, reply)
+        return self
+
+    def throw(self, error):
+        self._resume(self._steps.throw, error)
+        return self
+
+    def until(self, *kinds):
+        for _ in range(100):
+            if isinstance(self.effect, kinds) or (self.done and not kinds):
+                return self
+            assert not self.done, f"It ended with {self.result!r} before any {kinds}"
+            self.step()
+        raise AssertionError("It is still waiting")
+
+    def to_load(self):
+        return self.until(Load)
+
+    def past_load(self):
+        return self.to_load().step()
+
+    def to_wait(self):
+        return self.until(Sleep, Wait, Load)._expect_wait()
+
+    def _expect_wait(self):
+        assert not isinstance(self.effect, Load), "It loads instead of waiting"
+        return self
+
+    def finish(self):
+        return self.until().result
+
+
+def runtime_of(cache):
+    return cache._calls.runtime
+
+
+def raw_client(cache, key):
+    """A redis-py client for the server that holds the key."""
+    client = cache.client
+    return client.get_server(cache.make_key(key)) if len(getattr(client, "shards", ())) else client.get_client()
+
+
+def entry_of(cache, key):
+    return unpack(raw_client(cache, key).get(cache.make_key(key)))
+
+
+def set_ttl(cache, key, milliseconds):
+    """Move an entry's clock on, which `expire` would not do: it makes the entry the user's own."""
+    assert raw_client(cache, key).pexpire(cache.make_key(key), milliseconds)
+
+
+def make_due(cache, key):
+    set_ttl(cache, key, entry_of(cache, key).window - 1)
+
+
+def lease_name(cache, key):
+    return runtime_of(cache).topology.companion(cache.make_key(key).encode(), b"~resicache~lease")
+
+
+def stop_heartbeat(cache, key):
+    """As if the holder had been silent for the whole heartbeat."""
+    assert raw_client(cache, key).pexpire(lease_name(cache, key), 50_000)

@@ -1,0 +1,111 @@
+"""Real servers on free loopback ports. Each is stopped by its own process id."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+HOST = "127.0.0.1"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=10, what=None):
+    """Poll for something that another thread or process will bring about, and return it."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"Not within {seconds} s: {what or condition}")
+        time.sleep(0.01)
+    return result
+
+
+def redis_binary():
+    """`REDIS_SERVER` names another build to test against."""
+    return os.environ.get("REDIS_SERVER") or shutil.which("redis-server") or shutil.which("valkey-server")
+
+
+class RedisServer:
+    """`arguments` go on the command line, and `config` in a file of its own, which Sentinel needs."""
+
+    def __init__(self, *arguments, config="", port=None):
+        self.port = port or free_port()
+        self.url = f"redis://{HOST}:{self.port}/0"
+        self.folder = tempfile.mkdtemp(prefix="resicache-")
+        self._config = os.path.join(self.folder, "redis.conf")
+        with open(self._config, "w") as file:
+            file.write(f"port {self.port}\nbind {HOST}\n{config}\n")
+        own = () if "--sentinel" in arguments else ("--save", "", "--enable-debug-command", "local")
+        self._arguments = [*own, *map(str, arguments)]
+        self.client = redis.Redis(HOST, self.port, protocol=2, retry=Retry(NoBackoff(), 1))
+        self.process = None
+
+    def start(self):
+        command = [redis_binary(), self._config, *self._arguments]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        eventually(self._listening, what=f"{command} listens")
+        return self
+
+    def _listening(self):
+        assert self.process.poll() is None, f"{self.process.args} exited"
+        with suppress(OSError), socket.create_connection((HOST, self.port), 1):
+            return True
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def frozen(self):
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.thaw()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exc_info):
+        self.client.close()
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class RedisInDocker:
+    """For a machine with no Redis of its own. It can't be frozen or restarted."""
+
+    def __enter__(self):
+        from testcontainers.community.redis import RedisContainer
+
+        self._container = RedisContainer("redis:7").start()
+        self.port = int(self._container.get_exposed_port(6379))
+        self.url = f"redis://{self._container.get_container_host_ip()}:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, protocol=2)
+        return self
+
+    def __exit__(self, *exc_info):
+        self._container.stop()
+
+
+def any_redis():
+    return RedisServer() if redis_binary() else RedisInDocker()
