@@ -85,8 +85,16 @@ def format_of(raw: bytes) -> int | None:
     return raw[-len(MAGIC) - 1] if len(raw) > len(MAGIC) and raw.endswith(MAGIC) else None
 
 
+def _field(mark: bytes, index: int) -> int:
+    return int(TRAILER.unpack(mark)[index]) if len(mark) == TRAILER.size and format_of(mark) == FORMAT else 0
+
+
+def extras_size(mark: bytes) -> int:
+    return _field(mark, 5)
+
+
 def flags_of(mark: bytes) -> int:
-    return mark[-len(MAGIC) - 2] if len(mark) == TRAILER.size and format_of(mark) == FORMAT else 0
+    return _field(mark, 6)
 
 
 def unpack(raw: bytes) -> Entry:
@@ -111,7 +119,7 @@ def unpack(raw: bytes) -> Entry:
 
 def _unpack_tokens(raw: bytes, position: int, end: int) -> Tokens:
     tokens = []
-    while position < end:
+    while position + _TAG.size <= end:
         size, token = _TAG.unpack_from(raw, position)
         position += _TAG.size + size
         tokens.append((raw[position - size : position], token))

@@ -1,0 +1,95 @@
+"""What every subcommand works with: the alias, and output that is safe for a terminal or a script."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.core.management import BaseCommand
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from django_resicache._aliases import calls_of
+from django_resicache._runtime.drivers import run
+from django_resicache._store.scanning import Scan
+
+NOT_FOUND, UNREACHABLE, MISCONFIGURED = 1, 3, 4  # Exit codes. argparse uses 2.
+_PIPE_WIDTH = 250
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Keys are users' text: neither markup nor control characters in one may act on the terminal."""
+    text = "-" if value is None else str(value)
+    return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text), style)
+
+
+def duration(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+class Session:
+    def __init__(self, command: BaseCommand, alias: str, as_json: bool, no_color: bool) -> None:
+        self.alias, self.as_json = alias, as_json
+        self.calls = calls_of(alias)
+        self.runtime = self.calls.runtime
+        self._command = command
+        terminal = command.stdout.isatty()
+        self.console = Console(force_terminal=terminal, no_color=no_color, width=None if terminal else _PIPE_WIDTH)
+
+    def show(self, *renderables: Any) -> None:
+        with self.console.capture() as capture:
+            self.console.print(*renderables)
+        self._command.stdout.write(capture.get(), ending="")
+
+    def say(self, text: str) -> None:
+        self.show(plain(text))
+
+    def json(self, data: Any) -> None:
+        self._command.stdout.write(json.dumps(data, indent=2))
+
+    def json_list(self, items: Iterable[Any]) -> None:
+        """An item a line, as they come, so that memory stays flat."""
+        self._command.stdout.write("[", ending="")
+        for number, item in enumerate(items):
+            self._command.stdout.write(("," if number else "") + "\n" + json.dumps(item), ending="")
+        self._command.stdout.write("\n]")
+
+    @staticmethod
+    def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+        table = Table(title=title and plain(title), title_justify="left", show_header=any(headings))
+        for heading in headings:
+            table.add_column(heading, overflow="fold")
+        for row in rows:
+            table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        return table
+
+    @contextmanager
+    def progress(self, what: str, total: int | None = None) -> Iterator[Any]:
+        """Gives a function that counts work done. The bar goes to standard error, if that is a terminal."""
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TextColumn("{task.completed:,.0f}"),
+            TimeElapsedColumn(),
+        )
+        quiet = not (self._command.stderr.isatty() and sys.stderr.isatty())
+        with Progress(
+            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=quiet
+        ) as bar:
+            task = bar.add_task(what, total=total)
+            yield lambda count: bar.advance(task, count)
+
+    def scan(self, glob: bytes) -> Iterator[list[bytes]]:
+        scan = Scan(self.runtime.topology, glob)
+        with self.progress("Scanning") as advance:
+            while (names := run(scan.next())) is not None:
+                advance(len(names))
+                yield names

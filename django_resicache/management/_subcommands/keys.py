@@ -1,0 +1,42 @@
+"""List entries with their TTL, size, versions and state."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from django_resicache._core import parsing
+from django_resicache._store.names import MARKER
+from django_resicache.management._session import Session
+
+from . import _reports
+
+TABLE_ROWS = 200
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("pattern", nargs="?", default="*", help='a glob, such as "report:*"')
+    parser.add_argument("--limit", type=parsing.count, help=f"stop after so many (a table's default: {TABLE_ROWS})")
+    _reports.add_arguments(parser)
+
+
+def run(
+    session: Session, *, pattern: str, limit: int | None, value: bool, key_version: int | None, raw: bool, **_: Any
+) -> None:
+    def reports() -> Iterator[dict[str, Any]]:
+        for names in session.scan(pattern.encode() if raw else session.calls.names.pattern(pattern, key_version)):
+            found = _reports.describe(session, [name for name in names if MARKER not in name], value)
+            yield from (report for report in found if report["state"] != "missing")
+
+    if session.as_json:
+        session.json_list(islice(reports(), limit))
+        return
+    limit = limit or TABLE_ROWS
+    found = list(islice(reports(), limit + 1))
+    rows = [_reports.cells(report) for report in sorted(found[:limit], key=lambda report: report["key"])]
+    if not rows:
+        session.say(f"No key matches {pattern}")
+        return
+    session.show(session.table(list(rows[0]), [list(row.values()) for row in rows]))
+    if len(found) > limit:
+        session.say(f"There are more than these {limit}. Narrow the pattern, or use --limit or --json.")
