@@ -1,0 +1,45 @@
+"""For running on your own machine only."""
+
+import os
+from pathlib import Path
+
+from django.core.exceptions import ImproperlyConfigured
+
+# No default: a Redis that happens to run on this machine may be another project's.
+if not (REDIS_URL := os.environ.get("SHOP_REDIS_URL")):
+    raise ImproperlyConfigured("Set SHOP_REDIS_URL to a Redis that the shop may write to, or run `make demo`.")
+
+CACHES = {
+    "default": {
+        # The demo runs a second copy of the shop on django-redis, which differs in this line alone.
+        "BACKEND": os.environ.get("SHOP_CACHE_BACKEND", "django_resicache.cache.ResiCache"),
+        "LOCATION": REDIS_URL,
+        "KEY_PREFIX": "shop",
+        # A wide window and a short grace, so that there is something to see within seconds.
+        "OPTIONS": {"EARLY_EXPIRATION": "async", "EARLY_THRESHOLD": 0.5, "GRACE": 2},
+    }
+}
+CELERY_BROKER_URL = REDIS_URL
+
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": os.environ.get("SHOP_DATABASE", Path(__file__).parent.parent / "db.sqlite3"),
+    }
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = ["django_resicache", "shop"]
+ROOT_URLCONF = "config.urls"
+TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
+SECRET_KEY = "an example, not a secret"
+ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+TIME_ZONE = "UTC"
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "handlers": {"console": {"class": "logging.StreamHandler"}},
+    "loggers": {name: {"handlers": ["console"], "level": "INFO"} for name in ("shop", "django_resicache")}
+    | {"django.request": {"handlers": ["console"], "level": "ERROR"}},
+}

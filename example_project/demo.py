@@ -1,0 +1,182 @@
+"""`make demo`: starts Redis, a Celery worker and the shop, shows what the cache does, and stops them again."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+
+from tests.support.servers import HOST, any_redis, eventually, free_port
+
+BURST = 32
+PATIENCE = 60  # Seconds for a process to start, on a busy machine.
+DUE_BELOW = 8.9  # A timeout of 20 s, less the most jitter, has an early window of 9 s.
+
+
+class Stage:
+    """Starts the shop's processes, and stops them when `stack` closes."""
+
+    def __init__(self, stack):
+        self._stack = stack
+        self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="resicache-demo-")))
+        self.redis = stack.enter_context(any_redis())
+        self._environment = os.environ | {
+            "DJANGO_SETTINGS_MODULE": "config.settings",
+            "SHOP_REDIS_URL": self.redis.url,
+            "SHOP_DATABASE": str(self._folder / "db.sqlite3"),
+            # Celery prefers these to the settings, and the caller's may name a real broker.
+            **dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"), self.redis.url),
+            "CELERY_RESULT_BACKEND": "",
+        }
+
+    def _options(self, **environment):
+        return {"cwd": Path(__file__).parent, "env": self._environment | environment, "stdin": subprocess.DEVNULL}
+
+    def manage(self, *arguments):
+        subprocess.run([sys.executable, "manage.py", *arguments], check=True, **self._options())
+
+    def start(self, name, command, **environment):
+        log = self._folder / f"{name}.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                [sys.executable, "-u", *command.split()], stdout=file, stderr=file, **self._options(**environment)
+            )
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        return Service(name, process, log)
+
+    def ttl(self, category):
+        return self.redis.client.pttl(f"shop:1:report:{category}") / 1000
+
+
+class Service:
+    def __init__(self, name, process, log):
+        self.name, self.process, self._log = name, process, log
+
+    def times_logged(self, text):
+        return self._log.read_text().count(text)
+
+    def wait_for(self, condition, what):
+        def holds():
+            if self.process.poll() is not None:
+                sys.exit(f"{self.name} has ended:\n{self._log.read_text()}")
+            return condition()
+
+        eventually(holds, PATIENCE, f"{self.name} {what}")
+
+    def wait_for_log(self, text):
+        self.wait_for(lambda: self.times_logged(text), f"logs {text}")
+
+
+class Shop:
+    def __init__(self, stage, name, **environment):
+        self._port = free_port()
+        self.service = stage.start(name, f"manage.py runserver --noreload {HOST}:{self._port}", **environment)
+
+    def listens(self):
+        with suppress(OSError), socket.create_connection((HOST, self._port), 1):
+            return True
+
+    def request(self, path, method="GET", barrier=None):
+        with closing(HTTPConnection(HOST, self._port, timeout=PATIENCE)) as connection:
+            connection.connect()
+            if barrier:
+                barrier.wait(PATIENCE)
+            began = time.monotonic()
+            connection.request(method, path)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise RuntimeError(f"{method} {path} gave {response.status}")
+            return response.read().decode(), (time.monotonic() - began) * 1000
+
+    def builds(self, category):
+        return self.service.times_logged(f"Building the {category} report")
+
+    def tasks_published(self):
+        return json.loads(self.request("/counters/")[0])["task_published"]
+
+
+def show_burst(shops):
+    print(f"\n1. {BURST} requests at once for a report that is not cached")
+    for shop in shops:
+        barrier = threading.Barrier(BURST)
+        with ThreadPoolExecutor(BURST) as pool:
+            calls = [pool.submit(shop.request, "/reports/tea/", barrier=barrier) for _ in range(BURST)]
+        slowest = max(call.result()[1] for call in calls)
+        print(f"   {shop.service.name:<17} loader calls: {shop.builds('tea'):<3} slowest request: {slowest:.0f} ms")
+
+
+def show_shortening(stage, shop, worker):
+    print("\n2. A request in the early window has the worker shorten the TTL")
+    print(f"   TTL {stage.ttl('tea'):4.1f} s  waiting for the window")
+    eventually(lambda: stage.ttl("tea") < DUE_BELOW, PATIENCE)
+    ttl, (_, took) = stage.ttl("tea"), shop.request("/reports/tea/")
+    print(f"   TTL {ttl:4.1f} s  a request gets the cached report in {took:.0f} ms, and a task is published")
+    worker.wait_for_log("'shortened'")
+    print(f"   TTL {stage.ttl('tea'):4.1f} s  the task answered 'shortened'")
+    shop.request("/reports/tea/")
+    print(f"   TTL {stage.ttl('tea'):4.1f} s  the next request reloaded it; loader calls so far: {shop.builds('tea')}")
+
+
+def show_refusal(stage, shop, worker):
+    print("\n3. A task that is overtaken by a write changes nothing")
+    eventually(lambda: stage.ttl("coffee") < DUE_BELOW, PATIENCE)
+    worker.process.send_signal(signal.SIGSTOP)
+    published = shop.tasks_published()
+    shop.request("/reports/coffee/")
+    shop.service.wait_for(lambda: shop.tasks_published() > published, "publishes the task")
+    print(f"   TTL {stage.ttl('coffee'):4.1f} s  a task is published while the worker is paused")
+    shop.request("/reports/coffee/rebuild/", "POST")
+    print(f"   TTL {stage.ttl('coffee'):4.1f} s  cache.set() overwrites the report with an equal value")
+    worker.process.send_signal(signal.SIGCONT)
+    worker.wait_for_log("'superseded'")
+    print(f"   TTL {stage.ttl('coffee'):4.1f} s  the worker resumed, and the task answered 'superseded'")
+
+
+def show_entries(stage, shop):
+    print("\n4. A cached page, an async view, and `manage.py resicache keys`")
+    for path in ("/", "/products/sencha/"):
+        (_, cold), (_, warm) = shop.request(path), shop.request(path)
+        print(f"   GET {path:<18} {cold:.0f} ms, then {warm:.0f} ms")
+    stage.manage("resicache", "keys")
+
+
+def main():
+    began = time.monotonic()
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    with ExitStack() as stack:
+        print("Starting Redis, a Celery worker, and the shop on each backend")
+        stage = Stage(stack)
+        worker = stage.start("worker", "-m celery -A config worker -P solo -l INFO --without-mingle --without-gossip")
+        stage.manage("migrate", "--verbosity=0")
+        stage.manage("loaddata", "products", "--verbosity=0")
+        other_database = stage.redis.url.removesuffix("/0") + "/1"
+        plain = Shop(
+            stage, "django-redis", SHOP_CACHE_BACKEND="django_redis.cache.RedisCache", SHOP_REDIS_URL=other_database
+        )
+        shop = Shop(stage, "django-resicache")
+        for each in (plain, shop):
+            each.service.wait_for(each.listens, "listens")
+        worker.wait_for_log("ready.")
+
+        show_burst([plain, shop])
+        time.sleep(2)  # So that the second report's window opens after the first one's.
+        shop.request("/reports/coffee/")
+        show_shortening(stage, shop, worker)
+        show_refusal(stage, shop, worker)
+        show_entries(stage, shop)
+    print(f"\nStopped everything, after {time.monotonic() - began:.0f} s.")
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        main()

@@ -1,0 +1,60 @@
+"""The example shop, run as `make demo` runs it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from .support.servers import redis_binary
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="module")
+def demo():
+    if not redis_binary():
+        pytest.skip("needs redis-server or valkey-server on PATH")
+    command = [sys.executable, "-m", "example_project.demo"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            output, _ = process.communicate(timeout=100)
+        finally:
+            process.terminate()
+    assert process.returncode == 0, output
+    return output, process.pid
+
+
+def ttl_when(output, text):
+    return float(re.search(rf"TTL +([\d.]+) s .*{text}", output)[1])
+
+
+def test_a_burst_builds_the_report_once(demo):
+    calls = dict(re.findall(r"(django-\w+) +loader calls: (\d+)", demo[0]))
+    assert int(calls["django-redis"]) > 1
+    assert int(calls["django-resicache"]) == 1
+
+
+def test_the_worker_shortens_the_ttl_and_a_request_reloads(demo):
+    output, _ = demo
+    assert ttl_when(output, "'shortened'") <= 2 < ttl_when(output, "gets the cached report")
+    assert "loader calls so far: 2" in output
+
+
+def test_an_overtaken_task_leaves_the_new_ttl_alone(demo):
+    assert ttl_when(demo[0], "'superseded'") > 10
+
+
+def test_the_demo_stops_what_it_started(demo):
+    with pytest.raises(ProcessLookupError):
+        os.killpg(demo[1], 0)  # Signal 0 only asks whether the demo's process group has members.
+
+
+def test_the_shop_never_guesses_a_redis():
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("SHOP_", "DJANGO_"))}
+    command = [sys.executable, ROOT / "example_project" / "manage.py", "check"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert result.returncode != 0
+    assert "Set SHOP_REDIS_URL" in result.stderr
