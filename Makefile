@@ -1,0 +1,57 @@
+# Every target sets up what it needs. For another pair:
+#   make test PYTHON=python3.10 VENV=.venv-old PINS="Django==5.2.*"
+PYTHON ?= python3
+VENV ?= .venv
+PINS ?=
+# Passed to pytest, as in ARGS="-k lease".
+ARGS ?=
+
+BIN := $(VENV)/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+
+.PHONY: help demo test lint bench redis
+
+help:
+	@echo "make demo   run the example shop beside django-redis, with a Celery worker"
+	@echo "make test   run the tests"
+	@echo "make lint   run ruff and mypy"
+	@echo "make bench  run the benchmarks"
+
+demo: $(VENV)/.test redis
+	@$(BIN)/python -m example_project.demo
+
+test: $(VENV)/.test redis
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.test redis
+	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10 or later is needed; set PYTHON.")'
+	@# Debian and Ubuntu ship venv's pip in a package of its own.
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || ! command -v apt-get >/dev/null || \
+		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq python3-venv; }
+	$(PYTHON) -m venv $(VENV)
+
+# Each stamp is named after an extra in pyproject.toml.
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]' $(foreach pin,$(PINS),'$(pin)')
+	@touch $@
+
+redis:
+	@has() { command -v "$$1" >/dev/null; }; \
+	if [ -n "$$REDIS_SERVER" ] || has redis-server || has valkey-server; then exit 0; fi; \
+	if docker info >/dev/null 2>&1; then echo "No redis-server or valkey-server on PATH: using Docker."; exit 0; fi; \
+	echo "No redis-server or valkey-server on PATH, and Docker is not running: installing a server."; \
+	if has apt-get; then $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq redis-server; \
+	elif has brew; then brew install redis; \
+	elif has dnf; then $(SUDO) dnf install -y valkey || $(SUDO) dnf install -y redis; \
+	elif has pacman; then $(SUDO) pacman -S --noconfirm valkey; \
+	elif has apk; then $(SUDO) apk add redis; \
+	else echo "No known package manager. Install Redis or Valkey, and run this again." >&2; exit 1; fi
