@@ -1,0 +1,1 @@
+"""Each module but `harness` is a script: `python -m benchmarks.stampede`."""
