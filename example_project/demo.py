@@ -142,11 +142,11 @@ def show_refusal(stage, shop, worker):
 
 
 def show_entries(stage, shop):
-    print("\n4. A cached page, an async view, and `manage.py resicache keys`")
+    print("\n4. A cached page, an async view, and `manage.py resicache inspect report:tea`")
     for path in ("/", "/products/sencha/"):
         (_, cold), (_, warm) = shop.request(path), shop.request(path)
         print(f"   GET {path:<18} {cold:.0f} ms, then {warm:.0f} ms")
-    stage.manage("resicache", "keys")
+    stage.manage("resicache", "inspect", "report:tea")
 
 
 def main():
