@@ -9,7 +9,7 @@ from django_redis.cache import RedisCache
 from django_resicache._core import envelope
 from django_resicache._core.envelope import Entry
 from django_resicache._core.policy import Policy
-from django_resicache._store.scanning import glob_matcher
+from django_resicache._store.globs import matcher as glob_matcher
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from redis.exceptions import NoPermissionError, ReadOnlyError, RedisError
 from django_resicache._core.chore import Chore
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
-from django_resicache._store import entries
+from django_resicache._store import entries, globs
 from django_resicache._store.link import (
     EXACT_WRITE,
     LAST_WRITE,
@@ -27,7 +27,7 @@ from django_resicache._store.link import (
     batches,
     checked,
 )
-from django_resicache._store.names import TAG, Names, glob_escape, owner_of
+from django_resicache._store.names import TAG, Names, owner_of
 from django_resicache._store.scanning import Scan, Selection
 from django_resicache._store.scripts import Script
 
@@ -105,7 +105,7 @@ class Journal(Wrapper):
         if selection in self._sweeps or len(self._sweeps) < MOST_PATTERNS:
             self._sweeps[selection] = _Debt(Failed.PATTERN, began)
         else:
-            self._forget(selection.literal_start)
+            self._forget(globs.literal_start(selection.glob))
 
     def _forget(self, key: bytes) -> None:
         before, selection = self._overflow or (None, None)
@@ -115,7 +115,7 @@ class Journal(Wrapper):
             if selection:
                 del self._sweeps[selection]
             # Two stars, so that it is never taken for a `clear()`, whose rule is stronger.
-            selection = Selection(glob_escape(start.decode(errors="ignore")).encode() + b"**", with_tags=True)
+            selection = Selection(globs.escape(start.decode(errors="ignore")).encode() + b"**", with_tags=True)
             self._overflow = start, selection
         self._sweeps[selection] = _Debt(Failed.SET, 0)
 

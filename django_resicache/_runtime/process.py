@@ -33,8 +33,12 @@ class Runtime:
         self.events = Events(config.alias or "")
         try:
             self.connections = Connections(options.locations, options.redis)
-        except (TypeError, ValueError) as error:  # Its text may quote the URL, and so a password.
-            raise options.error(f"redis-py can't use LOCATION and its options ({type(error).__name__}).") from None
+        except TypeError as error:
+            raise options.error(
+                f"redis-py does not take these CONNECTION_POOL_KWARGS or URL options: {error}"
+            ) from None
+        except ValueError:  # Its text may quote the URL, and so a password.
+            raise options.error("redis-py can't read LOCATION. Check its port, database and query string.") from None
         limits = Limits(options.fallback_after, self.connections.socket_timeout, breaker=self.protect)
         self.topology = self.connections.topology(limits, self.events)
         self.link = self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)

@@ -23,6 +23,7 @@ class Connections:
         factory._pools = {}
         self._clients = [factory.connect(url) for url in self.locations]
         self._endpoints = [Endpoint.of(client.connection_pool) for client in self._clients]
+        self._endpoints[0].connection(1)  # Connects to nothing, but finds a misspelt keyword now.
         self.socket_timeout: float = self._endpoints[0].keywords.get("socket_timeout") or DEFAULT_SOCKET_TIMEOUT
 
     def raw_client(self, index: int) -> Any:

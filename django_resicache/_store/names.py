@@ -6,6 +6,8 @@ from typing import Any
 from django.core.cache import BaseCache, InvalidCacheKey
 from django_redis.util import CacheKey
 
+from . import globs
+
 # Appended, so that a companion starts with the alias's prefix, and a key's pattern also finds its companions.
 MARKER = b"~resicache~"
 LEASE = MARKER + b"lease"
@@ -18,10 +20,6 @@ MOST_TAGS, LONGEST_TAG = 100, 1000
 
 _MARKER_TEXT = MARKER.decode()
 _PROBE_KEY, _PROBE_VERSION = "resicacheprobe", 7391846205
-
-
-def glob_escape(text: str) -> str:
-    return re.sub(r"([*?\[\]\\])", r"\\\1", text)
 
 
 def owner_of(name: bytes) -> bytes:
@@ -48,8 +46,10 @@ class Names:
     def pattern(self, pattern: str, version: int | None = None, prefix: str | None = None) -> bytes:
         if type(pattern) is not CacheKey:
             cache = self._cache
-            version_text: Any = glob_escape(str(cache.version if version is None else version))
-            pattern = cache.key_func(pattern, glob_escape(cache.key_prefix if prefix is None else prefix), version_text)
+            version_text: Any = globs.escape(str(cache.version if version is None else version))
+            pattern = cache.key_func(
+                pattern, globs.escape(cache.key_prefix if prefix is None else prefix), version_text
+            )
         return pattern.encode()
 
     def shared(self) -> bytes:
@@ -74,5 +74,5 @@ class Names:
         strict = f"{re.escape(head)}.*{re.escape(tail)}".replace(str(_PROBE_VERSION), any_version)
         if not re.fullmatch(strict, str(cache.key_func(_PROBE_KEY * 100, cache.key_prefix, cache.version))):
             return None  # Long keys take another form, such as a hash.
-        glob = f"{glob_escape(head)}*{glob_escape(tail)}".replace(str(_PROBE_VERSION), "*")
+        glob = f"{globs.escape(head)}*{globs.escape(tail)}".replace(str(_PROBE_VERSION), "*")
         return glob.encode(), re.compile(strict.encode(), re.DOTALL)

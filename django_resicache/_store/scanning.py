@@ -1,13 +1,12 @@
 """Finding keys by pattern, a bounded batch at a time. Never `KEYS`, which blocks the server."""
 
-import fnmatch
-import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from django_resicache._core.steps import Steps
 
+from . import globs
 from .link import EXACT_WRITE, PRIMARY_READ, Link, Mode, Node, checked
 from .names import LEASE, MARKER, TAG, owner_of
 
@@ -37,24 +36,6 @@ class Scan:
         return list(names)
 
 
-@functools.lru_cache
-def glob_matcher(glob: bytes) -> Callable[[bytes], bool]:
-    """Redis's `MATCH`, in Python. It differs from fnmatch in its backslash and its `[^...]`."""
-
-    def translate(found: re.Match[str]) -> str:
-        escaped, negated, members = found.groups()
-        if escaped is not None:
-            return f"[{escaped}]" if escaped in "*?[" else escaped
-        # fnmatch takes "]" as a member only in first place, and "!" anywhere else.
-        parts = [part.removeprefix("\\") for part in re.findall(r"(?s)\\.|.-.|.", members)]
-        members = "".join(sorted(parts, key=lambda part: (part != "]", part == "!")))
-        return members if members == "!" and not negated else f"[{'!' * len(negated)}{members}]"
-
-    pattern = re.sub(r"(?s)\\(.)|\[(\^?)((?:\\.|[^]])+)]", translate, glob.decode("latin-1"))
-    regex = re.compile(fnmatch.translate(pattern).encode("latin-1"))
-    return lambda key: regex.match(key) is not None
-
-
 @dataclass(frozen=True, slots=True)
 class Selection:
     """The entries that a `delete_pattern` or a `clear` concerns."""
@@ -66,15 +47,11 @@ class Selection:
     def _holds(self, key: bytes) -> bool:
         return self.strict is None or self.strict.fullmatch(key) is not None
 
-    @property
-    def literal_start(self) -> bytes:
-        return re.split(rb"[*?[\\]", self.glob)[0]
-
     def covers(self, key: bytes) -> bool:
         """Whether a scan would pick this entry or tag."""
         if TAG in key:
             key = key.partition(TAG)[0] if self.with_tags else MARKER
-        return MARKER not in key and self._holds(key) and glob_matcher(self.glob)(key)
+        return MARKER not in key and self._holds(key) and globs.matcher(self.glob)(key)
 
     def passes(self) -> list[tuple[bytes, Callable[[bytes], bool]]]:
         """Globs to scan in this order, each with a test of the names that it finds."""
@@ -86,10 +63,9 @@ class Selection:
             return self._holds(name) if MARKER not in name else companion(name) or self.covers(name)
 
         # All the leases first: a load could otherwise commit to a key that the scan for values has passed.
-        leases = self.glob + LEASE + b"*", companion
-        if self.glob.endswith(b"*") and not self.glob.endswith(b"\\*"):
-            return [leases, (self.glob, anything)]
-        return [leases, (self.glob, anything), (self.glob + MARKER + b"*", anything)]
+        glob = globs.closed(self.glob)
+        passes = [(glob + LEASE + b"*", companion), (glob, anything)]
+        return passes if globs.ends_with_star(glob) else [*passes, (glob + MARKER + b"*", anything)]
 
 
 def delete_selection(link: Link, selection: Selection, count: int | None = None) -> Steps[int]:
