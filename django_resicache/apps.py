@@ -11,5 +11,6 @@ class ResiCacheConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("django_resicache.checks")
+        import_module("django_resicache._runtime.transactions")  # To see each connection from its start.
         if "celery" in sys.modules:  # A worker that doesn't use autodiscovery must know our tasks too.
             import_module("django_resicache.tasks")

@@ -11,12 +11,12 @@ from django_redis.exceptions import ConnectionInterrupted
 from redis.exceptions import RedisError
 
 from ._client import Client
-from ._core import policy
 from ._core.policy import PolicyOptions
 from ._core.steps import Steps
-from ._runtime.calls import Calls, Tags
+from ._runtime.calls import Calls, Tags, tag_names
 from ._runtime.drivers import arun, run
 from ._runtime.process import config_for
+from ._runtime.shortcuts import atake, take
 from ._store.borrowed import Queued
 
 if sys.version_info >= (3, 11):
@@ -87,7 +87,9 @@ class ResiCache(RedisCache[Any]):
         **options: Unpack[PolicyOptions],
     ) -> Any:
         """The cached value, or else `default`. A callable runs once across all processes, and in an outage."""
-        return run(self._get_or_set(key, default, timeout, version, tags, options, sync=True))
+        tags = tags and tag_names(tags)
+        shortcut = self._calls.hit_shortcut(key, default, version, tags, options)
+        return take(shortcut, lambda: self._get_or_set(key, default, timeout, version, tags, options, sync=True))
 
     async def aget_or_set(
         self,
@@ -99,7 +101,11 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
         **options: Unpack[PolicyOptions],
     ) -> Any:
-        return await arun(self._get_or_set(key, default, timeout, version, tags, options, sync=False))
+        tags = tags and tag_names(tags)
+        shortcut = self._calls.hit_shortcut(key, default, version, tags, options)
+        return await atake(
+            shortcut, lambda: self._get_or_set(key, default, timeout, version, tags, options, sync=False)
+        )
 
     def _get_or_set(
         self,
@@ -115,7 +121,6 @@ class ResiCache(RedisCache[Any]):
         calls = self._calls
         if callable(default):
             return (yield from calls.get_or_set(calls.names.key(key, version), default, timeout, tags, options, sync))
-        policy.parse(options)
         missing = object()
         if (value := (yield from self._exact(calls.get(key, missing, version, None), missing))) is missing:
             yield from self._exact(calls.set(key, default, timeout, version, None, True, False, tags))
@@ -164,10 +169,14 @@ class ResiCache(RedisCache[Any]):
     # Exact calls.
 
     def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._calls.get(key, default, version, client), default))
+        calls = self._calls
+        shortcut = calls.get_shortcut(key, default, version, client)
+        return take(shortcut, lambda: self._exact(calls.get(key, default, version, client), default))
 
     async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.get(key, default, version, client), default))
+        calls = self._calls
+        shortcut = calls.get_shortcut(key, default, version, client)
+        return await atake(shortcut, lambda: self._exact(calls.get(key, default, version, client), default))
 
     def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.get_many(keys, version, client), {}))

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, Protocol
 
 from . import envelope
-from .envelope import ABSENT, Entry, Undecodable
+from .envelope import ABSENT, MAGIC, PLAIN_ENDINGS, TRAILER, Entry, Undecodable
 
 
 class BadSignature(Undecodable):
@@ -28,6 +28,7 @@ class Codec:
     dumps: Callable[[Any], bytes]
     loads: Callable[[Any], Any]  # Takes bytes or a memoryview.
     faithful: bool = True  # Values come back as they went in; JSON turns a tuple into a list.
+    ignores_trailer: bool = False
     wraps: bool = True
     signer: Signer | None = None
     requires_signature: bool = False
@@ -58,6 +59,17 @@ class Codec:
             if not entry.signature or not self.signer.verify(_signed_part(key, entry), entry.signature):
                 raise BadSignature("this project did not sign it")
         return entry
+
+    def decode_plain(self, raw: bytes, otherwise: Any) -> Any:
+        """The value, if nothing but decoding stands between these bytes and an exact call."""
+        if self.requires_signature:
+            return otherwise
+        try:
+            if raw.endswith(PLAIN_ENDINGS):
+                return self.loads(raw if self.ignores_trailer else raw[: -TRAILER.size])
+            return otherwise if raw.endswith(MAGIC) else self.decode(Entry(raw))
+        except Exception:
+            return otherwise
 
     def decode(self, entry: Entry) -> Any:
         if entry.version is None and (number := _integer(entry.payload)) is not None:

@@ -23,6 +23,10 @@ TAGGED = 4
 SIGNED = 8
 ADDED = 16  # Written by `add`, so it may be a lock or a replay guard.
 
+# Of an envelope with no extras, that stands for a value.
+PLAIN_ENDINGS = tuple(bytes([0, 0, 0, 0, flags, FORMAT]) + MAGIC for flags in (0, LOADED, ADDED))
+_WINDOW = struct.Struct(">I14x")
+
 Tokens = tuple[tuple[bytes, bytes], ...]  # Tag keys, each with the token that it held.
 
 
@@ -95,6 +99,13 @@ def extras_size(mark: bytes) -> int:
 
 def flags_of(mark: bytes) -> int:
     return _field(mark, 6)
+
+
+def plain_window(raw: bytes) -> int | None:
+    """The early window, if this is an envelope whose payload is all that needs looking at."""
+    return (
+        _WINDOW.unpack_from(raw, -_WINDOW.size)[0] if raw.endswith(PLAIN_ENDINGS) and len(raw) > TRAILER.size else None
+    )
 
 
 def unpack(raw: bytes) -> Entry:

@@ -94,6 +94,12 @@ class Events:
             text = None if key is None else key.decode(errors="backslashreplace")
             self._notify(Event(name, self.alias, count, text, seconds, error))
 
+    def hit(self) -> None:
+        if listeners:
+            self.emit("hit")
+        else:
+            self.counts["hit"] += 1
+
     def _notify(self, event: Event) -> None:
         for listener in tuple(listeners):
             try:

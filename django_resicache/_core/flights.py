@@ -33,14 +33,14 @@ class Flight:
     waits_for: "Flight | None" = None  # Set while its loader follows another flight.
     ended: Signal[Ending | Shared] = field(default_factory=new_signal)
 
-    def needs(self, others: Iterable["Flight"]) -> bool:
-        """Whether this flight can end only after one of the others."""
+    def chain(self) -> set["Flight"]:
+        """This flight, and those that must end before it can."""
         chain: set[Flight] = set()
         flight: Flight | None = self
         while flight and flight not in chain:
             chain.add(flight)
             flight = flight.waits_for
-        return not chain.isdisjoint(others)
+        return chain
 
 
 @dataclass(eq=False, slots=True)
@@ -84,8 +84,9 @@ class Flights:
                 flight.ended.set_result(ending)
 
     def abandon(self, keys: Iterable[bytes]) -> None:
-        """These keys were written, so their loads are not worth waiting for."""
+        """These keys were written, so new callers should not wait for their loads. Earlier ones still may."""
         if self.active:
-            for key in keys:
-                if flight := self.active.get(key):
-                    self.end(flight)
+            keys = list(keys)
+            with self._lock:
+                for key in keys:
+                    self.active.pop(key, None)

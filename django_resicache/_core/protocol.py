@@ -17,8 +17,6 @@ FIRST_POLL, SLOWEST_POLL = 0.005, 0.025
 # Past WAIT_TIMEOUT one caller per process loads. The others lose nothing by waiting for it rather than loading too.
 OVERDUE_WAIT = 30.0
 
-FirstRead = tuple[list[Stored], dict[bytes, bytes]]
-
 
 class Fetch(Progress):
     """A protected call. Its steps give the values by key."""
@@ -30,10 +28,9 @@ class Fetch(Progress):
         self._poll = FIRST_POLL
         self._enclosing = [frame for frame in frames.get() if frame.running]
 
-    def steps(self, first: FirstRead | None = None) -> Steps[dict[bytes, Any]]:
-        """`first` is a read that the caller has already made."""
+    def steps(self) -> Steps[dict[bytes, Any]]:
         wants = [Want(key) for key in self.call.keys]
-        entries = yield from self._read(wants, first)
+        entries = yield from self._read(wants)
         self.site.events.emit("hit", count=len(entries))
         self.site.events.emit("miss", count=len(wants) - len(entries))
 
@@ -82,11 +79,11 @@ class Fetch(Progress):
             return False
         return not any(frame.owner is self.site.flights and want.key in frame.keys for frame in self._enclosing)
 
-    def _read(self, wants: Sequence[Want], first: FirstRead | None = None) -> Steps[dict[bytes, Entry]]:
+    def _read(self, wants: Sequence[Want]) -> Steps[dict[bytes, Entry]]:
         if self.offline or not wants:
             return {}
         try:
-            found, tokens = first or (yield from self.site.store.read([w.key for w in wants], self.call.tags))
+            found, tokens = yield from self.site.store.read([want.key for want in wants], self.call.tags)
             for want, stored in zip(wants, found, strict=True):
                 want.seen = mark_of(stored.raw)
             return (yield from self.check(found, tokens))
@@ -128,9 +125,13 @@ class Fetch(Progress):
         return [flight for frame in self._enclosing for flight in frame.flights]
 
     def _would_deadlock(self, flight: Flight) -> bool:
-        if self.call.loader.blocks_thread and flight.thread == threading.get_ident():
-            return True  # The leader is a task of the event loop that this call is blocking.
-        return flight.needs(self._own_flights())
+        own = self._own_flights()
+        if self.call.loader.blocks_thread:
+            # A task can't go on while this call blocks its loop, or the one thread that runs its sync code.
+            blocked = {threading.get_ident(), *(mine.thread for mine in own)}
+            if any(needed.thread in blocked for needed in flight.chain()):
+                return True
+        return not flight.chain().isdisjoint(own)
 
     def _claim(self, wants: list[Want]) -> Steps[list[Want]]:
         """The wants that should load now, with a token or without."""
@@ -204,7 +205,7 @@ class Fetch(Progress):
             flight.waits_for = followed
         try:
             # Checked again after saying whom we wait for, or two loaders could each miss the other.
-            if followed.needs(own):
+            if self._would_deadlock(followed):
                 want.follows, want.alone, want.forced = None, True, True
             else:
                 yield Wait(followed.ended, seconds)

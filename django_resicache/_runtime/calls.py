@@ -14,14 +14,14 @@ from redis.cluster import ClusterPipeline
 from django_resicache._core import parsing, policy
 from django_resicache._core.call import Progress
 from django_resicache._core.ports import Call
-from django_resicache._core.protocol import Fetch, FirstRead
+from django_resicache._core.protocol import Fetch
 from django_resicache._core.steps import Steps
 from django_resicache._core.unprotected import fetch_unprotected
 from django_resicache._store.borrowed import Borrowed
 from django_resicache._store.names import MARKER, Names
 from django_resicache._store.scanning import Scan, Selection
 
-from . import django_pages, invalidation
+from . import django_pages, invalidation, shortcuts
 from .exact import Exact
 from .loading import Recipe, SiteLoader
 from .process import Config, Runtime
@@ -80,6 +80,25 @@ class Calls:
         if client is None and self.is_page(key):
             return django_pages.get(self.runtime, key, final, default)
         return self.exact(client).get(final, default)
+
+    def get_shortcut(self, key: str, default: Any, version: int | None, client: Any) -> shortcuts.Shortcut | None:
+        if client is not None or self.is_page(key):
+            return None
+        return shortcuts.get(self.runtime, self.names.key(key, version), default)
+
+    def hit_shortcut(
+        self, key: str, loader: Any, version: int | None, tags: Tags, options: Mapping[str, Any]
+    ) -> shortcuts.Shortcut | None:
+        if options:
+            policy.parse(options)  # A mistake must show on a hit too.
+        accept = None
+        if type(loader) is Recipe:
+            if loader.fresh:
+                return None
+            accept = loader.accept
+        elif not callable(loader):
+            return None
+        return shortcuts.fresh_hit(self.runtime, self.names.key(key, version), self.tags(tags) if tags else (), accept)
 
     def get_many(self, keys: Iterable[str], version: int | None, client: Any) -> Steps[dict[str, Any]]:
         return self.exact(client).get_many({self.names.key(key, version): key for key in keys})
@@ -211,9 +230,8 @@ class Calls:
         tags: Tags,
         options: Mapping[str, Any],
         sync: bool,
-        first: FirstRead | None = None,
     ) -> Steps[Any]:
-        return (yield from self._protected([key], None, loader, timeout, tags, options, sync, first))[key]
+        return (yield from self._protected([key], None, loader, timeout, tags, options, sync))[key]
 
     def get_or_set_many(
         self,
@@ -240,7 +258,6 @@ class Calls:
         tags: Tags,
         options: Mapping[str, Any],
         sync: bool,
-        first: FirstRead | None = None,
     ) -> Steps[dict[bytes, Any]]:
         runtime, ms = self.runtime, self.timeout(timeout)
         recipe = loader if isinstance(loader, Recipe) else Recipe(loader, policy.parse(options))
@@ -261,4 +278,4 @@ class Calls:
         if not runtime.protect:
             return (yield from fetch_unprotected(Progress(runtime, call)))
         fetch = Fetch(runtime, call)
-        return (yield from fetch.refresh() if recipe.fresh else fetch.steps(first))
+        return (yield from fetch.refresh() if recipe.fresh else fetch.steps())

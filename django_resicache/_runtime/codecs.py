@@ -50,6 +50,7 @@ def build_codec(options: Options) -> Codec:
         serializer.dumps if plain else dumps,
         pickle.loads if plain else loads,
         faithful=pickles,
+        ignores_trailer=plain,
         wraps=_ignores_trailer(dumps, loads) if options.protect is None else options.protect,
         signer=SecretKeySigner() if options.signing else None,
         requires_signature=options.signing is True,

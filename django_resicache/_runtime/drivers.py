@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Effect, Steps
 
 T = TypeVar("T")
+StandIn = Callable[[Effect], Effect | None]  # Replaces the one effect that a shortcut has already performed.
 
 
-def run(steps: Steps[T]) -> T:
+def run(steps: Steps[T], stand_in: StandIn | None = None) -> T:
     resume: Callable[[Any], Any] = steps.send
     reply = stop = None
     try:
         while True:
             effect = resume(reply)
+            if stand_in and (done := stand_in(effect)):
+                effect, stand_in = done, None
             try:
                 resume, reply = steps.send, effect.run()
             except BaseException as error:  # Not only Exception: an interrupted caller must give its lease up.
@@ -28,12 +31,14 @@ def run(steps: Steps[T]) -> T:
     raise stop  # The loader's own, which Python turned into a RuntimeError on its way through a generator.
 
 
-async def arun(steps: Steps[T]) -> T:
+async def arun(steps: Steps[T], stand_in: StandIn | None = None) -> T:
     resume: Callable[[Any], Any] = steps.send
     reply = None
     try:
         while True:
             effect = resume(reply)
+            if stand_in and (done := stand_in(effect)):
+                effect, stand_in = done, None
             try:
                 resume, reply = steps.send, await effect.arun()
             except BaseException as error:

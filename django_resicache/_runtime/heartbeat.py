@@ -42,7 +42,6 @@ class Heartbeat:
             if began < started_by:
                 with suppress(Unavailable, RedisError):
                     revoked = {lease.key for lease in run(self._store.renew(leases, tokens))}
-                    for flight in frame.flights:
-                        if flight.key in revoked:  # Its load will store nothing, so its followers may go ahead.
-                            frame.owner.end(flight)
+                    flights = frame.owner
+                    flights.abandon(f.key for f in frame.flights if f.key in revoked and flights.active.get(f.key) is f)
         return INTERVAL if self._loads else None

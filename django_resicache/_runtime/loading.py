@@ -78,7 +78,7 @@ class Load:
         with self._running() as watch:
             # A sync loader may use the ORM, and must not block the loop.
             on_loop = iscoroutinefunction(self._loader.function)
-            loaded = self._start(watch) if on_loop else await sync_to_async(self._start)(watch)
+            loaded = self._start(watch) if on_loop else await sync_to_async(self._start_on_thread)(watch)
             return loaded if isinstance(loaded, Loaded) else await self._await(loaded, watch)
 
     @contextmanager
@@ -97,6 +97,12 @@ class Load:
         function, names = self._loader.function, self._loader.names
         given = function() if names is None else function([names[key] for key in self._keys])
         return given if inspect.isawaitable(given) else self._finish(given, watch)
+
+    def _start_on_thread(self, watch: transactions.Watch) -> Loaded | Awaitable[Any]:
+        try:
+            return self._start(watch)
+        except StopIteration as error:  # Before Python 3.12, an asyncio future that is given one never ends.
+            raise RuntimeError("The loader raised StopIteration.") from error
 
     async def _await(self, awaitable: Awaitable[Any], watch: transactions.Watch) -> Loaded:
         return self._finish(await awaitable, watch)

@@ -6,10 +6,11 @@ So each connection gets an execute wrapper, and its `commit` and `rollback` are 
 
 import re
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from django.db import connections
@@ -66,6 +67,11 @@ class Tracker:
     def in_test_case(self) -> bool:
         blocks = self._connection.atomic_blocks
         return bool(blocks and blocks[0]._from_testcase)
+
+    def introduce(self) -> None:
+        known, alias = _in_context.get(), self._connection.alias
+        if known.get(alias) is not self:
+            _in_context.set({**known, alias: self})
 
     def current(self) -> Transaction | None:
         """The open transaction. `TestCase`'s own doesn't count, but an `atomic` block inside it does."""
@@ -124,6 +130,7 @@ class Tracker:
         transaction = self.current()
         if transaction is None or _NEUTRAL.match(text := sql if isinstance(sql, str) else ""):
             return execute(sql, *args)
+        self.introduce()
         transaction.wrote = transaction.wrote or not _READ.match(text)
         first_read = transaction.first_read = transaction.first_read or time.monotonic()
         result = execute(sql, *args)
@@ -154,16 +161,23 @@ class Tracker:
             return str(cursor.fetchone()[0])
 
 
+# Connections belong to a thread, but this also reaches async code that the thread runs with `async_to_sync`.
+_in_context: ContextVar[Mapping[str, Tracker]] = ContextVar("resicache_trackers", default=MappingProxyType({}))
+
+
 def tracker_of(connection: Any) -> Tracker:
     if "resicache_tracker" not in vars(connection):
         connection.resicache_tracker = Tracker(connection)
     tracker: Tracker = connection.resicache_tracker
+    tracker.introduce()
     return tracker
 
 
 def trackers() -> list[Tracker]:
-    """Of this thread's connections."""
-    return [tracker_of(connection) for connection in connections.all(initialized_only=True)]
+    """Of the connections that the calling code's queries would use."""
+    for connection in connections.all(initialized_only=True):
+        tracker_of(connection)
+    return list(_in_context.get().values())
 
 
 def _connected(connection: Any, **kwargs: Any) -> None:

@@ -12,7 +12,8 @@ from .endpoint import Endpoint
 
 CONNECTIONS_PER_LOOP = 4
 LARGEST_BATCH = 1000  # Calls.
-_LATE_TIMER = 0.05
+# A deadline is counted in ticks, so that a blocked loop, which is no fault of the server's, costs one at most.
+TICKS = 10
 
 
 class AsyncPool:
@@ -39,14 +40,15 @@ class AsyncPool:
 
 
 class _Batch:
-    __slots__ = ("answered", "calls", "expired", "packed", "timer", "writes")
+    __slots__ = ("answered", "calls", "packed", "sent", "task", "timer", "writes")
+    task: "asyncio.Task[None]"
     timer: asyncio.TimerHandle
 
     def __init__(self) -> None:
         self.packed: list[bytes] = []
         self.calls: list[tuple[asyncio.Future[list[Any]], int]] = []
         self.answered = 0
-        self.writes = self.expired = False
+        self.writes = self.sent = False
 
 
 async def _close_with_loop(connections: list[Any]) -> AsyncGenerator[None, None]:
@@ -64,40 +66,47 @@ class _LoopPool:
         self._filling: _Batch | None = None
         self._connections: list[Any] = []
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._batches: dict[asyncio.Task[None], _Batch] = {}
+        self._delivered = 0
         self._closer = _close_with_loop(self._connections)
         with suppress(StopIteration):
             self._closer.asend(None).send(None)
 
     def submit(self, packed: list[bytes], count: int, writes: bool) -> "asyncio.Future[list[Any]]":
         batch = self._filling
-        if batch is None or len(batch.calls) >= LARGEST_BATCH:
+        if batch is None or len(batch.calls) >= LARGEST_BATCH or batch.task.done():
             batch = self._filling = _Batch()
             # Not create_task: an eager task factory would send before the batch has filled.
-            task = contextvars.Context().run(asyncio.Task, self._deliver(batch), loop=self._loop)
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-            self._arm(batch, task, self._timeout)
+            batch.task = contextvars.Context().run(asyncio.Task, self._deliver(batch), loop=self._loop)
+            batch.task.add_done_callback(self._finished)
+            self._batches[batch.task] = batch
+            batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, self._delivered, 1)
         reply = self._loop.create_future()
         batch.packed += packed
         batch.calls.append((reply, count))
         batch.writes |= writes
         return reply
 
-    def _arm(self, batch: _Batch, task: "asyncio.Task[None]", seconds: float) -> None:
-        batch.timer = self._loop.call_later(seconds, self._expire, batch, task, batch.answered)
-
-    def _expire(self, batch: _Batch, task: "asyncio.Task[None]", answered: int) -> None:
-        if batch.answered > answered:
-            self._arm(batch, task, self._timeout)
-        elif self._loop.time() - batch.timer.when() > _LATE_TIMER and not batch.expired:
-            batch.expired = True  # The loop was blocked, which is no fault of the server's: one more chance.
-            self._arm(batch, task, self._timeout)
+    def _tick(self, batch: _Batch, seen: int, ticks: int) -> None:
+        """Time runs out only while nothing moves: neither this batch nor, while it is queued, those before it."""
+        progress = -batch.answered if batch.sent else self._delivered
+        if progress != seen and progress:
+            ticks = 0
+        if ticks < TICKS:
+            batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, progress, ticks + 1)
         else:
             self._fail(batch, TimeoutError(f"Timeout reading from {self._endpoint.name}"))
-            task.cancel()
+            batch.task.cancel()
 
-    def _fail(self, batch: _Batch, error: Exception) -> None:
+    def _finished(self, task: "asyncio.Task[None]") -> None:
+        batch = self._batches.pop(task)
+        batch.timer.cancel()
+        if task.cancelled():
+            self._fail(batch, ConnectionError(f"The exchange with {self._endpoint.name} was cancelled."))
+        elif error := task.exception():
+            self._fail(batch, error)
+
+    def _fail(self, batch: _Batch, error: BaseException) -> None:
         self._seal(batch)
         for reply, _ in batch.calls:
             if not reply.done():
@@ -108,25 +117,17 @@ class _LoopPool:
             self._filling = None
 
     async def _deliver(self, batch: _Batch) -> None:
+        if self._idle.empty() and len(self._connections) < min(CONNECTIONS_PER_LOOP, self._endpoint.max_connections):
+            self._connections.append(connection := self._endpoint.async_connection())
+        else:
+            connection = await self._idle.get()
         try:
-            if self._idle.empty() and len(self._connections) < min(
-                CONNECTIONS_PER_LOOP, self._endpoint.max_connections
-            ):
-                self._connections.append(connection := self._endpoint.async_connection(self._timeout))
-            else:
-                connection = await self._idle.get()
-            try:
-                self._seal(batch)
-                await _exchange(connection, batch)
-            finally:
-                self._idle.put_nowait(connection)
-        except asyncio.CancelledError:
-            self._fail(batch, ConnectionError(f"The exchange with {self._endpoint.name} was cancelled."))
-            raise
-        except Exception as error:
-            self._fail(batch, error)
+            self._seal(batch)
+            batch.sent = True
+            await _exchange(connection, batch)
+            self._delivered += 1
         finally:
-            batch.timer.cancel()
+            self._idle.put_nowait(connection)
 
 
 async def _exchange(connection: Any, batch: _Batch) -> None:

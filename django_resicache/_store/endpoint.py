@@ -59,13 +59,20 @@ class Endpoint:
         return twin is not None and self.keywords.keys() <= _keywords(twin) - {"redis_connect_func"}
 
     def connection(self, timeout: float) -> Any:
-        return self.connection_class(**self._with_deadlines(timeout))
+        connect = min(timeout, self.keywords.get("socket_connect_timeout") or timeout)
+        return self.connection_class(**{**self.keywords, "socket_timeout": timeout, "socket_connect_timeout": connect})
 
-    def async_connection(self, timeout: float) -> Any:
-        keywords = self._with_deadlines(timeout) | {"socket_timeout": None}  # One timer serves a whole batch.
+    def async_connection(self) -> Any:
+        """With no deadline but the site's own for connecting. The pool has one timer for a whole batch."""
+        keywords = {"socket_connect_timeout": None, **self.keywords, "socket_timeout": None}
         keywords.pop("parser_class", None)
         return _ASYNC_TWINS[self.connection_class](**keywords)
 
-    def _with_deadlines(self, timeout: float) -> dict[str, Any]:
-        connect = min(timeout, self.keywords.get("socket_connect_timeout") or timeout)
-        return {**self.keywords, "socket_timeout": timeout, "socket_connect_timeout": connect}
+    def ask_once(self, args: tuple[Any, ...], timeout: float) -> Any:
+        """One command on a connection of its own."""
+        connection = self.connection(timeout)
+        try:
+            connection.send_command(*args)
+            return connection.read_response()
+        finally:
+            connection.disconnect()

@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from redis.exceptions import OutOfMemoryError, RedisError
 
@@ -62,7 +62,9 @@ class LeaseStore:
     def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]:
         commands = [command for key in keys for command in entries.read_with_ttl(key)]
         commands += [((tag,), (b"GET", tag)) for tag in tags]
-        return first_read(keys, tags, (yield from self._link.send(commands, PROTECTED_READ)))
+        replies = yield from self._link.send(commands, PROTECTED_READ)
+        tokens = zip(tags, replies[2 * len(keys) :], strict=True)
+        return entries.stored_from(keys, replies), {tag: token or b"" for tag, token in tokens}
 
     @_protected
     def read_tags(self, names: Sequence[bytes], /) -> Steps[dict[bytes, bytes]]:
@@ -135,11 +137,3 @@ class LeaseStore:
 
     def _lease(self, key: bytes) -> bytes:
         return self._link.companion(key, LEASE)
-
-
-def first_read(
-    keys: Sequence[bytes], tags: Sequence[bytes], replies: list[Any]
-) -> tuple[list[Stored], dict[bytes, bytes]]:
-    """From the replies to GET and PTTL of each key, and GET of each tag."""
-    tokens = zip(tags, replies[2 * len(keys) :], strict=True)
-    return entries.stored_from(keys, replies), {tag: token or b"" for tag, token in tokens}

@@ -11,6 +11,7 @@ from .link import EXACT_WRITE, PRIMARY_READ, Link, Mode, Node, checked
 from .names import LEASE, MARKER, TAG, owner_of
 
 SCAN_COUNT = 1000
+Pass = tuple[bytes, Callable[[bytes], bool]]
 
 
 class Scan:
@@ -53,7 +54,7 @@ class Selection:
             key = key.partition(TAG)[0] if self.with_tags else MARKER
         return MARKER not in key and self._holds(key) and globs.matcher(self.glob)(key)
 
-    def passes(self) -> list[tuple[bytes, Callable[[bytes], bool]]]:
+    def passes(self) -> list[Pass]:
         """Globs to scan in this order, each with a test of the names that it finds."""
 
         def companion(name: bytes) -> bool:
@@ -64,7 +65,7 @@ class Selection:
 
         # All the leases first: a load could otherwise commit to a key that the scan for values has passed.
         glob = globs.closed(self.glob)
-        passes = [(glob + LEASE + b"*", companion), (glob, anything)]
+        passes: list[Pass] = [(glob + LEASE + b"*", companion), (glob, anything)]
         return passes if globs.ends_with_star(glob) else [*passes, (glob + MARKER + b"*", anything)]
 
 

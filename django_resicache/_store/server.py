@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hiredis import pack_command
+import hiredis
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, TimeoutError
 
 from django_resicache._core.events import Events
@@ -19,6 +19,8 @@ from .errors import is_silence
 from .link import Mode, batches
 from .pool import Pool
 from .scripts import Args, spelled_out
+
+pack_command: Callable[[Args], bytes] = hiredis.pack_command
 
 COMMANDS_PER_WRITE = 1000
 _RECONNECT_INTERVAL = 0.2
@@ -72,7 +74,7 @@ class Server:
         self.endpoint, self.limits, self._on_trouble = endpoint, limits, on_trouble
         self.breaker = Breaker(
             self.name,
-            lambda: self.ask_once((b"PING",)),
+            lambda: endpoint.ask_once((b"PING",), limits.fallback_after),
             self._reconnect,
             events,
             probe_timeout=limits.fallback_after,
@@ -120,15 +122,6 @@ class Server:
             for i, reply in zip(unknown, (yield from self.send(again, mode)), strict=True):
                 replies[i] = reply
         return replies
-
-    def ask_once(self, args: Args) -> Any:
-        """One command on a connection of its own, whatever the state of the pools and the breaker."""
-        connection = self.endpoint.connection(self.limits.fallback_after)
-        try:
-            connection.send_command(*args)
-            return connection.read_response()
-        finally:
-            connection.disconnect()
 
     def close(self) -> None:
         self.breaker.close()

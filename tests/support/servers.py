@@ -47,7 +47,7 @@ class RedisServer:
         self._config = os.path.join(self.folder, "redis.conf")
         with open(self._config, "w") as file:
             file.write(f"port {self.port}\nbind {HOST}\n{config}\n")
-        own = () if "--sentinel" in arguments else ("--save", "", "--enable-debug-command", "local")
+        own = () if "--sentinel" in arguments else ("--save", "")
         self._arguments = [*own, *map(str, arguments)]
         self.client = redis.Redis(HOST, self.port, protocol=2, retry=Retry(NoBackoff(), 1))
         self.process = None

@@ -16,7 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Session, *, key: str, value: bool, key_version: int | None, raw: bool, **_: Any) -> None:
-    (report,) = _reports.describe(session, [key.encode() if raw else session.calls.names.key(key, key_version)], value)
+    # A key copied from `keys` already has its prefix and version.
+    names = [key.encode()] if raw else [session.calls.names.key(key, key_version), key.encode()]
+    reports = _reports.describe(session, names, value)
+    report = next((report for report in reports if report["state"] != "missing" or report["lease"]), reports[0])
     if session.as_json:
         session.json(report)
     else:

@@ -12,6 +12,7 @@ from django_resicache.management._session import Session
 from . import _reports
 
 TABLE_ROWS = 200
+NARROW = 120
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -37,6 +38,14 @@ def run(
     if not rows:
         session.say(f"No key matches {pattern}")
         return
-    session.show(session.table(list(rows[0]), [list(row.values()) for row in rows]))
+    if session.console.width < NARROW:  # Leave the key some room; `inspect` has the rest.
+        used = [heading for heading in rows[0] if heading != "Format" and any(row[heading] for row in rows)]
+        rows = [
+            {heading: row[heading] for heading in used if heading not in ("Value version", "Load time")} for row in rows
+        ]
+    table = session.table(list(rows[0]), [list(row.values()) for row in rows])
+    for column in table.columns[1:]:
+        column.no_wrap = column.header != "Value"
+    session.show(table)
     if len(found) > limit:
         session.say(f"There are more than these {limit}. Narrow the pattern, or use --limit or --json.")
