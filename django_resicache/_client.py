@@ -1,12 +1,13 @@
 """`cache.client`: django-redis's client, with its string calls rerouted through the backend."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.core.cache import BaseCache
-from django_redis.client import DefaultClient
+from django_redis.client import DefaultClient, ShardClient
 
 from ._core import envelope
 from ._runtime.calls import Calls
+from ._store.shards import Shards
 
 # The rest (sets, hashes, sorted sets and locks) holds no envelopes, and runs unchanged on the raw client.
 _REROUTED = (
@@ -19,7 +20,7 @@ _REROUTED = (
 class Client(DefaultClient):
     def __init__(self, backend: BaseCache, calls: Calls, strict_twin: BaseCache) -> None:
         options = calls.config.options
-        super().__init__(list(options.locations), {**options.params, "OPTIONS": options.redis}, backend)
+        DefaultClient.__init__(self, list(options.locations), {**options.params, "OPTIONS": options.redis}, backend)
         self._calls = calls
         for name in _REROUTED:
             setattr(self, name, getattr(strict_twin, name))
@@ -41,3 +42,13 @@ class Client(DefaultClient):
 
     def close(self) -> None:
         """The pools belong to the process, and other threads are using them."""
+
+
+class ShardedClient(Client, ShardClient):
+    """ShardClient's constructor is skipped: it would build a ring, and connect, for every request."""
+
+    def get_server_name(self, _key: Any) -> str:
+        return cast(Shards, self._calls.runtime.topology).url_of(str(_key).encode())
+
+    def get_server(self, key: Any) -> Any:
+        return self.connect(self._server.index(self.get_server_name(key)))

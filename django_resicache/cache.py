@@ -10,7 +10,7 @@ from django_redis.cache import RedisCache
 from django_redis.exceptions import ConnectionInterrupted
 from redis.exceptions import RedisError
 
-from ._client import Client
+from ._client import Client, ShardedClient
 from ._core.policy import PolicyOptions
 from ._core.steps import Steps
 from ._runtime.calls import Calls, Tags, tag_names
@@ -51,7 +51,8 @@ class ResiCache(RedisCache[Any]):
             # django-redis's client reports a failure with its own exception, and never ignores one.
             twin = ResiCache(*self._calls.config.given)
             twin._calls, twin._is_clients_twin = self._calls, True
-            self._client = Client(self, self._calls, twin)
+            client_class = ShardedClient if self._calls.config.options.kind == "shard" else Client
+            self._client = client_class(self, self._calls, twin)
         client: Client = self._client
         return client
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .envelope import ABSENT, Entry, new_token
+from .envelope import ABSENT, Entry
 from .flights import Ending, Flight, Frame, Shared
 from .ports import Call, Lease, Site, Stored
 from .reading import examine
@@ -19,6 +19,7 @@ class Want:
     key: bytes
     seen: bytes = b""
     good: Entry | None = None  # The stored value, during an early reload.
+    stores: bool = True
     leads: Flight | None = None
     follows: Flight | None = None
     alone: bool = False  # It takes no part in flights.
@@ -34,7 +35,7 @@ class Progress:
         self.site = site
         self.call = call
         self.began = time.monotonic()
-        self.holder = new_token()
+        self.holder = b""  # This call's id in the leases that it claims.
         self.offline = False  # Redis has failed this call, which does not wait for it a second time.
         self.values: dict[bytes, Any] = {}
 

@@ -1,6 +1,7 @@
 """How long a loaded value lives, and when it is reloaded."""
 
 import dataclasses
+import functools
 import random
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -66,8 +67,7 @@ class Policy:
     spares_quick_loads: bool = True
 
     def replace(self, parsed: Mapping[str, Any]) -> "Policy":
-        spares = self.spares_quick_loads and "early_expiration" not in parsed
-        return dataclasses.replace(self, **{"spares_quick_loads": spares, **parsed})
+        return _replaced(self, tuple(parsed.items()))
 
     def cap_null(self, timeout: int | None) -> int:
         cap = int(self.null_timeout * 1000)
@@ -92,3 +92,9 @@ class Policy:
         if self.early_expiration == "async" and entry.ttl <= self.grace_of(entry):
             return "sync"
         return self.early_expiration
+
+
+@functools.lru_cache(maxsize=256)
+def _replaced(policy: Policy, changes: tuple[tuple[str, Any], ...]) -> Policy:
+    spares = policy.spares_quick_loads and "early_expiration" not in dict(changes)
+    return dataclasses.replace(policy, **{"spares_quick_loads": spares, **dict(changes)})

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .call import Progress, Want
-from .envelope import ABSENT, Entry, Undecodable, mark_of
+from .envelope import ABSENT, Entry, Undecodable, mark_of, new_token
 from .filling import fill
 from .flights import Ending, Flight, Shared, frames
 from .ports import SCATTER, Call, Claim, Grant, Lease, Release, Site, Stored, Unavailable
@@ -29,7 +29,7 @@ class Fetch(Progress):
         self._enclosing = [frame for frame in frames.get() if frame.running]
 
     def steps(self) -> Steps[dict[bytes, Any]]:
-        wants = [Want(key) for key in self.call.keys]
+        wants = [Want(key, stores=self._stores(key)) for key in self.call.keys]
         entries = yield from self._read(wants)
         self.site.events.emit("hit", count=len(entries))
         self.site.events.emit("miss", count=len(wants) - len(entries))
@@ -37,7 +37,7 @@ class Fetch(Progress):
         later = []
         for want in wants:
             if entry := entries.get(want.key):
-                action = self.call.policy.action(entry) if self._stores(want) else None
+                action = self.call.policy.action(entry) if want.stores else None
                 if action == "sync":
                     want.good = entry
                     continue
@@ -52,7 +52,7 @@ class Fetch(Progress):
 
     def refresh(self) -> Steps[dict[bytes, Any]]:
         """Load now, without waiting for anybody. The caller has just deleted the keys."""
-        return self.resolve([Want(key, alone=True, forced=True) for key in self.call.keys])
+        return self.resolve([Want(key, stores=self._stores(key), alone=True, forced=True) for key in self.call.keys])
 
     def resolve(self, wants: list[Want]) -> Steps[dict[bytes, Any]]:
         try:
@@ -71,13 +71,14 @@ class Fetch(Progress):
         # Loading comes before waiting: two bulk calls that each held a lease and waited for the other's would stall.
         if ready := (yield from self._claim([w for w in wants if not (w.follows or w.answered)])):
             yield from fill(self, ready)
-        yield from self._wait([want for want in wants if not want.answered])
+        if waiting := [want for want in wants if not want.answered]:
+            yield from self._wait(waiting)
 
-    def _stores(self, want: Want) -> bool:
+    def _stores(self, key: bytes) -> bool:
         """False for a timeout that stores nothing, and for a loader that asks for its own key."""
         if self.call.timeout is not None and self.call.timeout <= 0:
             return False
-        return not any(frame.owner is self.site.flights and want.key in frame.keys for frame in self._enclosing)
+        return not any(frame.owner is self.site.flights and key in frame.keys for frame in self._enclosing)
 
     def _read(self, wants: Sequence[Want]) -> Steps[dict[bytes, Entry]]:
         if self.offline or not wants:
@@ -108,7 +109,7 @@ class Fetch(Progress):
         self._overdue = True
 
     def _merge(self, want: Want) -> None:
-        if not self._stores(want):
+        if not want.stores:
             want.alone = True
             return
         flight, leading = self.site.flights.join(want.key, overdue=self._overdue)
@@ -135,8 +136,8 @@ class Fetch(Progress):
 
     def _claim(self, wants: list[Want]) -> Steps[list[Want]]:
         """The wants that should load now, with a token or without."""
-        ready = [want for want in wants if not self._stores(want)]
-        asking = [want for want in wants if self._stores(want)]
+        ready = [want for want in wants if not want.stores]
+        asking = [want for want in wants if want.stores]
         if asking and not self.offline:
             try:
                 return ready + (yield from self._ask(asking))
@@ -156,6 +157,7 @@ class Fetch(Progress):
         return [want for want in wants if not want.answered]
 
     def _ask(self, wants: list[Want]) -> Steps[list[Want]]:
+        self.holder = self.holder or new_token()
         claims = [Claim(w.key, w.seen, "early" if w.good else "force" if w.forced else "wait") for w in wants]
         replies = yield from self.site.store.claim(claims, self.holder)
         entries = yield from self.check([reply for reply in replies if isinstance(reply, Stored)])
@@ -177,8 +179,6 @@ class Fetch(Progress):
         return ready
 
     def _wait(self, wants: list[Want]) -> Steps[None]:
-        if not wants:
-            return
         left = max(0.0, self._deadline + OVERDUE_WAIT * self._overdue - time.monotonic())
         if any(not want.follows for want in wants):
             yield Sleep(min(self._poll, left))

@@ -260,7 +260,7 @@ class Calls:
         sync: bool,
     ) -> Steps[dict[bytes, Any]]:
         runtime, ms = self.runtime, self.timeout(timeout)
-        recipe = loader if isinstance(loader, Recipe) else Recipe(loader, policy.parse(options))
+        recipe = loader if isinstance(loader, Recipe) else Recipe(loader, options and policy.parse(options))
         rules = runtime.policy.replace(recipe.policy) if recipe.policy else runtime.policy
         if not runtime.protect:
             rules = rules.replace({"early_expiration": None})

@@ -83,16 +83,18 @@ class Load:
 
     @contextmanager
     def _running(self) -> Iterator[transactions.Watch]:
-        token = frames.set((*frames.get(), self._frame))
+        watch = transactions.Watch()
+        frame_token = frames.set((*frames.get(), self._frame))
+        watch_token = transactions.watches.set((*transactions.watches.get(), watch))
         try:
-            with transactions.watching() as watch:
-                yield watch
+            yield watch
         finally:
             self._frame.running = False
-            frames.reset(token)
+            transactions.watches.reset(watch_token)
+            frames.reset(frame_token)
 
     def _start(self, watch: transactions.Watch) -> Loaded | Awaitable[Any]:
-        transactions.trackers()
+        transactions.trackers()  # Picks up a connection that was opened before the backend was imported.
         self._began = time.perf_counter()
         function, names = self._loader.function, self._loader.names
         given = function() if names is None else function([names[key] for key in self._keys])

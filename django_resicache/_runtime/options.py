@@ -104,14 +104,13 @@ class Options:
     params: Mapping[str, Any] = field(repr=False)  # The entry as Django and django-redis should see it.
     policy: Policy
     unknown: tuple[str, ...]
-    client_class: str
+    kind: str  # "default", "sentinel", "shard" or "cluster".
     ignore_exceptions: bool
     fallback_after: float = 0.5
     celery_app: Any = None
     celery_queue: str | None = None
     protect: bool | None = None  # None: on, if django-redis could read our envelopes.
     clear_pattern: str | None = None
-    cluster: bool = False
     signing: bool | str = False
     journal_size: int = 100_000
 
@@ -141,11 +140,16 @@ def _parse(where: str, location: Any, params: Mapping[str, Any]) -> Options:
         elif name == "EARLY_EXPIRATION" or not _is_unset(name, value):
             values[name] = _value(name, value, KNOWN[name])
 
-    client_class = values.pop("CLIENT_CLASS", "default")
-    if client_class == "sentinel" and "SENTINELS" not in values:
+    kind = values.pop("CLIENT_CLASS", "default")
+    if kind == "sentinel" and "SENTINELS" not in values:
         raise ValueError("SentinelClient needs the option SENTINELS.")
-    if values.get("CLUSTER") and (client_class != "default" or "SENTINELS" in values):
-        raise ValueError("CLUSTER can't be combined with Sentinel or ShardClient.")
+    locations = _locations(location)
+    if values.pop("CLUSTER", False):
+        if kind != "default" or "SENTINELS" in values:
+            raise ValueError("CLUSTER can't be combined with Sentinel or ShardClient.")
+        kind = "cluster"
+    if kind == "sentinel" and isinstance(location, str):  # As SentinelClient does: exact reads go to a replica.
+        locations = tuple(f"{location}{'&' if '?' in location else '?'}is_master={primary}" for primary in (1, 0))
     ignore = getattr(settings, "DJANGO_REDIS_IGNORE_EXCEPTIONS", False)
     values.setdefault("IGNORE_EXCEPTIONS", _value("DJANGO_REDIS_IGNORE_EXCEPTIONS", ignore, parsing.flag))
 
@@ -154,11 +158,11 @@ def _parse(where: str, location: Any, params: Mapping[str, Any]) -> Options:
         normal["TIMEOUT"] = _value("TIMEOUT", params["TIMEOUT"], _default_timeout)
     return Options(
         where,
-        _locations(location),
+        locations,
         normal,
         Policy().replace({name.lower(): values[name] for name in values.keys() & _POLICY.keys()}),
         tuple(map(str, unknown)),
-        client_class,
+        kind,
         values["IGNORE_EXCEPTIONS"],
         **{name.lower(): values[name] for name in values.keys() & _OURS.keys()},
     )

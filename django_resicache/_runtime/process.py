@@ -32,7 +32,7 @@ class Runtime:
         self.names = Names(BaseCache(dict(options.params)))
         self.events = Events(config.alias or "")
         try:
-            self.connections = Connections(options.locations, options.redis)
+            self.connections = Connections(options.locations, options.redis, options.kind)
         except TypeError as error:
             raise options.error(
                 f"redis-py does not take these CONNECTION_POOL_KWARGS or URL options: {error}"

@@ -6,8 +6,8 @@ So each connection gets an execute wrapper, and its `commit` and `rollback` are 
 
 import re
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -47,7 +47,7 @@ class Watch:
         return not self.outdated and all(transaction.committed for transaction in self.written)
 
 
-_watches: ContextVar[tuple[Watch, ...]] = ContextVar("resicache_watches", default=())
+watches: ContextVar[tuple[Watch, ...]] = ContextVar("resicache_watches", default=())
 
 
 class Tracker:
@@ -134,7 +134,7 @@ class Tracker:
         transaction.wrote = transaction.wrote or not _READ.match(text)
         first_read = transaction.first_read = transaction.first_read or time.monotonic()
         result = execute(sql, *args)
-        for watch in _watches.get():
+        for watch in watches.get():
             if transaction.wrote:
                 watch.written.add(transaction)
             if first_read < watch.began and self.sees_snapshot(transaction):
@@ -185,14 +185,3 @@ def _connected(connection: Any, **kwargs: Any) -> None:
 
 
 connection_created.connect(_connected)
-
-
-@contextmanager
-def watching() -> Iterator[Watch]:
-    trackers()
-    watch = Watch()
-    token = _watches.set((*_watches.get(), watch))
-    try:
-        yield watch
-    finally:
-        _watches.reset(token)

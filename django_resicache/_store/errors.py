@@ -14,6 +14,9 @@ _BAD_SETTINGS = (
     redis.AuthorizationError,
     redis.AuthenticationWrongNumberOfArgsError,
     redis.NoPermissionError,
+    # A cluster without the option CLUSTER; with it, neither of these gets out.
+    redis.MovedError,
+    redis.ClusterCrossSlotError,
 )
 _BAD_SETTINGS_TEXT = (
     "DB index is out of range",
@@ -27,9 +30,7 @@ _BAD_SETTINGS_TEXT = (
 
 def is_misconfiguration(error: BaseException) -> bool:
     """Waiting won't cure it, so it must not pass for an outage."""
-    if isinstance(error, (*_BAD_SETTINGS, redis.MovedError)) or isinstance(
-        error.__context__, ssl.SSLCertVerificationError
-    ):
+    if isinstance(error, _BAD_SETTINGS) or isinstance(error.__context__, ssl.SSLCertVerificationError):
         return True
     return isinstance(error, redis.ResponseError) and any(text in str(error) for text in _BAD_SETTINGS_TEXT)
 

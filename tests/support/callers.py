@@ -127,7 +127,7 @@ def runtime_of(cache):
 def raw_client(cache, key):
     """A redis-py client for the server that holds the key."""
     client = cache.client
-    return client.get_server(cache.make_key(key)) if len(getattr(client, "shards", ())) else client.get_client()
+    return client.get_server(cache.make_key(key)) if hasattr(client, "get_server") else client.get_client()
 
 
 def entry_of(cache, key):

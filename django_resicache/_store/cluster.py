@@ -1,0 +1,118 @@
+"""Redis Cluster. redis-py's cluster client would resend a write after a timeout, so the routing is done here."""
+
+import functools
+import itertools
+import random
+from binascii import crc_hqx
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
+from redis.crc import key_slot
+from redis.exceptions import AskError, ClusterDownError, ClusterError, MovedError, RedisError
+
+from django_resicache._core.events import Events
+from django_resicache._core.steps import Steps
+
+from .discovery import Address, Discovered
+from .endpoint import Endpoint
+from .errors import is_misconfiguration
+from .link import Command, Mode
+from .scripts import spelled_out
+from .server import Limits, Server
+from .topology import scatter
+
+MOST_REDIRECTS = 5
+_PAD = 4
+
+
+@functools.cache
+def _pads() -> dict[int, bytes]:
+    """For every slot, some letters whose checksum falls in it."""
+    pads = map(bytes, itertools.product(b"@ABCDEFGHIJKLMNO", repeat=_PAD))
+    return {crc_hqx(pad, 0) % SLOTS: pad for pad in pads}
+
+
+def in_same_slot(key: bytes, name: bytes) -> bytes:
+    """`name`, which starts with `key`, padded into the key's slot.
+
+    Braces can't do that for a key such as `a{}b`. But the checksum is linear, so the right pad is one look-up.
+    """
+    slot = key_slot(key)
+    return name if key_slot(name) == slot else name + _pads()[slot ^ crc_hqx(name + bytes(_PAD), 0) % SLOTS]
+
+
+class Cluster(Discovered):
+    interval = 5.0  # Redirects and failures bring news sooner.
+
+    def __init__(self, seeds: Sequence[Endpoint], limits: Limits, events: Events) -> None:
+        super().__init__(seeds[0], limits, events)
+        self._seeds = seeds
+        self._owners: list[Server | None] = [None] * SLOTS
+        self._primaries: list[Server] = []
+
+    def _discover(self) -> Collection[Address]:
+        known = sorted(self.servers(), key=lambda server: (server.breaker.silent_since is not None, random.random()))
+        failure: RedisError = ClusterDownError("The cluster has no slots assigned.")
+        for endpoint in [*(server.endpoint for server in known), *self._seeds]:
+            try:
+                if ranges := endpoint.ask_once((b"CLUSTER", b"SLOTS"), self._limits.fallback_after):
+                    return self._adopt(ranges, endpoint.address[0])
+            except RedisError as error:
+                failure = failure if is_misconfiguration(failure) else error
+        raise failure
+
+    def _adopt(self, ranges: list[Any], asked_host: str) -> Collection[Address]:
+        owners: list[Server | None] = [None] * SLOTS
+        primaries = {}
+        for first, last, (host, port, *_), *_ in ranges:
+            address = host.decode() if host else asked_host, port
+            primaries[address] = self._server(address)
+            owners[first : last + 1] = [primaries[address]] * (last - first + 1)
+        self._owners, self._primaries = owners, list(primaries.values())
+        return primaries
+
+    def primary_of(self, key: bytes) -> Server | None:
+        return self._owners[key_slot(key)]
+
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        yield from self._ready(mode)
+        # For a slot with no owner, any server will say why.
+        servers = [self.primary_of(keys[0]) or self._primaries[0] for keys, _ in commands]
+        replies = yield from scatter(commands, servers, mode)
+        for position, reply in enumerate(replies):
+            if isinstance(reply, AskError):
+                replies[position] = yield from self._follow(commands[position], reply, servers[position], mode)
+            elif isinstance(reply, ClusterDownError):
+                self._hurry()
+        return replies
+
+    def _follow(self, command: Command, reply: Any, server: Server, mode: Mode) -> Steps[Any]:
+        """A redirected command has not run, so it is safe to send again."""
+        for _ in range(MOST_REDIRECTS):
+            server = self._server((reply.host or server.endpoint.address[0], reply.port))
+            if isinstance(reply, MovedError):
+                self._owners[reply.slot_id] = server
+                self._hurry()
+                again = [command[1]]
+            else:
+                again = [(b"ASKING",), spelled_out(command[1])]
+            try:
+                reply = (yield from server.send(again, mode))[-1]
+            except RedisError as error:
+                return error
+            if not isinstance(reply, AskError):
+                return reply
+        return ClusterError("The cluster's nodes disagree about who owns a slot.")
+
+    def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+        return ([key] for key in keys)
+
+    def companion(self, key: bytes, kind: bytes) -> bytes:
+        return in_same_slot(key, key + kind)
+
+    def primaries(self, mode: Mode) -> Steps[Sequence[Server]]:
+        # A scan must not miss a primary that has joined since the last refresh.
+        self._expect_news()
+        yield from self._ready(mode)
+        return self._primaries

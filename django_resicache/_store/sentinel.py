@@ -1,0 +1,59 @@
+"""A primary and its replicas, as the Sentinels name them."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from redis.exceptions import AuthenticationError
+from redis.sentinel import MasterNotFoundError
+
+from django_resicache._core.events import Events
+from django_resicache._core.steps import Steps
+
+from .discovery import Address, Discovered
+from .endpoint import Endpoint
+from .link import Command, Mode
+from .server import Limits, Server
+from .topology import reader
+
+
+class Sentinels(Discovered):
+    # Asked often: after a planned failover, the old primary goes on accepting writes for some seconds.
+    interval = 0.5
+
+    def __init__(
+        self, manager: Any, service: str, template: Endpoint, limits: Limits, events: Events, *, read_replicas: bool
+    ) -> None:
+        super().__init__(template, limits, events)
+        self._manager, self._service = manager, service
+        self.has_replicas = read_replicas
+        self._members: list[Server] = []  # The primary first.
+
+    def _discover(self) -> Collection[Address]:
+        try:
+            addresses = [self._manager.discover_master(self._service)]
+        except MasterNotFoundError as error:  # Reworded, because its text lists each Sentinel's settings.
+            if AuthenticationError.__name__ in str(error):
+                raise AuthenticationError("The Sentinels refuse the password in SENTINEL_KWARGS.") from None
+            raise MasterNotFoundError(f"No Sentinel names a primary for {self._service!r}.") from None
+        if self.has_replicas:
+            addresses += self._manager.discover_slaves(self._service)
+        self._members = [self._server(address) for address in addresses]
+        return addresses
+
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        yield from self._ready(mode)
+        primary, *replicas = self._members
+        server = reader(primary, replicas) if mode.replica else primary
+        return (yield from server.send([args for _, args in commands], mode))
+
+    def primaries(self, mode: Mode) -> Steps[Sequence[Server]]:
+        yield from self._ready(mode)
+        return self._members[:1]
+
+    def primary_of(self, key: bytes) -> Server | None:
+        return self._members[0] if self._members else None
+
+    def close(self) -> None:
+        super().close()
+        for sentinel in self._manager.sentinels:
+            sentinel.close()
