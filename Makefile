@@ -3,26 +3,34 @@
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
-# Passed to pytest, as in ARGS="-k lease".
+# Passed to pytest, as in ARGS="-k lease", or to the consistency checker.
 ARGS ?=
 
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo test lint bench redis
+.PHONY: help demo test test-servers chaos lint bench redis
 
 help:
-	@echo "make demo   run the example shop beside django-redis, with a Celery worker"
-	@echo "make test   run the tests"
-	@echo "make lint   run ruff and mypy"
-	@echo "make bench  run the benchmarks"
+	@echo "make demo          run the example shop beside django-redis, with a Celery worker"
+	@echo "make test          run the tests"
+	@echo "make test-servers  run them on Valkey and the newest Redis"
+	@echo "make chaos         check the promises over 1,000,000 operations and 100 faults"
+	@echo "make lint          run ruff and mypy"
+	@echo "make bench         run the benchmarks"
 
 demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo
 
 test: $(VENV)/.test redis
 	$(BIN)/python -m pytest $(ARGS)
+
+test-servers: $(VENV)/.test
+	PYTHON=$(BIN)/python .ci/other-servers $(ARGS)
+
+chaos: $(VENV)/.test redis
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""The consistency checker: `python -m tests.chaos`. docs/chaos.md has the method."""

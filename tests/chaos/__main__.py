@@ -1,0 +1,29 @@
+import argparse
+import json
+import sys
+
+from .checker import Promises
+from .report import HEADING, sample_line, summary
+from .run import Plan, run
+from .subjects import SUBJECTS
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description="Check the cache's promises under faults.")
+    parser.add_argument("--subject", choices=SUBJECTS, default=Plan.subject)
+    parser.add_argument("--operations", type=int, default=Plan.operations, help="at least this many")
+    parser.add_argument("--faults", type=int, default=Plan.faults, help="at least this many")
+    parser.add_argument("--seed", type=int, default=Plan.seed)
+    parser.add_argument("--only", action="append", default=[], metavar="FAULT", help="may be repeated")
+    parser.add_argument("--options", type=json.loads, default={}, metavar="JSON", help="added to the alias's OPTIONS")
+    parser.add_argument("--staleness", type=float, default=0, metavar="SECONDS", help="an in-process tier's bound")
+    given = vars(parser.parse_args())
+    promises = Promises(staleness=given.pop("staleness"))
+    print(HEADING)
+    result = run(Plan(**given, promises=promises), lambda sample: print(sample_line(sample), flush=True))
+    print(*summary(result), sep="\n")
+    return 0 if result.passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

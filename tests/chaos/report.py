@@ -1,0 +1,45 @@
+"""A run, in words."""
+
+from collections import Counter
+
+from .checker import Rule
+from .history import Kind
+
+HEADING = "seconds  operations  faults  connections   sync, then async worker: MB/threads/sockets"
+EXAMPLES = 4
+
+
+def sample_line(sample):
+    usages = "  ".join("{:.1f}/{}/{}".format(*usage) if usage else "unknown" for usage in sample.veterans)
+    return f"{sample.seconds:7.0f} {sample.operations:11,} {sample.faults:7} {sample.connections:12}   {usages}"
+
+
+def _example(violation, faults):
+    """Times count from the start of the offending call."""
+    zero = violation.event.began
+
+    def describe(event):
+        version = f", version {event.version - zero:+.4f}" if event.kind <= Kind.SET else ""
+        span = f"{event.began - zero:+.4f} to {event.ended - zero:+.4f}"
+        return f"{Kind(event.kind).name} of row {event.row} by process {event.process}, {span}{version}"
+
+    yield "  - " + describe(violation.event)
+    if violation.invalidation:
+        yield "    after " + describe(violation.invalidation)
+    since = (violation.invalidation or violation.event).began - 1
+    for fault in [fault for fault in faults if fault.healed > since and fault.began < violation.event.ended][:4]:
+        yield f"    {fault.name}: {fault.began - zero:+.4f} to {fault.healed - zero:+.4f}"
+
+
+def summary(result):
+    verdict = result.verdict
+    kinds = ", ".join(f"{name} {count}" for name, count in sorted(Counter(f.name for f in result.faults).items()))
+    yield f"{result.operations:,} operations, {len(result.faults)} faults ({kinds})"
+    yield f"slowest call {verdict.slowest:.2f} s; {len(result.stuck)} stuck; {len(result.crashes)} workers crashed"
+    for rule in Rule:
+        found = [violation for violation in verdict.violations if violation.rule is rule]
+        tested = f" of {verdict.tested[rule]:,} reads" if rule in verdict.tested else ""
+        yield f"{rule.value}: {len(found):,}{tested}"
+        for violation in found[:: max(1, len(found) // EXAMPLES)][:EXAMPLES]:
+            yield from _example(violation, result.faults)
+    yield "passed" if result.passed else "FAILED"

@@ -1,0 +1,94 @@
+"""One run: start a server and the workers, inject faults until the plan is met, and check the history."""
+
+import random
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.relay import Relay
+from tests.support.servers import eventually
+
+from .checker import Promises, Verdict, check
+from .faults import USER, Faults, make_server, url_of
+from .fleet import Fleet, usage_of
+from .history import Fault, Recorded
+
+
+@dataclass(frozen=True)
+class Plan:
+    subject: str = "resicache"
+    operations: int = 1_000_000
+    faults: int = 100
+    seed: int = 1
+    only: tuple = ()  # Names of faults; by default, all.
+    durations: tuple = (0.15, 0.4, 1.3)  # The last outlasts both kinds of call's timeout.
+    options: dict = field(default_factory=dict)
+    promises: Promises = field(default_factory=Promises)
+
+
+class Sample(NamedTuple):
+    seconds: float
+    operations: int
+    faults: int
+    connections: int
+    veterans: list
+
+
+@dataclass
+class Result:
+    verdict: Verdict
+    operations: int
+    faults: list
+    samples: list
+    stuck: set
+    crashes: list
+
+    @property
+    def passed(self):
+        return not (self.verdict.violations or self.stuck or self.crashes)
+
+
+def _shuffled_rounds(names, chance):
+    while True:
+        yield from chance.sample(names, len(names))
+
+
+def _inject(plan, server, relay, fleet, on_sample):
+    chance = random.Random(plan.seed)  # The schedule's own: how much a fault draws depends on timing.
+    faults = Faults(server, relay, fleet, random.Random(plan.seed)).by_name
+    names = _shuffled_rounds(list(plan.only or faults), chance)
+    done, samples, start = [], [], time.monotonic()
+
+    def unmet():
+        return len(done) < plan.faults or fleet.operations() < plan.operations
+
+    while unmet() and fleet.watch():
+        # Bursts, so that faults also meet a recovery that is under way.
+        for _ in range(min(chance.randint(2, 6), max(plan.faults - len(done), 0) or 6)):
+            time.sleep(chance.uniform(0.05, 0.4))
+            name, began = next(names), time.monotonic()
+            fleet.faulty.value = True
+            faults[name](chance.choice(plan.durations))
+            fleet.faulty.value = False
+            done.append(Fault(name, began, time.monotonic()))
+        time.sleep(plan.promises.replay + plan.promises.staleness + 0.7)  # Until every replay is due, and beyond.
+        connections = sum(client["user"] == USER for client in server.client.client_list())
+        usages = [usage_of(member.process.pid) for member in fleet.veterans]
+        samples.append(Sample(time.monotonic() - start, fleet.operations(), len(done), connections, usages))
+        on_sample(samples[-1])
+    return done, samples
+
+
+def run(plan, on_sample=lambda sample: None):
+    with tempfile.TemporaryDirectory(prefix="chaos-") as name, make_server() as server, Relay(server.port) as relay:
+        folder = Path(name)
+        fleet = Fleet(plan, url_of(relay.port), url_of(server.port), folder)
+        try:
+            eventually(lambda: all(any(m.board.operations) for m in fleet.members), 60, "every worker has begun")
+            faults, samples = _inject(plan, server, relay, fleet, on_sample)
+        finally:
+            fleet.stop()
+        verdict = check(Recorded(folder), faults, fleet.deaths, plan.promises)
+    return Result(verdict, fleet.operations(), faults, samples, fleet.stuck, fleet.crashes)

@@ -1,0 +1,47 @@
+"""The backends that can be checked: ours, django-redis, and ours with one safeguard patched out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from django_resicache._runtime.journal import Journal
+from django_resicache._store import entries
+from django_resicache._store.link import Wrapper
+
+
+class _WrongCompanions(Wrapper):
+    def send(self, commands, mode):
+        return self._link.send(commands, mode)
+
+    def companion(self, key, kind):
+        return self._link.companion(key, kind) + b"-unused"
+
+
+def _remove_revocation():
+    write = entries.write
+    entries.write = lambda link, *arguments: write(_WrongCompanions(link), *arguments)
+
+
+def _remove_journal():
+    Journal.record = lambda self, *_: self._events.emit("journalled")
+
+
+@dataclass(frozen=True)
+class Subject:
+    ours: bool = True  # Otherwise it has no tags, bulk loads, `invalidate` or async calls of its own.
+    patch: Callable[[], None] = lambda: None
+
+    def alias(self, url, options):
+        # A short timeout, or every caller would sit out each fault in its first exact call.
+        common = {"SOCKET_TIMEOUT": 1, "SOCKET_CONNECT_TIMEOUT": 1}
+        if not self.ours:
+            return {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": url, "OPTIONS": common | options}
+        own = {"EARLY_EXPIRATION": "sync", "STALE_IF_ERROR": 5}
+        return {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": url, "OPTIONS": common | own | options}
+
+
+SUBJECTS = {
+    "resicache": Subject(),
+    "django-redis": Subject(ours=False),
+    "no-revocation": Subject(patch=_remove_revocation),
+    "no-journal": Subject(patch=_remove_journal),
+}
