@@ -17,13 +17,14 @@ from django_resicache._core.steps import Steps
 from .discovery import Address, Discovered
 from .endpoint import Endpoint
 from .errors import is_misconfiguration
-from .link import Command, Mode
+from .link import Command, Mode, checked
 from .scripts import spelled_out
 from .server import Limits, Server
 from .topology import scatter
 
 MOST_REDIRECTS = 5
 _PAD = 4
+_ASK_SLOTS = (b"CLUSTER", b"SLOTS")
 
 
 @functools.cache
@@ -42,6 +43,17 @@ def in_same_slot(key: bytes, name: bytes) -> bytes:
     return name if key_slot(name) == slot else name + _pads()[slot ^ crc_hqx(name + bytes(_PAD), 0) % SLOTS]
 
 
+def _parse(ranges: list[Any], asked: Endpoint) -> Iterator[tuple[int, int, Address]]:
+    """The first slot, the last slot and the primary of each range. No host means the one that was asked."""
+    for first, last, (host, port, *_), *_ in ranges:
+        yield first, last, (host.decode() if host else asked.address[0], port)
+
+
+def _health(server: Server) -> tuple[bool, float]:
+    """Sorts the servers that answer first, in a random order."""
+    return server.breaker.silent_since is not None, random.random()
+
+
 class Cluster(Discovered):
     interval = 5.0  # Redirects and failures bring news sooner.
 
@@ -52,21 +64,20 @@ class Cluster(Discovered):
         self._primaries: list[Server] = []
 
     def _discover(self) -> Collection[Address]:
-        known = sorted(self.servers(), key=lambda server: (server.breaker.silent_since is not None, random.random()))
+        known = sorted(self.servers(), key=_health)
         failure: RedisError = ClusterDownError("The cluster has no slots assigned.")
         for endpoint in [*(server.endpoint for server in known), *self._seeds]:
             try:
-                if ranges := endpoint.ask_once((b"CLUSTER", b"SLOTS"), self._limits.fallback_after):
-                    return self._adopt(ranges, endpoint.address[0])
+                if ranges := endpoint.ask_once(_ASK_SLOTS, self._limits.fallback_after):
+                    return self._adopt(ranges, endpoint)
             except RedisError as error:
                 failure = failure if is_misconfiguration(failure) else error
         raise failure
 
-    def _adopt(self, ranges: list[Any], asked_host: str) -> Collection[Address]:
+    def _adopt(self, ranges: list[Any], asked: Endpoint) -> Collection[Address]:
         owners: list[Server | None] = [None] * SLOTS
         primaries = {}
-        for first, last, (host, port, *_), *_ in ranges:
-            address = host.decode() if host else asked_host, port
+        for first, last, address in _parse(ranges, asked):
             primaries[address] = self._server(address)
             owners[first : last + 1] = [primaries[address]] * (last - first + 1)
         self._owners, self._primaries = owners, list(primaries.values())
@@ -112,7 +123,10 @@ class Cluster(Discovered):
         return in_same_slot(key, key + kind)
 
     def primaries(self, mode: Mode) -> Steps[Sequence[Server]]:
-        # A scan must not miss a primary that has joined since the last refresh.
-        self._expect_news()
         yield from self._ready(mode)
-        return self._primaries
+        # A scan must not miss a primary that has joined since the last refresh. It asks for itself, because
+        # waiting for the thread would hold up every other call as well.
+        asked = min(self._primaries, key=_health)
+        (ranges,) = checked((yield from asked.send([_ASK_SLOTS], mode)))
+        addresses = dict.fromkeys(address for _, _, address in _parse(ranges, asked.endpoint))
+        return [self._server(address) for address in addresses]

@@ -1,9 +1,10 @@
 """A primary and its replicas, as the Sentinels name them."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import AuthenticationError
+from redis.exceptions import AuthenticationError, RedisError
 from redis.sentinel import MasterNotFoundError
 
 from django_resicache._core.events import Events
@@ -36,9 +37,17 @@ class Sentinels(Discovered):
                 raise AuthenticationError("The Sentinels refuse the password in SENTINEL_KWARGS.") from None
             raise MasterNotFoundError(f"No Sentinel names a primary for {self._service!r}.") from None
         if self.has_replicas:
-            addresses += self._manager.discover_slaves(self._service)
+            addresses += self._replicas()
         self._members = [self._server(address) for address in addresses]
         return addresses
+
+    def _replicas(self) -> list[Address]:
+        """Only those that follow a primary: a replaced one is listed as a replica some seconds before it is one."""
+        for sentinel in self._manager.sentinels:
+            with suppress(RedisError):
+                listed = sentinel.sentinel_slaves(self._service)
+                return list(self._manager.filter_slaves([one for one in listed if one["master-link-status"] == "ok"]))
+        return []
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         yield from self._ready(mode)
