@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import itertools
 import threading
 from contextlib import ExitStack
@@ -7,12 +8,29 @@ import pytest
 from django.core.cache import caches
 
 from django_resicache._runtime import process
+from django_resicache._runtime.drivers import run
+from django_resicache._store import sentinel, topology
+from django_resicache._store.link import PRIMARY_READ
 
 from .support.callers import ThroughAsync
+from .support.deployments import DEPLOYMENTS, replicate
 from .support.relay import Relay
 from .support.servers import RedisServer, any_redis, redis_binary
 
 BACKEND = "django_resicache.cache.ResiCache"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_topology: run once on each kind of deployment")
+    config.addinivalue_line("markers", "topologies(*names): run once on each of these, such as 'single', 'cluster'")
+
+
+def pytest_generate_tests(metafunc):
+    # The nearest marker wins, so a test can narrow its module's.
+    for marker in metafunc.definition.iter_markers():
+        if marker.name in ("every_topology", "topologies") and "deployment" in metafunc.fixturenames:
+            metafunc.parametrize("deployment", marker.args or ["single", *DEPLOYMENTS], indirect=True)
+            return
 
 
 @pytest.fixture(scope="session")
@@ -43,10 +61,33 @@ def relay(server):
         yield relay
 
 
+@pytest.fixture(scope="session")
+def shared_deployment():
+    """Gives the deployment of that name, started on first use. A test must leave it working."""
+
+    @functools.cache
+    def start(name):
+        if not redis_binary():
+            pytest.skip("needs redis-server or valkey-server on PATH")
+        return stack.enter_context(DEPLOYMENTS[name]())
+
+    with ExitStack() as stack:
+        yield start
+
+
 @pytest.fixture
-def deployment(server):
-    """The LOCATION and OPTIONS that reach the test's servers."""
-    return server.url, {}
+def deployment(request, server, shared_deployment, monkeypatch):
+    """The LOCATION and OPTIONS that reach the test's servers: `server`, unless a marker names topologies."""
+    name = getattr(request, "param", "single")
+    if name == "single":
+        return server.url, {}
+    servers = shared_deployment(name)
+    servers.empty()
+    if servers.replicas:  # Exact reads still go to the replica, but no test races its replication.
+        choose = topology.reader
+        for module in (topology, sentinel):
+            monkeypatch.setattr(module, "reader", lambda *among: replicate(servers.primaries[0]) or choose(*among))
+    return servers.location, servers.options
 
 
 @pytest.fixture
@@ -62,6 +103,8 @@ def make_cache(settings, deployment):
         entries[alias] = {"BACKEND": BACKEND, "LOCATION": location, "OPTIONS": needed | options, "SERIAL": number}
         entries[alias].update(params)
         settings.CACHES = dict(entries)
+        if needed.keys() & {"CLUSTER", "SENTINELS"}:  # A Stepper skips waits, also the one for discovery.
+            run(caches[alias]._calls.runtime.topology.primaries(PRIMARY_READ))
         return caches[alias]
 
     yield make

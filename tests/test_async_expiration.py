@@ -69,6 +69,7 @@ def assert_one_reload(cache):
     assert reload.result(10) == read(cache) == "new"
 
 
+@pytest.mark.topologies("single", "cluster")
 def test_an_unchanged_value_is_shortened_and_then_reloaded_once(cache, worker):
     queue_task(cache)
     assert cache.ttl("k") > GRACE
@@ -79,6 +80,7 @@ def test_an_unchanged_value_is_shortened_and_then_reloaded_once(cache, worker):
     assert cache.ttl("k") > TIMEOUT * 0.8
 
 
+@pytest.mark.topologies("single", "cluster")
 def test_a_task_leaves_alone_whatever_has_changed_since(backend, worker):
     def raw(key, *commands):
         for command, *arguments in commands:
@@ -116,6 +118,7 @@ def test_a_task_leaves_alone_whatever_has_changed_since(backend, worker):
     assert state() == before
 
 
+@pytest.mark.topologies("single", "cluster")
 def test_a_task_delivered_twice_or_late_changes_nothing_more(backend, broker, worker):
     queue_task(backend)
     message = broker.client.lindex(QUEUE, 0)
@@ -129,6 +132,7 @@ def test_a_task_delivered_twice_or_late_changes_nothing_more(backend, broker, wo
     assert (backend.get("k"), backend.ttl("k") > TIMEOUT * 0.8) == ("new", True)
 
 
+@pytest.mark.topologies("single", "cluster")
 def test_a_thousand_reads_queue_one_task_which_spares_a_rewrite(backend, make_site, broker, worker):
     other = make_site(broker.url)
     queue_task(backend)
@@ -154,6 +158,7 @@ def test_the_message_is_json_expires_and_names_the_value_version(make_site, brok
     assert arguments == {"alias": "default", "key": cache.make_key("k"), "version": version, "grace": GRACE * 1000}
 
 
+@pytest.mark.topologies("single", "cluster")
 def test_with_no_worker_there_is_still_no_stampede(cache):
     queue_task(cache)
     set_ttl(cache, "k", GRACE * 900)

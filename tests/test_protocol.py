@@ -9,6 +9,8 @@ from django_resicache._core.steps import Wait
 from .support.callers import Loader, Stepper, lease_name, make_due, raw_client, set_ttl, stop_heartbeat
 from .support.servers import eventually
 
+pytestmark = pytest.mark.every_topology
+
 start = Stepper.get_or_set
 
 WRITES = {

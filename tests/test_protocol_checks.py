@@ -10,6 +10,8 @@ from django_resicache._runtime.drivers import run
 
 from .support.callers import Loader, Stepper, lease_name, make_due, raw_client, runtime_of, set_ttl, stop_heartbeat
 
+pytestmark = pytest.mark.every_topology
+
 start = Stepper.get_or_set
 
 
