@@ -35,6 +35,7 @@ from .drivers import run
 
 REPLAY = Script("replay")
 RETRY_INTERVAL = 0.2
+SHARP_READING = 0.0005
 MOST_PATTERNS = 100
 
 
@@ -52,10 +53,13 @@ class _Debt:
     failed: Failed
     began: float
 
-    def on(self, key: bytes) -> Command:
-        # Redis counts whole milliseconds, which could make an entry look a little younger than it is.
-        elapsed = int((time.monotonic() - self.began) * 1000) - 1
-        return (key,), ((Failed.TAG if TAG in key else self.failed).value, elapsed)
+    def on(self, key: bytes, clock: Any, asked: float, answered: float) -> Command:
+        """`clock` is the reply to a TIME that was sent and answered at those moments."""
+        failed = Failed.TAG if TAG in key else self.failed
+        now = int(clock[0]) * 1000 + int(clock[1]) / 1000
+        earliest, latest = (now - (moment - self.began) * 1000 for moment in (answered, asked))
+        # Redis counts whole milliseconds, and a script reads the TTL and the time one after the other.
+        return (key,), (failed.value, int(earliest) - 1, int(latest) + 2)
 
 
 class Journal(Wrapper):
@@ -137,7 +141,19 @@ class Journal(Wrapper):
         return (yield from self._link.send(commands, mode))
 
     def _pay(self, debts: Sequence[tuple[bytes, _Debt]], mode: Mode) -> Steps[list[Any]]:
-        replies = yield from entries.write(self._link, REPLAY, [debt.on(key) for key, debt in debts], mode)
+        if not debts:
+            return []
+        # An age is compared on the server's clock: elapsed time would be out of date when the script ran.
+        for _attempt in range(2):  # The first may have had to connect, which blurs the reading.
+            asked = time.monotonic()
+            replies = yield from self._link.send([((key,), (b"TIME",)) for key, _ in debts], mode)
+            answered = time.monotonic()
+            if answered - asked < SHARP_READING:
+                break
+        timed = [i for i, reply in enumerate(replies) if not isinstance(reply, Exception)]
+        calls = [debts[i][1].on(debts[i][0], replies[i], asked, answered) for i in timed]
+        for i, reply in zip(timed, (yield from entries.write(self._link, REPLAY, calls, mode)), strict=True):
+            replies[i] = reply
         paid = 0
         with self._lock:
             for (key, debt), reply in zip(debts, replies, strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from redis.cluster import RedisCluster
 from redis.exceptions import ResponseError
 
 from django_resicache._core.steps import Steps
@@ -58,4 +59,7 @@ class Borrowed(Wrapper):
 
     def primaries(self, mode: Mode) -> Steps[Sequence[_BorrowedNode]]:
         yield from ()
+        client = self._node.client
+        if isinstance(client, RedisCluster):  # It would scan every primary at once, with a cursor for each.
+            return [_BorrowedNode(client.get_redis_connection(node)) for node in client.get_primaries()]  # type: ignore[no-untyped-call]
         return [self._node]
