@@ -10,6 +10,7 @@ from django_redis.pool import get_connection_factory
 from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode, RedisCluster
 from redis.exceptions import RedisClusterException
+from redis.maint_notifications import MaintNotificationsConfig
 from redis.retry import Retry
 
 from django_resicache._core.events import Events
@@ -27,6 +28,10 @@ DEFAULT_SOCKET_TIMEOUT = 5.0
 def _clients(locations: Sequence[str], options: dict[str, Any]) -> list[Any]:
     if "SENTINELS" in options and not hasattr(settings, "DJANGO_REDIS_CONNECTION_FACTORY"):
         options = {"CONNECTION_FACTORY": "django_redis.pool.SentinelConnectionFactory", **options}
+    if any(url.startswith("unix://") for url in locations):
+        # redis-py 8.0.0 turns these on even where there is no host, and then can't connect.
+        quiet = {"maint_notifications_config": MaintNotificationsConfig(enabled=False)}
+        options = options | {"CONNECTION_POOL_KWARGS": quiet | options.get("CONNECTION_POOL_KWARGS", {})}
     factory: Any = get_connection_factory(dict(options))
     # django-redis shares pools by URL alone, which would give this alias another one's timeouts.
     factory._pools = {}
