@@ -1,6 +1,7 @@
 """What holds on every topology, and what is special to replicas, shards, TLS and ACLs."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from redis.exceptions import ConnectionError, NoPermissionError
 
 from .support.callers import Loader, make_due
 from .support.commands import resicache_json
-from .support.deployments import SYNC_AT_ONCE, replicate
+from .support.deployments import SYNC_AT_ONCE, Migration, replicate
 from .support.relay import Relay
 from .support.servers import HOST
 
@@ -88,6 +89,7 @@ def test_a_set_goes_to_a_replica_only_if_replica_read_only_is_off(make_cache, st
 
 
 @pytest.mark.topologies("shards")
+@pytest.mark.filterwarnings("ignore:.* on sharded client")  # django-redis warns of its own calls.
 def test_shards_agree_with_django_redis_on_where_keys_live(cache, deployment, shared_deployment):
     theirs = RedisCache(deployment[0], {"OPTIONS": deployment[1]})
     keys = [*ROWS, *(form.format(n) for n in range(10) for form in ("{{u{}}}:a", "a{{}}{}", "{{a}}{{{}}}", "é{}}}{{"))]
@@ -140,3 +142,17 @@ def test_the_documented_acl_rules_are_enough_and_confine_the_user(make_cache, st
     assert [entry["object"] for entry in server.client.acl_log() if not entry["object"].startswith("client")] == []
     with pytest.raises(NoPermissionError):
         drive(make_cache(params={"KEY_PREFIX": "blog"}, **login)).get_or_set("k", Loader())
+
+
+@pytest.mark.topologies("cluster")
+@pytest.mark.parametrize("rules", documented_users(), ids=["by category", "by command"])
+def test_the_documented_acl_rules_are_enough_on_a_cluster(make_cache, shared_deployment, request, rules):
+    cluster = shared_deployment("cluster")
+    for node in cluster.primaries:
+        node.client.execute_command("ACL", "SETUSER", *rules, "+cluster|slots", "+asking", "+command")
+        request.addfinalizer(partial(node.client.acl_deluser, "shop"))
+    cache = make_cache(params={"KEY_PREFIX": "shop"}, USERNAME="shop", PASSWORD="change-me")
+    use_everything(cache)
+    with Migration(cluster, b"shop:1:k"):
+        assert (cache.add("k", 1), cache.get("k")) == (True, 1)
+    assert get_redis_connection().get("shop:1:k") == b"1"

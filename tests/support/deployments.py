@@ -139,6 +139,12 @@ class Migration:
         self.move(*cluster_command(self.source, "GETKEYSINSLOT", self._slot, 10_000))
         for node in (self.target, self.source, *self._cluster.primaries):
             cluster_command(node, "SETSLOT", self._slot, "NODE", self.target.id)
+        # Until all have heard the target's new epoch, the next move could get the same one and be undone.
+        eventually(lambda: len(set(map(self._epoch_seen_by, self._cluster.primaries))) == 1, 30)
+
+    def _epoch_seen_by(self, node):
+        lines = cluster_command(node, "NODES").splitlines()
+        return next(line.split()[6] for line in lines if line.startswith(self.target.id))
 
 
 class Shards(Deployment):
