@@ -174,6 +174,10 @@ class Caller:
             total = yield self._call("incr", key, ignore_key_check=True)
         except RedisError:
             total = None
+        except TypeError:  # django-redis's, when the server is full.
+            if self._ours:
+                raise
+            total = None
         self._recorder.record(Kind.INCR, earlier + 1, began, time.monotonic(), total is not None, total or 0)
         if earlier + 1 == INCRS_PER_COUNTER:
             with suppress(RedisError):
