@@ -28,6 +28,8 @@ def run(steps: Steps[T], stand_in: StandIn | None = None) -> T:
     except RuntimeError as error:
         if stop is None or error.__cause__ is not stop:
             raise
+    finally:
+        del reply  # An error's traceback holds this frame.
     raise stop  # The loader's own, which Python turned into a RuntimeError on its way through a generator.
 
 
@@ -46,3 +48,5 @@ async def arun(steps: Steps[T], stand_in: StandIn | None = None) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+    finally:
+        del reply

@@ -32,17 +32,20 @@ class Shortcut(Exchange):
             happened = isinstance(effect, Exchange) and effect.packed == self.packed
         else:  # A cancellation can't wait for an exchange, which the breaker may never allow.
             happened = isinstance(effect, Exchange) or not isinstance(outcome, Exception)
-        return _Done(outcome) if happened else None
+        if not happened:
+            return None
+        del self.outcome  # An error's traceback holds this object.
+        return _Done(outcome)
 
 
 class _Done:
     def __init__(self, outcome: Any) -> None:
-        self._outcome = outcome
+        self._outcome = [outcome]
 
     def run(self) -> Any:
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        return self._outcome
+        if isinstance(self._outcome[0], BaseException):
+            raise self._outcome.pop()
+        return self._outcome.pop()
 
     async def arun(self) -> Any:
         return self.run()

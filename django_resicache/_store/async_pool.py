@@ -34,9 +34,12 @@ class AsyncPool:
             pool = self._loops[loop] = _LoopPool(loop, self._endpoint, self._timeout)
         return pool.submit(packed, count, writes)
 
-    def close(self) -> None:
-        # Dropping a loop's pool finalizes its generator, which asyncio then closes on that loop.
-        self._loops = {}
+    def disconnect(self) -> None:
+        """Idle connections at their loop's next turn, and busy ones when they come back."""
+        for loop, pool in list(self._loops.items()):
+            pool.generation += 1
+            with suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(pool.disconnect_idle)
 
 
 class _Batch:
@@ -67,7 +70,9 @@ class _LoopPool:
         self._connections: list[Any] = []
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
         self._batches: dict[asyncio.Task[None], _Batch] = {}
-        self._delivered = 0
+        self._delivered = self.generation = 0
+        self._generations: dict[Any, int] = {}  # When each connection was last known to be wanted.
+        self._sweep: asyncio.Task[None] | None = None
         self._closer = _close_with_loop(self._connections)
         with suppress(StopIteration):
             self._closer.asend(None).send(None)
@@ -87,6 +92,23 @@ class _LoopPool:
         batch.writes |= writes
         return reply
 
+    def disconnect_idle(self) -> None:
+        async def sweep() -> None:
+            idle = [self._idle.get_nowait() for _ in range(self._idle.qsize())]
+            try:
+                for connection in idle:
+                    await self._drop_if_old(connection)
+            finally:
+                for connection in idle:
+                    self._idle.put_nowait(connection)
+
+        self._sweep = self._loop.create_task(sweep())
+
+    async def _drop_if_old(self, connection: Any) -> None:
+        if self._generations.get(connection) != self.generation:
+            self._generations[connection] = self.generation
+            await connection.disconnect(nowait=True)
+
     def _tick(self, batch: _Batch, seen: int, ticks: int) -> None:
         """Time runs out only while nothing moves: neither this batch nor, while it is queued, those before it."""
         progress = -batch.answered if batch.sent else self._delivered
@@ -100,11 +122,14 @@ class _LoopPool:
 
     def _finished(self, task: "asyncio.Task[None]") -> None:
         batch = self._batches.pop(task)
+        self._seal(batch)
         batch.timer.cancel()
         if task.cancelled():
             self._fail(batch, ConnectionError(f"The exchange with {self._endpoint.name} was cancelled."))
         elif error := task.exception():
             self._fail(batch, error)
+        batch.calls.clear()  # An error's traceback holds the batch.
+        del batch.task
 
     def _fail(self, batch: _Batch, error: BaseException) -> None:
         self._seal(batch)
@@ -124,8 +149,10 @@ class _LoopPool:
         try:
             self._seal(batch)
             batch.sent = True
+            await self._drop_if_old(connection)
             await _exchange(connection, batch)
             self._delivered += 1
+            await self._drop_if_old(connection)
         finally:
             self._idle.put_nowait(connection)
 
@@ -156,7 +183,7 @@ async def _converse(connection: Any, batch: _Batch) -> None:
                 try:
                     replies.append(await read())
                 except ResponseError as error:
-                    replies.append(error)
+                    replies.append(error.with_traceback(None))
             batch.answered += 1
             if not reply.done():
                 reply.set_result(replies)

@@ -30,7 +30,9 @@ _BAD_SETTINGS_TEXT = (
 
 def is_misconfiguration(error: BaseException) -> bool:
     """Waiting won't cure it, so it must not pass for an outage."""
-    if isinstance(error, _BAD_SETTINGS) or isinstance(error.__context__, ssl.SSLCertVerificationError):
+    if isinstance(error, _BAD_SETTINGS) or isinstance(
+        error.__cause__ or error.__context__, ssl.SSLCertVerificationError
+    ):
         return True
     return isinstance(error, redis.ResponseError) and any(text in str(error) for text in _BAD_SETTINGS_TEXT)
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError, RedisError
 
 from django_resicache._core.envelope import Tokens
 from django_resicache._core.events import Events
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 CLAIM, RENEW, RELEASE, COMMIT = Script("claim"), Script("renew"), Script("release"), Script("commit")
 
+_FROM_A_CLUSTER = (MovedError, ClusterCrossSlotError)
 TOKEN_LIFE = 60_000  # ms, as in lua/lease.lua.
 # Follows a stale copy: for how long it outlives the entry. A reader may allow less than the writer did.
 _STALE_SUFFIX = struct.Struct(">Q")
@@ -52,7 +53,8 @@ class LeaseStore:
     def excuse(self, error: RedisError) -> None:
         """Report an error for a call that outlives an outage. Raise it if it is no outage."""
         if is_misconfiguration(error):
-            self._events.emit("misconfigured", error=error)
+            hint = "for Redis Cluster, set the option CLUSTER" if isinstance(error, _FROM_A_CLUSTER) else ""
+            self._events.emit("misconfigured", error=error, detail=hint)
             if not self._ignore_exceptions:
                 raise error
         elif not isinstance(error, CircuitOpenError):

@@ -1,5 +1,6 @@
 """How commands reach Redis, whatever the topology."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -82,7 +83,8 @@ class Wrapper:
 def checked(replies: list[Any]) -> list[Any]:
     for reply in replies:
         if isinstance(reply, Exception):
-            raise reply
+            # A copy, or the error and the frames that hold its list would keep each other alive.
+            raise copy.copy(reply) from reply.__cause__ or reply.__context__
     return replies
 
 

@@ -16,9 +16,10 @@ class Pool:
         self._timeout = timeout
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._allowance = threading.Semaphore(endpoint.max_connections)
-        self._closed = False
+        self._generation = 0
 
     def exchange(self, packed: list[bytes], count: int, writes: bool) -> list[Any]:
+        generation = self._generation
         try:
             connection = self._idle.get_nowait()
         except queue.Empty:
@@ -33,12 +34,13 @@ class Pool:
                         return _converse(connection, packed, count)
             return _converse(connection, packed, count)
         finally:
-            if self._closed:
+            if generation != self._generation:
                 connection.disconnect()
             self._idle.put(connection)
 
-    def close(self) -> None:
-        self._closed = True
+    def disconnect(self) -> None:
+        """Idle connections now, and busy ones when they come back. Each connects again on its next use."""
+        self._generation += 1
         for _ in range(self._idle.qsize()):
             with suppress(queue.Empty):
                 connection = self._idle.get_nowait()
@@ -70,7 +72,7 @@ def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
             try:
                 replies.append(connection.read_response())
             except ResponseError as error:
-                replies.append(error)
+                replies.append(error.with_traceback(None))  # Its traceback would hold this list.
     except BaseException:
         connection.disconnect()  # An unread reply must never reach the next caller.
         raise

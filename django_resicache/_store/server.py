@@ -16,7 +16,7 @@ from .async_pool import AsyncPool
 from .breaker import Breaker
 from .endpoint import Endpoint
 from .errors import is_silence
-from .link import Mode, batches
+from .link import Mode, batches, checked
 from .pool import Pool
 from .scripts import Args, spelled_out
 
@@ -47,9 +47,9 @@ class Lane:
     def _on_thread(self, packed: list[bytes], count: int, writes: bool) -> Awaitable[list[Any]]:
         return asyncio.to_thread(self.exchange, packed, count, writes)
 
-    def close(self) -> None:
-        self._pool.close()
-        self._async_pool.close()
+    def disconnect(self) -> None:
+        self._pool.disconnect()
+        self._async_pool.disconnect()
 
 
 @dataclass(slots=True)
@@ -74,7 +74,7 @@ class Server:
         self.endpoint, self.limits, self._on_trouble = endpoint, limits, on_trouble
         self.breaker = Breaker(
             self.name,
-            lambda: endpoint.ask_once((b"PING",), limits.fallback_after),
+            self._ping,
             self._reconnect,
             events,
             probe_timeout=limits.fallback_after,
@@ -82,6 +82,7 @@ class Server:
         )
         self.exact = Lane(endpoint, limits.socket_timeout)
         self.protected = Lane(endpoint, limits.fallback_after)
+        self._probe_pool = Pool(endpoint, limits.fallback_after)
         self._reconnected = 0.0
 
     def send(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
@@ -125,17 +126,24 @@ class Server:
 
     def close(self) -> None:
         self.breaker.close()
-        self.exact.close()
-        self.protected.close()
+        self._disconnect()
+
+    def _ping(self) -> None:
+        """On a new connection, whatever the state of the pools."""
+        try:
+            checked(self._probe_pool.exchange(pack([(b"PING",)]), 1, False))
+        finally:
+            self._probe_pool.disconnect()
 
     def _reconnect(self) -> None:
         self._on_trouble()
         if time.monotonic() - self._reconnected >= _RECONNECT_INTERVAL:
             self._reconnected = time.monotonic()
-            old = self.exact, self.protected
-            self.exact, self.protected = (Lane(self.endpoint, lane.timeout) for lane in old)
-            for lane in old:
-                lane.close()
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        self.exact.disconnect()
+        self.protected.disconnect()
 
 
 def pack(commands: Sequence[Args]) -> list[bytes]:
