@@ -302,3 +302,56 @@ def test_an_exiting_process_tries_once_more_and_logs_what_it_loses(other, relay,
             _, log = process.communicate(timeout=30)
     assert other.get("k") == (None if healed else "old")
     assert ("could not deliver" in log) != healed
+
+
+def test_a_slow_failure_does_not_weaken_a_later_one(backend, other, outage):
+    stop_replaying(backend)
+    slow = Stepper(backend._calls.delete("k", None, None, None))
+    eventually(lambda began=time.monotonic(): time.monotonic() - began > 0.02)  # noqa: B008
+    other.set("k", "between", 100)
+    with outage():
+        backend.invalidate("k")
+        slow.finish()
+    recovers(backend)
+    assert backend.get("k") is None
+
+
+def test_touch_does_not_hide_an_entry_that_had_no_expiry(backend, other, outage):
+    stop_replaying(backend)
+    other.set("k", "old", None)
+    with outage():
+        backend.delete("k")
+    recovers(backend)
+    other.touch("k", 300)
+    assert backend.get("k") is None
+
+
+def test_a_shard_that_is_away_neither_spares_nor_disturbs_the_other(make_cache, start_server):
+    dead, alive = start_server(), start_server()
+    for location in ([dead.url, alive.url], [alive.url, dead.url]):
+        cache = make_cache(location=location, CLIENT_CLASS="django_redis.client.ShardClient")
+        keys = [key for key in map(str, range(50)) if alive.url == cache.client.get_server_name(cache.make_key(key))]
+        cache.set_many(dict.fromkeys(keys, "old"))
+        dead.kill()
+        with pytest.raises(redis.ConnectionError):
+            cache.clear()
+        assert alive.client.dbsize() == 0
+        (debt,) = runtime_of(cache).journal._sweeps.values()
+        eventually(lambda debt=debt: debt.done)
+        cache.set(keys[0], "new", None)
+        assert cache.get(keys[0]) == "new"
+        stop_replaying(cache)
+
+
+def test_a_sweep_that_may_not_ask_the_time_is_kept(make_cache, start_server):
+    server = start_server()
+    server.client.execute_command("ACL", "SETUSER", "default", "-time")
+    cache = make_cache(location=server.url)
+    cache.set("k", "old")
+    stop_replaying(cache)
+    with pytest.raises(redis.ConnectionError):
+        Stepper(cache._calls.clear(None)).throw(redis.ConnectionError())
+    assert not cache.drain()
+    server.client.execute_command("ACL", "SETUSER", "default", "+time")
+    assert cache.drain()
+    assert server.client.dbsize() == 0

@@ -1,6 +1,7 @@
 """What holds on every topology, and what is special to replicas, shards, TLS and ACLs."""
 
 import re
+import time
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from django_redis import get_redis_connection
 from django_redis.cache import RedisCache
 from redis.exceptions import ConnectionError, NoPermissionError
 
-from .support.callers import Loader, make_due
+from django_resicache._runtime.journal import Failed
+
+from .support.callers import Loader, make_due, runtime_of
 from .support.commands import resicache_json
 from .support.deployments import SYNC_AT_ONCE, Migration, replicate
 from .support.relay import Relay
@@ -36,6 +39,9 @@ def use_everything(cache):
     assert {report["state"] for report in resicache_json("keys")} == {"fresh"}
     with cache.lock("job", timeout=60):
         assert not cache.lock("job").acquire(blocking=False)
+    cache.set("owed", "old")
+    runtime_of(cache).journal.record(Failed.DELETE, [cache.make_key("owed").encode()], time.monotonic())
+    assert cache.get("owed") is None
     cache.clear()
     assert cache.keys("*") == []
 

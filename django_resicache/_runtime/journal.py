@@ -5,37 +5,39 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from redis.exceptions import NoPermissionError, ReadOnlyError, RedisError
+from redis.exceptions import ReadOnlyError, RedisError, TimeoutError
 
 from django_resicache._core.chore import Chore
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
 from django_resicache._store import entries, globs
+from django_resicache._store.errors import is_forbidden_key, is_misconfiguration
 from django_resicache._store.link import (
     EXACT_WRITE,
     LAST_WRITE,
     PROTECTED_WRITE,
     Command,
-    Link,
     Mode,
+    Node,
     Wrapper,
     batches,
     checked,
 )
 from django_resicache._store.names import TAG, Names, owner_of
-from django_resicache._store.scanning import Scan, Selection
+from django_resicache._store.scanning import Selection, visit
 from django_resicache._store.scripts import Script
+from django_resicache._store.topology import Topology
 
 from .drivers import run
 
 REPLAY = Script("replay")
 RETRY_INTERVAL = 0.2
 SHARP_READING = 0.0005
+KEYS_PER_SECOND_STUCK = 10_000
 MOST_PATTERNS = 100
 
 
@@ -52,6 +54,7 @@ class Failed(str, Enum):
 class _Debt:
     failed: Failed
     began: float
+    done: set[str] = field(default_factory=set)  # For a sweep: the servers that it has finished with.
 
     def on(self, key: bytes, clock: Any, asked: float, answered: float) -> Command:
         """`clock` is the reply to a TIME that was sent and answered at those moments."""
@@ -65,15 +68,17 @@ class _Debt:
 class Journal(Wrapper):
     """A Link that pays what this process owes on a key before it lets any other command on that key through."""
 
-    def __init__(self, link: Link, events: Events, size: int, names: Names) -> None:
+    def __init__(self, link: Topology, events: Events, size: int, names: Names) -> None:
         super().__init__(link)
+        self._topology = link
         self._events, self._size, self._names = events, size, names
         self._lock = threading.Lock()  # Guards everything below. Never held during I/O.
         self._keys: dict[bytes, _Debt] = {}
         self._sweeps: dict[Selection, _Debt] = {}
         self._overflow: tuple[bytes, Selection] | None = None  # What the forgotten keys start with, and their sweep.
         self.owes = False
-        self._chore = Chore("journal", lambda: None if self._replay(PROTECTED_WRITE, math.inf) else RETRY_INTERVAL)
+        self._chore = Chore("journal", self._retry)
+        self._stuck: tuple[set[str], float] = set(), 0.0  # The servers that were away at the last try, and its time.
 
     def __len__(self) -> int:
         return len(self._keys) + len(self._sweeps)
@@ -98,21 +103,25 @@ class Journal(Wrapper):
     def _record_key(self, key: bytes, debt: _Debt) -> None:
         if earlier := self._keys.get(key):
             # Always a new object, so that a replay that is under way doesn't count as paying this one.
-            stronger = debt.failed is Failed.SET and earlier.failed is not Failed.SET
-            self._keys[key] = _Debt(earlier.failed, earlier.began) if stronger else debt
+            latest = max(earlier, debt, key=lambda one: (one.failed is not Failed.SET, one.began))
+            self._keys[key] = _Debt(latest.failed, latest.began)
         elif len(self._keys) < (self._size // 2 if debt.failed is Failed.SET else self._size):
             self._keys[key] = debt  # The sweep does all that a failed set asks for, so deletes keep half the room.
         else:
-            self._forget(key)
+            self._forget(key, self._topology.primary_of(key))
 
     def _record_sweep(self, selection: Selection, began: float) -> None:
-        if selection in self._sweeps or len(self._sweeps) < MOST_PATTERNS:
+        if earlier := self._sweeps.get(selection):
+            self._sweeps[selection] = _Debt(Failed.PATTERN, max(began, earlier.began))
+        elif len(self._sweeps) < MOST_PATTERNS:
             self._sweeps[selection] = _Debt(Failed.PATTERN, began)
         else:
-            self._forget(globs.literal_start(selection.glob))
+            self._forget(globs.literal_start(selection.glob), None)
 
-    def _forget(self, key: bytes) -> None:
+    def _forget(self, key: bytes, server: Node | None) -> None:
+        """Leave it to a sweep of its server, or of all."""
         before, selection = self._overflow or (None, None)
+        spared = self._sweeps[selection].done if selection else {known.name for known in self._topology.servers()}
         pair = [key, self._names.shared() if before is None else before]
         start = os.path.commonprefix(pair) or b""  # noqa: RUF071 - these are keys, not paths
         if selection is None or start != before:
@@ -121,7 +130,7 @@ class Journal(Wrapper):
             # Two stars, so that it is never taken for a `clear()`, whose rule is stronger.
             selection = Selection(globs.escape(start.decode(errors="ignore")).encode() + b"**", with_tags=True)
             self._overflow = start, selection
-        self._sweeps[selection] = _Debt(Failed.SET, 0)
+        self._sweeps[selection] = _Debt(Failed.SET, 0, spared - {server.name} if server else set())
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         return self._settle_and_send(commands, mode) if self.owes else self._link.send(commands, mode)
@@ -129,7 +138,9 @@ class Journal(Wrapper):
     def _settle_and_send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         keys = {key for keys, _ in commands for key in keys}
         debts = [(key, debt) for key in keys if (debt := self._keys.get(key))]
-        debts += [(key, debt) for sweep, debt in self._sweeps.copy().items() for key in keys if sweep.covers(key)]
+        for sweep, debt in self._sweeps.copy().items():
+            covered = {key: self._topology.primary_of(key) for key in keys if sweep.covers(key)}
+            debts += [(key, debt) for key, server in covered.items() if not (server and server.name in debt.done)]
         if debts:
             # A failed `set` promised nothing. Refusing the read as well would log a user out of a read-only server.
             lenient = mode.replica and all(debt.failed is Failed.SET for _, debt in debts)
@@ -165,13 +176,13 @@ class Journal(Wrapper):
         return replies
 
     def _sweep(self, selection: Selection, debt: _Debt, mode: Mode, deadline: float) -> Steps[None]:
-        for glob, wanted in selection.passes():
-            scan = Scan(self._link, glob, mode)
-            while (found := (yield from scan.next())) is not None:
-                replies = yield from self._pay([(owner_of(name), debt) for name in found if wanted(name)], mode)
-                checked([reply for reply in replies if not isinstance(reply, NoPermissionError)])  # Not our keys.
-                if time.monotonic() > deadline:
-                    return
+        def pay(names: list[bytes]) -> Steps[int]:
+            if time.monotonic() > deadline:
+                raise TimeoutError("The sweep ran out of time.")
+            replies = yield from self._pay([(owner_of(name), debt) for name in names], mode)
+            return len(checked([reply for reply in replies if not is_forbidden_key(reply)]))  # It is another user's.
+
+        yield from visit(self._link, selection, pay, mode, debt.done)
         with self._lock:
             if self._sweeps.get(selection) is debt:
                 del self._sweeps[selection]
@@ -179,14 +190,29 @@ class Journal(Wrapper):
                     self._overflow = None
             self.owes = bool(len(self))
 
+    def _retry(self) -> float | None:
+        away = {server.name for server in self._topology.servers() if server.breaker.open}
+        # Going through a long journal is costly, and pointless while the same servers are away.
+        if not away or away != self._stuck[0] or time.monotonic() - self._stuck[1] > len(self) / KEYS_PER_SECOND_STUCK:
+            self._replay(PROTECTED_WRITE, math.inf)
+            self._stuck = away, time.monotonic()
+        return RETRY_INTERVAL if self.owes else None
+
     def _replay(self, mode: Mode, deadline: float) -> bool:
-        with suppress(RedisError):
-            for debts in batches(list(self._keys.copy().items())):
-                if time.monotonic() > deadline:
-                    break
-                run(self._pay(debts, mode))
-            for selection, debt in self._sweeps.copy().items():
-                run(self._sweep(selection, debt, mode, deadline))
+        def pay(debts: Sequence[tuple[bytes, _Debt]]) -> Steps[None]:
+            checked((yield from self._pay(debts, mode)))
+
+        sweeps = [self._sweep(selection, debt, mode, deadline) for selection, debt in self._sweeps.copy().items()]
+        for steps in [*map(pay, batches(list(self._keys.copy().items()))), *sweeps]:
+            if time.monotonic() > deadline:
+                break
+            try:
+                run(steps)
+            except RedisError as error:
+                if is_misconfiguration(error):
+                    self._events.emit("misconfigured", error=error)
+                if self._topology.only:
+                    break  # The rest would fail in the same way.
         return not self.owes
 
     def drain(self, timeout: float) -> bool:

@@ -61,5 +61,5 @@ class Borrowed(Wrapper):
         yield from ()
         client = self._node.client
         if isinstance(client, RedisCluster):  # It would scan every primary at once, with a cursor for each.
-            return [_BorrowedNode(client.get_redis_connection(node)) for node in client.get_primaries()]  # type: ignore[no-untyped-call]
+            return [_BorrowedNode(client.get_redis_connection(node), node.name) for node in client.get_primaries()]  # type: ignore[no-untyped-call]
         return [self._node]

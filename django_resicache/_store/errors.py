@@ -46,3 +46,7 @@ def is_silence(error: BaseException) -> bool:
 
 def is_wrong_type(reply: object) -> bool:
     return isinstance(reply, redis.ResponseError) and "WRONGTYPE" in str(reply)
+
+
+def is_forbidden_key(reply: object) -> bool:
+    return isinstance(reply, redis.NoPermissionError) and "key" in str(reply).rpartition("permissions")[2]

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from redis.exceptions import RedisError
+
 from django_resicache._core.steps import Steps
 
 from . import globs
@@ -15,12 +17,14 @@ Pass = tuple[bytes, Callable[[bytes], bool]]
 
 
 class Scan:
-    """A pass over all the primaries. A key may come up twice."""
+    """A pass over all the primaries, or over one. A key may come up twice."""
 
-    def __init__(self, link: Link, glob: bytes, mode: Mode = PRIMARY_READ, count: int | None = None) -> None:
+    def __init__(
+        self, link: Link, glob: bytes, mode: Mode = PRIMARY_READ, count: int | None = None, node: Node | None = None
+    ) -> None:
         self._link, self._mode = link, mode
         self._options = (b"MATCH", glob, b"COUNT", count or SCAN_COUNT)
-        self._nodes: list[Node] | None = None
+        self._nodes: list[Node] | None = [node] if node else None
         self._cursor = 0
 
     def next(self) -> Steps[list[bytes] | None]:
@@ -69,16 +73,40 @@ class Selection:
         return passes if globs.ends_with_star(glob) else [*passes, (glob + MARKER + b"*", anything)]
 
 
+def visit(
+    link: Link,
+    selection: Selection,
+    act: Callable[[list[bytes]], Steps[int]],
+    mode: Mode,
+    done: set[str],
+    count: int | None = None,
+) -> Steps[int]:
+    """Call `act` on the selection's names, and add up what it gives. `done` has the servers that need no more.
+
+    Server by server, since companions live with their entry: one that is away must not spare the others.
+    """
+    total, failures = 0, []
+    for node in (yield from link.primaries(mode)):
+        try:
+            for glob, wanted in selection.passes() if node.name not in done else ():
+                scan = Scan(link, glob, mode, count, node)
+                while (found := (yield from scan.next())) is not None:
+                    total += yield from act(list(filter(wanted, found)))
+            done.add(node.name)
+        except RedisError as error:
+            failures.append(error)
+    checked(failures)
+    return total
+
+
 def delete_selection(link: Link, selection: Selection, count: int | None = None) -> Steps[int]:
     """How many entries were deleted."""
-    deleted = 0
-    for glob, wanted in selection.passes():
-        scan = Scan(link, glob, count=count)
-        while (found := (yield from scan.next())) is not None:
-            names = list(filter(wanted, found))
-            yield from _unlink(link, [name for name in names if MARKER in name])
-            deleted += yield from _unlink(link, [name for name in names if MARKER not in name])
-    return deleted
+
+    def delete(names: list[bytes]) -> Steps[int]:
+        yield from _unlink(link, [name for name in names if MARKER in name])
+        return (yield from _unlink(link, [name for name in names if MARKER not in name]))
+
+    return visit(link, selection, delete, PRIMARY_READ, set(), count)
 
 
 def _unlink(link: Link, names: Sequence[bytes]) -> Steps[int]:

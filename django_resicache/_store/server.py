@@ -1,6 +1,7 @@
 """One Redis server: its connections, its breaker and its script cache."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from .scripts import Args, spelled_out
 pack_command: Callable[[Args], bytes] = hiredis.pack_command
 
 COMMANDS_PER_WRITE = 1000
-_RECONNECT_INTERVAL = 0.2
+_RECONNECT_INTERVAL, _RECONNECT_AFTER_TIMEOUT = 0.2, 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ class Server:
         self.exact = Lane(endpoint, limits.socket_timeout)
         self.protected = Lane(endpoint, limits.fallback_after)
         self._probe_pool = Pool(endpoint, limits.fallback_after)
-        self._reconnected = 0.0
+        self._reconnected = -math.inf
 
     def send(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
         if len(commands) > COMMANDS_PER_WRITE:
@@ -108,6 +109,10 @@ class Server:
     def failed(self, error: RedisError, lane: Lane) -> None:
         if is_silence(error):
             self._on_trouble()
+            if isinstance(
+                error, TimeoutError
+            ):  # If a firewall has forgotten this connection, it has the idle ones too.
+                self._reconnect(_RECONNECT_AFTER_TIMEOUT)
             if self.limits.breaker:
                 self.breaker.suspect(lane.timeout if isinstance(error, TimeoutError) else 0)
 
@@ -135,9 +140,9 @@ class Server:
         finally:
             self._probe_pool.disconnect()
 
-    def _reconnect(self) -> None:
+    def _reconnect(self, interval: float = _RECONNECT_INTERVAL) -> None:
         self._on_trouble()
-        if time.monotonic() - self._reconnected >= _RECONNECT_INTERVAL:
+        if time.monotonic() - self._reconnected >= interval:
             self._reconnected = time.monotonic()
             self._disconnect()
 

@@ -20,7 +20,9 @@ local after = redis.call('PTTL', KEYS[1])
 if changed == 0 or after == -2 or not is_envelope(mark) then return changed end
 
 -- The timeout less the TTL must stay the entry's age, which a replayed delete goes by.
-local timeout = after < 0 and 0 or after + (before < 0 and 0 or math.max(0, timeout_of(mark) - before))
+-- One that had no expiry has no known age: it counts as a day old, unless it may be a lock.
+local age = before >= 0 and math.max(0, timeout_of(mark) - before) or has_flag(mark, ADDED) and 0 or 86400000
+local timeout = after < 0 and 0 or after + age
 local fields = ''
 for _ = 1, 8 do
   fields = string.char(timeout % 256) .. fields
