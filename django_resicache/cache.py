@@ -404,7 +404,7 @@ class ResiCache(RedisCache[Any]):
         return dict(self._calls.runtime.events.counts)
 
     def drain(self, timeout: float = 5) -> bool:
-        """Deliver journalled invalidations and unpublished tasks, as before `os._exit`. False if some remain."""
+        """Finish background reloads, journalled invalidations and tasks, as before `os._exit`. False if some remain."""
         return self._calls.runtime.drain(timeout)
 
     def close(self, **kwargs: Any) -> None:

@@ -37,6 +37,7 @@ class Progress:
         self.began = time.monotonic()
         self.holder = b""  # This call's id in the leases that it claims.
         self.offline = False  # Redis has failed this call, which does not wait for it a second time.
+        self.stored = False  # Its own result was accepted.
         self.values: dict[bytes, Any] = {}
 
     def check(self, found: Sequence[Stored], known: Mapping[bytes, bytes] | None = None) -> Steps[dict[bytes, Entry]]:

@@ -144,6 +144,7 @@ def _commit(progress: Progress, fills: dict[Want, Fill], tokens: Tokens) -> Step
             return {}
     replies = yield from store.commit(list(fills.values()))
     refused: list[Stored] = [reply for reply in replies if reply]
+    progress.stored = len(refused) < len(replies)
     for want in fills:
         want.token = b""
     for stored in refused:

@@ -65,6 +65,7 @@ class Policy:
     stale_if_error: float = 0
     # Sites mint tokens and seed counters with a plain get_or_set; those must not change before their time.
     spares_quick_loads: bool = True
+    allows_background: bool = True  # A view can't outlive its request.
 
     def replace(self, parsed: Mapping[str, Any]) -> "Policy":
         return _replaced(self, tuple(parsed.items()))
@@ -90,6 +91,8 @@ class Policy:
         if not entry.due:
             return None
         if self.early_expiration == "async" and entry.ttl <= self.grace_of(entry):
+            return "sync"
+        if self.early_expiration == "background" and not self.allows_background:
             return "sync"
         return self.early_expiration
 

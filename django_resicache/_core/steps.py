@@ -3,7 +3,7 @@
 import asyncio
 import concurrent.futures
 import time
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -24,6 +24,14 @@ def new_signal() -> Signal[Any]:
     signal: Signal[Any] = concurrent.futures.Future()
     signal.set_running_or_notify_cancel()
     return signal
+
+
+@dataclass(slots=True)
+class Either:
+    """Call a function or its async twin, whichever suits the driver."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
 
 
 @dataclass(slots=True)

@@ -39,6 +39,7 @@ def fetch_unprotected(progress: Progress) -> Steps[dict[bytes, Any]]:
             continue
         with suppress(Unavailable):
             other = yield from site.store.add(want.key, *sealed, want.seen)
+            progress.stored = other is None
             if other and (winner := (yield from progress.check([other])).get(want.key)):
                 progress.answer_from(want, winner)
     return progress.values

@@ -12,7 +12,6 @@ from redis.client import Pipeline
 from redis.cluster import ClusterPipeline
 
 from django_resicache._core import parsing, policy
-from django_resicache._core.call import Progress
 from django_resicache._core.ports import Call
 from django_resicache._core.protocol import Fetch
 from django_resicache._core.steps import Steps
@@ -24,6 +23,7 @@ from django_resicache._store.scanning import Scan, Selection
 from . import django_pages, invalidation, shortcuts
 from .exact import Exact
 from .loading import Recipe, SiteLoader
+from .pending import until_load
 from .process import Config, Runtime
 
 Tags = str | Iterable[str]
@@ -275,7 +275,6 @@ class Calls:
         )
         if recipe.fresh:
             yield from invalidation.invalidate(runtime, keys)
-        if not runtime.protect:
-            return (yield from fetch_unprotected(Progress(runtime, call)))
         fetch = Fetch(runtime, call)
-        return (yield from fetch.refresh() if recipe.fresh else fetch.steps())
+        steps = fetch_unprotected(fetch) if not runtime.protect else fetch.refresh() if recipe.fresh else fetch.steps()
+        return (yield from until_load(fetch, steps) if recipe.deferred else steps)

@@ -9,7 +9,7 @@ from redis.exceptions import RedisError
 from django_resicache._core.chore import Chore
 from django_resicache._core.envelope import Tokens
 from django_resicache._core.flights import Frame
-from django_resicache._core.ports import HEARTBEAT, Lease, Unavailable
+from django_resicache._core.ports import HEARTBEAT, SCATTER, Lease, Release, Unavailable
 from django_resicache._store.leases import LeaseStore
 
 from .drivers import run
@@ -21,6 +21,7 @@ class Heartbeat:
     def __init__(self, store: LeaseStore) -> None:
         self._store = store
         self._loads: dict[Frame, tuple[float, Sequence[Lease], Tokens]] = {}
+        self._paused: set[Frame] = set()  # Deferred loads whose code was not running at the last beat.
         self._chore = Chore("heartbeat", self._beat)
 
     @contextmanager
@@ -38,10 +39,24 @@ class Heartbeat:
 
     def _beat(self) -> float | None:
         started_by = time.monotonic() - INTERVAL / 2  # Most loads end before they need a beat.
-        for frame, (began, leases, tokens) in self._loads.copy().items():
-            if began < started_by:
-                with suppress(Unavailable, RedisError):
-                    revoked = {lease.key for lease in run(self._store.renew(leases, tokens))}
-                    flights = frame.owner
-                    flights.abandon(f.key for f in frame.flights if f.key in revoked and flights.active.get(f.key) is f)
+        loads, paused = self._loads.copy(), self._paused
+        self._paused = {frame for frame in loads if not frame.running}
+        for frame, (began, leases, tokens) in loads.items():
+            with suppress(Unavailable, RedisError):
+                if frame in paused and not frame.running:
+                    self._give_up(frame, leases)
+                elif began < started_by:
+                    self._renew(frame, leases, tokens)
         return INTERVAL if self._loads else None
+
+    def _renew(self, frame: Frame, leases: Sequence[Lease], tokens: Tokens) -> None:
+        revoked = {lease.key for lease in run(self._store.renew(leases, tokens))}
+        flights = frame.owner
+        flights.abandon(f.key for f in frame.flights if f.key in revoked and flights.active.get(f.key) is f)
+
+    def _give_up(self, frame: Frame, leases: Sequence[Lease]) -> None:
+        """Its response was dropped before it was rendered, as when a middleware answers instead."""
+        self._loads.pop(frame, None)
+        for flight in frame.flights:
+            frame.owner.end(flight)
+        run(self._store.release(leases, Release.SCATTER, SCATTER))

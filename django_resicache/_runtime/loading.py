@@ -27,6 +27,7 @@ class Recipe:
     policy: Mapping[str, Any] = field(default_factory=dict)  # Parsed.
     accept: Callable[[Entry], bool] | None = None
     fresh: bool = False  # Replace whatever is stored.
+    deferred: bool = False  # Instead of loading, the call gives a `Pending`.
 
     def __call__(self, *args: Any) -> Any:
         return self.load(*args)
@@ -59,7 +60,7 @@ class SiteLoader:
         return Load(self, keys, frame)
 
     def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> None:
-        raise NotImplementedError
+        self.runtime.background.submit(keys, steps, sync=self.blocks_thread)
 
 
 class Load:
@@ -67,49 +68,51 @@ class Load:
 
     def __init__(self, loader: SiteLoader, keys: Sequence[bytes], frame: Frame) -> None:
         self._loader, self._keys, self._frame = loader, keys, frame
-        self._began = 0.0
+        self._watch = transactions.Watch()
+        self._began = time.perf_counter()
 
     def run(self) -> Loaded:
-        with self._running() as watch:
-            loaded = self._start(watch)
-            return loaded if isinstance(loaded, Loaded) else async_to_sync(self._await)(loaded, watch)
+        with self.running():
+            loaded = self._start()
+            return loaded if isinstance(loaded, Loaded) else async_to_sync(self._await)(loaded)
 
     async def arun(self) -> Loaded:
-        with self._running() as watch:
+        with self.running():
             # A sync loader may use the ORM, and must not block the loop.
             on_loop = iscoroutinefunction(self._loader.function)
-            loaded = self._start(watch) if on_loop else await sync_to_async(self._start_on_thread)(watch)
-            return loaded if isinstance(loaded, Loaded) else await self._await(loaded, watch)
+            loaded = self._start() if on_loop else await sync_to_async(self._start_on_thread)()
+            return loaded if isinstance(loaded, Loaded) else await self._await(loaded)
 
     @contextmanager
-    def _running(self) -> Iterator[transactions.Watch]:
-        watch = transactions.Watch()
+    def running(self) -> Iterator[None]:
+        """Around the site's code, so that its queries and its own cache calls count as part of this load."""
+        self._frame.running = True
         frame_token = frames.set((*frames.get(), self._frame))
-        watch_token = transactions.watches.set((*transactions.watches.get(), watch))
+        watch_token = transactions.watches.set((*transactions.watches.get(), self._watch))
         try:
-            yield watch
+            yield
         finally:
             self._frame.running = False
             transactions.watches.reset(watch_token)
             frames.reset(frame_token)
 
-    def _start(self, watch: transactions.Watch) -> Loaded | Awaitable[Any]:
+    def _start(self) -> Loaded | Awaitable[Any]:
         transactions.trackers()  # Picks up a connection that was opened before the backend was imported.
         self._began = time.perf_counter()
         function, names = self._loader.function, self._loader.names
         given = function() if names is None else function([names[key] for key in self._keys])
-        return given if inspect.isawaitable(given) else self._finish(given, watch)
+        return given if inspect.isawaitable(given) else self.finish(given)
 
-    def _start_on_thread(self, watch: transactions.Watch) -> Loaded | Awaitable[Any]:
+    def _start_on_thread(self) -> Loaded | Awaitable[Any]:
         try:
-            return self._start(watch)
+            return self._start()
         except StopIteration as error:  # Before Python 3.12, an asyncio future that is given one never ends.
             raise RuntimeError("The loader raised StopIteration.") from error
 
-    async def _await(self, awaitable: Awaitable[Any], watch: transactions.Watch) -> Loaded:
-        return self._finish(await awaitable, watch)
+    async def _await(self, awaitable: Awaitable[Any]) -> Loaded:
+        return self.finish(await awaitable)
 
-    def _finish(self, given: Any, watch: transactions.Watch) -> Loaded:
+    def finish(self, given: Any) -> Loaded:
         names = self._loader.names
         if names is None:
             results = {self._keys[0]: self._result(self._keys[0], given)}
@@ -117,7 +120,7 @@ class Load:
             results = {key: self._result(key, given.get(names[key]), names[key] not in given) for key in self._keys}
         else:
             raise TypeError(f"A bulk loader must return a dict of values by key, not {type(given).__name__}.")
-        if not watch.safe:  # Asked last: pickling a queryset runs its query.
+        if not self._watch.safe:  # Asked last: pickling a queryset runs its query.
             self._loader.runtime.events.emit("fill_skipped", self._keys[0])
             for result in results.values():
                 result.payload = None

@@ -16,6 +16,7 @@ from django_resicache._store.names import Names
 from django_resicache._store.server import Limits
 
 from . import options as options_parser
+from .background import Background
 from .codecs import build_codec
 from .heartbeat import Heartbeat
 from .journal import Journal
@@ -44,17 +45,19 @@ class Runtime:
         self.link = self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
         self.store = LeaseStore(self.link, self.events, ignore_exceptions=options.ignore_exceptions)
         self.flights = Flights()
+        self.background = Background(self.events)
         self.heartbeat = Heartbeat(self.store)
         self.keep_alive = self.heartbeat.keep_alive
         self.publisher = Publisher(config.alias, options, self.link, self.events)
         self.shorten_later = self.publisher.submit
 
     def drain(self, timeout: float) -> bool:
-        return all([self.journal.drain(timeout), self.publisher.drain(timeout)])
+        drained = [part.drain(timeout) for part in (self.background, self.journal, self.publisher)]
+        return all(drained)
 
     def close(self) -> None:
         self.pid = 0  # A backend that still holds this runtime asks for a new one.
-        for part in (self.journal, self.publisher, self.heartbeat, self.topology, self.connections):
+        for part in (self.background, self.journal, self.publisher, self.heartbeat, self.topology, self.connections):
             part.close()
 
 

@@ -163,6 +163,7 @@ class Tracker:
 
 # Connections belong to a thread, but this also reaches async code that the thread runs with `async_to_sync`.
 _in_context: ContextVar[Mapping[str, Tracker]] = ContextVar("resicache_trackers", default=MappingProxyType({}))
+VARIABLES = (watches, _in_context)
 
 
 def tracker_of(connection: Any) -> Tracker:

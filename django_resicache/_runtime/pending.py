@@ -1,0 +1,52 @@
+"""A protected call that has stopped at its load, for a caller whose value is ready only later.
+
+A `TemplateResponse` is rendered after its view, and so after any decorator, has returned.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from django_resicache._core.call import Progress
+from django_resicache._core.steps import Effect, Steps
+
+from . import transactions
+from .loading import Load
+
+
+class Pending:
+    """It holds the lease until `finish` or `fail`. If neither comes, the heartbeat gives it up."""
+
+    def __init__(self, progress: Progress, steps: Steps[Any], load: Load) -> None:
+        self._progress, self._steps, self._load = progress, steps, load
+        self.running = load.running
+        transactions.trackers()
+
+    def finish(self, given: Any) -> Steps[bool]:
+        """Whether it was stored."""
+        yield from _go_on(self._steps, self._steps.send, self._load.finish(given))
+        return self._progress.stored
+
+    def fail(self, error: BaseException) -> Steps[Any]:
+        """Gives the good value or the stale copy, or raises the error."""
+        values = yield from _go_on(self._steps, self._steps.throw, error)
+        return values[self._progress.call.keys[0]]
+
+
+def until_load(progress: Progress, steps: Steps[dict[bytes, Any]]) -> Steps[dict[bytes, Any]]:
+    outcome = yield from _go_on(steps, steps.send, None)
+    return {progress.call.keys[0]: Pending(progress, steps, outcome)} if isinstance(outcome, Load) else outcome
+
+
+def _go_on(steps: Steps[Any], resume: Callable[[Any], Effect], reply: Any) -> Steps[Any]:
+    """As `yield from`, but for steps that have begun, and only up to their load."""
+    while True:
+        try:
+            effect = resume(reply)
+        except StopIteration as end:
+            return end.value
+        if isinstance(effect, Load):
+            return effect
+        try:
+            resume, reply = steps.send, (yield effect)
+        except BaseException as error:
+            resume, reply = steps.throw, error

@@ -1,0 +1,244 @@
+"""`@cached`."""
+
+import copy
+import functools
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+from django.core.cache import DEFAULT_CACHE_ALIAS
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+
+from django_resicache._aliases import protected_cache
+from django_resicache._core import parsing, policy
+from django_resicache._core.digests import digest
+from django_resicache._core.policy import PolicyOptions
+from django_resicache._runtime.calls import Tags, tag_names
+from django_resicache._runtime.loading import Recipe
+
+from . import _identity
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack
+else:
+    from typing_extensions import Unpack
+
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+R = TypeVar("R")
+T = TypeVar("T")
+
+PREFIX = "resicache.function."
+_LONGEST_NAME = 120
+
+
+class CachedFunction(Generic[P, R]):
+    """What `@cached` makes of a function. Its methods take the function's own arguments."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        function: Any,
+        timeout: Any,
+        alias: str,
+        key: Callable[..., Any] | None,
+        tags: Tags | Callable[..., Tags],
+        version: object,
+        name: str | None,
+        rules: dict[str, Any],
+    ) -> None:
+        binds = type(function) if isinstance(function, classmethod | staticmethod) else None
+        function = function.__func__ if binds else function
+        _check_decoratable(function, name)
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._binds = function, binds
+        self._timeout, self._alias, self._key, self._rules = timeout, alias, key, rules
+        self._tags = tags if callable(tags) else tag_names(tags)
+        self._name = name or _identity.function_name(function)
+        self._tag = PREFIX + self._name
+        self._version = _identity.describe(version)
+        self._signature = inspect.signature(function)
+        self._bound: tuple[Any, ...] = ()
+        self._is_async = iscoroutinefunction(function)
+        if self._is_async:
+            markcoroutinefunction(self)
+
+    @overload
+    def __get__(
+        self: "CachedFunction[Concatenate[type[T], Rest], R]", instance: T | None, owner: type[T]
+    ) -> "CachedFunction[Rest, R]": ...
+    @overload
+    def __get__(
+        self: "CachedFunction[Concatenate[T, Rest], R]", instance: T, owner: type[T]
+    ) -> "CachedFunction[Rest, R]": ...
+    @overload
+    def __get__(self, instance: Any, owner: Any) -> "CachedFunction[P, R]": ...
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        first = owner if self._binds is classmethod else instance
+        if first is None or self._binds is staticmethod or self._bound:
+            return self
+        bound = copy.copy(self)
+        bound._bound = (first,)
+        parameters = list(self._signature.parameters.values())[1:]
+        vars(bound)["__signature__"] = self._signature.replace(parameters=parameters)
+        return bound
+
+    def __copy__(self) -> "CachedFunction[P, R]":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is pickled."""
+        return (getattr, (*self._bound, self.__name__)) if self._bound else self.__qualname__
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._call((*self._bound, *args), kwargs, fresh=False)
+
+    def refresh(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Drop the stored result, and compute and store a new one. Await it, for a coroutine function."""
+        return self._call(self._complete(args), kwargs, fresh=True)
+
+    def uncached(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function itself. Nothing is read or stored."""
+        result: R = self._function(*self._complete(args), **kwargs)
+        return result
+
+    def key(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        return self._key_of(self._complete(args), kwargs)
+
+    def invalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Drop one call's result, now and when the surrounding transaction commits. It never raises in an outage."""
+        if cache := protected_cache(self._alias):
+            for full in self._completions(args):
+                cache.invalidate(self._key_of(full, kwargs))
+
+    async def ainvalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        if cache := protected_cache(self._alias):
+            for full in self._completions(args):
+                await cache.ainvalidate(self._key_of(full, kwargs))
+
+    def invalidate_all(self) -> None:
+        """As `invalidate`, for all arguments and versions, in constant time."""
+        if cache := protected_cache(self._alias):
+            cache.invalidate_tags(self._tag)
+
+    async def ainvalidate_all(self) -> None:
+        if cache := protected_cache(self._alias):
+            await cache.ainvalidate_tags(self._tag)
+
+    async def arefresh(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        refresh: Callable[..., Any] = self.refresh
+        return await (refresh if self._is_async else sync_to_async(refresh))(*args, **kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, fresh: bool) -> R:
+        key = self._key_of(args, kwargs)
+        cache = protected_cache(self._alias)
+        if cache is None:
+            result: R = self._function(*args, **kwargs)
+            return result
+        tags = tag_names(self._tags(*args, **kwargs)) if callable(self._tags) else self._tags
+        recipe = Recipe(functools.partial(self._function, *args, **kwargs), self._rules, fresh=fresh)
+        call: Any = cache.aget_or_set if self._is_async else cache.get_or_set
+        return cast(R, call(key, recipe, self._timeout, tags=(self._tag, *tags)))
+
+    def _key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if self._key is None:
+            text = _identity.describe_arguments(bound.arguments, self._signature, self._name)
+        else:
+            try:
+                text = _identity.describe(self._key(*bound.args, **bound.kwargs))
+            except _identity.NoIdentity as problem:
+                raise TypeError(f"{self._name}: key= returned {problem}, which has no stable identity.") from None
+        return f"{PREFIX}{self._name[-_LONGEST_NAME:]}:{digest(f'{self._name} {self._version}{text}')}"
+
+    def _completions(self, args: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+        """The arguments as the function gets them.
+
+        From Python 3.13, a `@classmethod` above `@cached` doesn't say which class these methods were reached through.
+        """
+        if self._bound or next(iter(self._signature.parameters), "") != "cls" or "." not in self.__qualname__:
+            return [(*self._bound, *args)]
+        try:
+            classes = [pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__.rpartition('.')[0]}")]
+        except (AttributeError, ValueError):
+            raise self._wrong_order() from None
+        for cls in classes:
+            classes += cls.__subclasses__()
+        return [(cls, *args) for cls in classes]
+
+    def _complete(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        first, *others = self._completions(args)
+        if others:
+            raise self._wrong_order()
+        return first
+
+    def _wrong_order(self) -> TypeError:
+        return TypeError(f"{self._name}: put @cached above @classmethod, so that it can tell which class is meant.")
+
+
+def _check_decoratable(function: Any, name: str | None) -> None:
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"@cached goes on a function, and below any @property; not on a {type(function).__name__}.")
+    if any(
+        inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in (function, inspect.unwrap(function))
+    ):
+        raise TypeError("@cached can't store what a generator function gives. Return a list instead.")
+    if name is None and not hasattr(function, "__qualname__"):
+        raise TypeError(f"A {type(function).__name__} has no name for its keys. Pass name= to @cached.")
+
+
+class _Decorator:
+    def __init__(self, *settings: Any) -> None:
+        self._settings = settings
+
+    def __call__(self, function: Callable[P, R]) -> CachedFunction[P, R]:
+        return CachedFunction(function, *self._settings)
+
+
+@overload
+def cached(timeout: Callable[P, R], /) -> CachedFunction[P, R]: ...
+@overload
+def cached(
+    timeout: policy.Duration | str | None = ...,
+    *,
+    cache: str | None = ...,
+    key: Callable[..., Any] | None = ...,
+    tags: Tags | Callable[..., Tags] = ...,
+    version: int | str | None = ...,
+    name: str | None = ...,
+    **options: Unpack[PolicyOptions],
+) -> _Decorator: ...
+
+
+def cached(
+    timeout: Any = DEFAULT_TIMEOUT,
+    *,
+    cache: str | None = None,
+    key: Callable[..., Any] | None = None,
+    tags: Tags | Callable[..., Tags] = (),
+    version: int | str | None = None,
+    name: str | None = None,
+    **options: Unpack[PolicyOptions],
+) -> Any:
+    """Cache a function's results by its arguments. Each is computed once across all processes.
+
+    `key` and a callable `tags` get the function's arguments. Change `version` when the result's shape changes.
+    In an outage the function is simply called.
+    """
+    if callable(timeout) or isinstance(timeout, classmethod):  # Used bare, as `@cached`.
+        return cached()(timeout)
+    if timeout is not DEFAULT_TIMEOUT:
+        parsing.milliseconds(timeout)
+    if key is not None and not callable(key):
+        raise TypeError(f"key= must be a function of the call's arguments, not {key!r}.")
+    rules = policy.parse(options) | {"spares_quick_loads": False}
+    return _Decorator(timeout, cache or DEFAULT_CACHE_ALIAS, key, tags, version, name, rules)

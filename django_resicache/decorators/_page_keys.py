@@ -1,0 +1,87 @@
+"""Where a page is stored, and how all the copies of a URL are found."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import parse_qsl, unquote, unquote_plus, urlsplit
+
+from django.conf import settings
+from django.core.cache import DEFAULT_CACHE_ALIAS
+from django.http import HttpRequest
+from django.urls import get_resolver
+from django.utils.timezone import get_current_timezone_name
+from django.utils.translation import get_language
+
+from django_resicache._aliases import protected_cache
+from django_resicache._core.digests import digest
+
+from ._privacy import has_credentials
+
+PREFIX = "resicache.page."
+CREDENTIALS = "*"  # Among a page's `Vary` names: it is only for visitors who sent none.
+
+_filters: dict[tuple[str, ...], re.Pattern[str]] = {}  # Of every decorated view.
+
+
+def parameter_filter(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
+    return _filters.setdefault(patterns, re.compile("|".join(map(fnmatch.translate, patterns)))) if patterns else None
+
+
+def without(query: str, ignored: re.Pattern[str] | None) -> str:
+    if not (query and ignored):
+        return query
+    return "&".join(part for part in query.split("&") if not ignored.match(unquote_plus(part.partition("=")[0])))
+
+
+def url_tag(path: str, query: str) -> str:
+    """It leaves out the host and the parameters' order, so that a purge needs neither."""
+    return PREFIX + digest(f"{path}?{sorted(parse_qsl(query, keep_blank_values=True)) if query else []}")
+
+
+def page_key(given: Any, request: HttpRequest, query: str, key_prefix: str, owner: str) -> str:
+    """`given` is the request as the view gets it, which under REST framework knows the negotiated format."""
+    negotiated = () if given is request else (getattr(given, "accepted_media_type", ""), getattr(given, "version", ""))
+    url = request.scheme, request.get_host(), request.path, query
+    locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
+    return PREFIX + digest(repr((key_prefix, url, locale, negotiated, owner)))
+
+
+def vary_names(vary: str) -> tuple[str, ...]:
+    """As `request.META` names them."""
+    names = {name.strip().upper().replace("-", "_") for name in vary.split(",")} - {""}
+    return tuple(sorted(name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}" for name in names))
+
+
+def variant_of(request: HttpRequest, names: Sequence[str]) -> str:
+    if not names:
+        return ""
+    meta = request.META
+    return digest(repr([(name, has_credentials(request) if name == CREDENTIALS else meta.get(name)) for name in names]))
+
+
+def url_tags(url: Any) -> set[str]:
+    parts = urlsplit(str(url))
+    if not (parts.netloc or parts.path.startswith("/")):
+        raise ValueError(f'A URL must be absolute or start with "/", not {str(url)!r}.')
+    if parts.query and getattr(settings, "ROOT_URLCONF", None):
+        _ = get_resolver().url_patterns  # Imports the views, whose decorators say which parameters they ignore.
+    return {
+        url_tag(unquote(parts.path) or "/", without(parts.query, ignored)) for ignored in (None, *_filters.values())
+    }
+
+
+def purge_page(url: str, *, cache: str | None = None) -> None:
+    """Drop every copy of a URL or path, even one being rendered: on all hosts, for all users, languages and formats.
+
+    It acts now, and again when the surrounding transaction commits. It never raises in an outage.
+    """
+    tags = url_tags(url)
+    if backend := protected_cache(cache or DEFAULT_CACHE_ALIAS):
+        backend.invalidate_tags(tags)
+
+
+async def apurge_page(url: str, *, cache: str | None = None) -> None:
+    tags = url_tags(url)
+    if backend := protected_cache(cache or DEFAULT_CACHE_ALIAS):
+        await backend.ainvalidate_tags(tags)
