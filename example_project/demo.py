@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,12 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support.servers import HOST, any_redis, eventually, free_port
 
 BURST = 32
 PATIENCE = 60  # Seconds for a process to start, on a busy machine.
 DUE_BELOW = 8.9  # A timeout of 20 s, less the most jitter, has an early window of 9 s.
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 class Stage:
@@ -76,6 +79,12 @@ class Service:
         self.wait_for(lambda: self.times_logged(text), f"logs {text}")
 
 
+class Reply(NamedTuple):
+    body: str
+    ms: float
+    cache_status: str | None
+
+
 class Shop:
     def __init__(self, stage, name, **environment):
         self._port = free_port()
@@ -85,23 +94,25 @@ class Shop:
         with suppress(OSError), socket.create_connection((HOST, self._port), 1):
             return True
 
-    def request(self, path, method="GET", barrier=None):
+    def request(self, path, method="GET", barrier=None, form=None):
         with closing(HTTPConnection(HOST, self._port, timeout=PATIENCE)) as connection:
             connection.connect()
             if barrier:
                 barrier.wait(PATIENCE)
             began = time.monotonic()
-            connection.request(method, path)
+            connection.request(method, path, form, FORM if form else {})
             response = connection.getresponse()
             if response.status != 200:
                 raise RuntimeError(f"{method} {path} gave {response.status}")
-            return response.read().decode(), (time.monotonic() - began) * 1000
+            return Reply(
+                response.read().decode(), (time.monotonic() - began) * 1000, response.getheader("Cache-Status")
+            )
 
     def builds(self, category):
         return self.service.times_logged(f"Building the {category} report")
 
     def tasks_published(self):
-        return json.loads(self.request("/counters/")[0])["task_published"]
+        return json.loads(self.request("/counters/").body)["task_published"]
 
 
 def show_burst(shops):
@@ -110,7 +121,7 @@ def show_burst(shops):
         barrier = threading.Barrier(BURST)
         with ThreadPoolExecutor(BURST) as pool:
             calls = [pool.submit(shop.request, "/reports/tea/", barrier=barrier) for _ in range(BURST)]
-        slowest = max(call.result()[1] for call in calls)
+        slowest = max(call.result().ms for call in calls)
         print(f"   {shop.service.name:<17} loader calls: {shop.builds('tea'):<3} slowest request: {slowest:.0f} ms")
 
 
@@ -118,7 +129,7 @@ def show_shortening(stage, shop, worker):
     print("\n2. A request in the early window has the worker shorten the TTL")
     print(f"   TTL {stage.ttl('tea'):4.1f} s  waiting for the window")
     eventually(lambda: stage.ttl("tea") < DUE_BELOW, PATIENCE)
-    ttl, (_, took) = stage.ttl("tea"), shop.request("/reports/tea/")
+    ttl, took = stage.ttl("tea"), shop.request("/reports/tea/").ms
     print(f"   TTL {ttl:4.1f} s  a request gets the cached report in {took:.0f} ms, and a task is published")
     worker.wait_for_log("'shortened'")
     print(f"   TTL {stage.ttl('tea'):4.1f} s  the task answered 'shortened'")
@@ -141,11 +152,41 @@ def show_refusal(stage, shop, worker):
     print(f"   TTL {stage.ttl('coffee'):4.1f} s  the worker resumed, and the task answered 'superseded'")
 
 
-def show_entries(stage, shop):
-    print("\n4. A cached page, an async view, and `manage.py resicache inspect report:tea`")
-    for path in ("/", "/products/sencha/"):
-        (_, cold), (_, warm) = shop.request(path), shop.request(path)
-        print(f"   GET {path:<18} {cold:.0f} ms, then {warm:.0f} ms")
+def show_pages(shop):
+    print("\n4. Cached pages, a cached function, and a new price that invalidates them")
+
+    def get(path):
+        reply = shop.request(path)
+        price = re.search(r"Sencha.*?(\d+\.\d\d)", reply.body)[1]
+        print(f"   GET {path:<19} Sencha costs {price} {reply.ms:4.0f} ms  {reply.cache_status or ''}".rstrip())
+
+    paths = "/", "/?utm_source=mail", *["/products/sencha/"] * 2, *["/bestsellers/tea/"] * 2
+    for path in paths:
+        get(path)
+    shop.request("/products/sencha/price/", "POST", form="price=9.75")
+    print("   POST a new price: invalidate_tags() and purge_page()")
+    for path in paths[::2]:
+        get(path)
+
+
+def show_background(shop):
+    print("\n5. A hot function is reloaded in the background")
+    times = []
+
+    def reloaded():
+        times.append(shop.request("/bestsellers/tea/").ms)
+        return shop.service.times_logged("Ranking tea on thread") > before
+
+    before = shop.service.times_logged("Ranking tea on thread")
+    shop.service.wait_for(reloaded, "reloads the bestsellers")
+    print(f"   the slowest of {len(times)} requests took {max(times):.0f} ms, though a load takes 500 ms")
+    in_requests = shop.service.times_logged("(process_request_thread)")
+    print(f"   loads in a request: {in_requests}, on the pool: {before + 1 - in_requests}")
+
+
+def show_entry(stage, shop):
+    print("\n6. `manage.py resicache inspect report:tea`")
+    shop.request("/reports/tea/")
     stage.manage("resicache", "inspect", "report:tea")
 
 
@@ -173,7 +214,9 @@ def main():
         shop.request("/reports/coffee/")
         show_shortening(stage, shop, worker)
         show_refusal(stage, shop, worker)
-        show_entries(stage, shop)
+        show_pages(shop)
+        show_background(shop)
+        show_entry(stage, shop)
     print(f"\nStopped everything, after {time.monotonic() - began:.0f} s.")
 
 

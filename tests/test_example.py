@@ -47,6 +47,21 @@ def test_an_overtaken_task_leaves_the_new_ttl_alone(demo):
     assert ttl_when(demo[0], "'superseded'") > 10
 
 
+def test_visitors_from_a_campaign_get_the_stored_page(demo):
+    assert re.search(r"GET /\?utm_source=mail .* hit", demo[0])
+
+
+@pytest.mark.parametrize("path", ["/", "/products/sencha/", "/bestsellers/tea/"])
+def test_a_new_price_shows_at_once(demo, path):
+    *before, after = re.findall(rf"GET {path} +Sencha costs ([\d.]+)", demo[0])
+    assert (set(before), after) == ({"8.50"}, "9.75")
+
+
+def test_no_request_runs_the_reload_of_a_hot_function(demo):
+    # The two are the cold call and the one after the new price.
+    assert "loads in a request: 2, on the pool: 1" in demo[0]
+
+
 def test_the_demo_stops_what_it_started(demo):
     with pytest.raises(ProcessLookupError):
         os.killpg(demo[1], 0)  # Signal 0 only asks whether the demo's process group has members.

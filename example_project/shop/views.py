@@ -1,28 +1,45 @@
 from django.core.cache import cache
-from django.http import Http404, JsonResponse
-from django.shortcuts import render
-from django.views.decorators.cache import cache_page
+from django.db import transaction
+from django.http import JsonResponse
+from django.shortcuts import aget_object_or_404, get_object_or_404, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from . import reports
+from django_resicache.decorators import cache_page, purge_page
+
+from . import rankings, reports
+from .forms import PriceForm
 from .models import Product
 
+TRACKING = ["utm_*", "gclid", "fbclid"]
 
-@cache_page(60)
+
+@cache_page(60, tags=["catalog"], ignore_params=TRACKING)
 def catalog(request):
-    """Django's own decorator. The backend has one request render the page again before it expires."""
+    """Visitors from every campaign share one copy."""
     return render(request, "shop/catalog.html", {"products": Product.objects.order_by("category", "name")})
 
 
+@cache_page(60, ignore_params=TRACKING)
 async def product(request, slug):
-    """An async loader. The `None` of an unknown product is cached too, for NULL_TIMEOUT."""
+    return JsonResponse(await aget_object_or_404(Product.objects.values("name", "category", "price"), slug=slug))
 
-    async def load():
-        return await Product.objects.filter(slug=slug).values("name", "category", "price").afirst()
 
-    if (found := await cache.aget_or_set(f"product:{slug}", load, 300)) is None:
-        raise Http404
-    return JsonResponse(found)
+@require_POST
+@transaction.atomic
+def set_price(request, slug):
+    """Both invalidations act again at the commit, so a page rendered from the old price meanwhile is dropped too."""
+    form = PriceForm(request.POST, instance=get_object_or_404(Product, slug=slug))
+    if not form.is_valid():
+        return JsonResponse(form.errors, status=400)
+    changed = form.save()
+    cache.invalidate_tags("catalog", f"category:{changed.category}")
+    purge_page(reverse("product", args=[slug]))
+    return JsonResponse({"price": changed.price})
+
+
+def bestsellers(request, category):
+    return JsonResponse({"products": rankings.bestsellers(category)})
 
 
 def report(request, category):
