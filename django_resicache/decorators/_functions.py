@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS
@@ -30,9 +30,17 @@ P = ParamSpec("P")
 Rest = ParamSpec("Rest")
 R = TypeVar("R")
 T = TypeVar("T")
+First = TypeVar("First", contravariant=True)
+Result = TypeVar("Result", covariant=True)
 
 PREFIX = "resicache.function."
 _LONGEST_NAME = 120
+
+
+class _Method(Protocol[First, Rest, Result]):
+    """With `Concatenate` in its place, mypy would not check the first parameter when it picks a `__get__`."""
+
+    def __call__(self, first: First, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Result: ...
 
 
 class CachedFunction(Generic[P, R]):
@@ -69,13 +77,9 @@ class CachedFunction(Generic[P, R]):
             markcoroutinefunction(self)
 
     @overload
-    def __get__(
-        self: "CachedFunction[Concatenate[type[T], Rest], R]", instance: T | None, owner: type[T]
-    ) -> "CachedFunction[Rest, R]": ...
+    def __get__(self: _Method[type[Any], Rest, R], instance: T | None, owner: type[T]) -> "CachedFunction[Rest, R]": ...
     @overload
-    def __get__(
-        self: "CachedFunction[Concatenate[T, Rest], R]", instance: T, owner: type[T]
-    ) -> "CachedFunction[Rest, R]": ...
+    def __get__(self: _Method[T, Rest, R], instance: T, owner: type[T]) -> "CachedFunction[Rest, R]": ...
     @overload
     def __get__(self, instance: Any, owner: Any) -> "CachedFunction[P, R]": ...
 
@@ -111,18 +115,18 @@ class CachedFunction(Generic[P, R]):
         return result
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return self._key_of(self._complete(args), kwargs)
+        return self._key_of(self._bind(self._complete(args), kwargs))
 
     def invalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Drop one call's result, now and when the surrounding transaction commits. It never raises in an outage."""
         if cache := protected_cache(self._alias):
             for full in self._completions(args):
-                cache.invalidate(self._key_of(full, kwargs))
+                cache.invalidate(self._key_of(self._bind(full, kwargs)))
 
     async def ainvalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
         if cache := protected_cache(self._alias):
             for full in self._completions(args):
-                await cache.ainvalidate(self._key_of(full, kwargs))
+                await cache.ainvalidate(self._key_of(self._bind(full, kwargs)))
 
     def invalidate_all(self) -> None:
         """As `invalidate`, for all arguments and versions, in constant time."""
@@ -138,24 +142,29 @@ class CachedFunction(Generic[P, R]):
         return await (refresh if self._is_async else sync_to_async(refresh))(*args, **kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, fresh: bool) -> R:
-        key = self._key_of(args, kwargs)
+        call = self._bind(args, kwargs)
+        key = self._key_of(call)
         cache = protected_cache(self._alias)
         if cache is None:
             result: R = self._function(*args, **kwargs)
             return result
-        tags = tag_names(self._tags(*args, **kwargs)) if callable(self._tags) else self._tags
+        tags = tag_names(self._tags(*call.args, **call.kwargs)) if callable(self._tags) else self._tags
         recipe = Recipe(functools.partial(self._function, *args, **kwargs), self._rules, fresh=fresh)
-        call: Any = cache.aget_or_set if self._is_async else cache.get_or_set
-        return cast(R, call(key, recipe, self._timeout, tags=(self._tag, *tags)))
+        fetch: Any = cache.aget_or_set if self._is_async else cache.get_or_set
+        return cast(R, fetch(key, recipe, self._timeout, tags=(self._tag, *tags)))
 
-    def _key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        """One form for every spelling of a call."""
+        call = self._signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        return call
+
+    def _key_of(self, call: inspect.BoundArguments) -> str:
         if self._key is None:
-            text = _identity.describe_arguments(bound.arguments, self._signature, self._name)
+            text = _identity.describe_arguments(call.arguments, self._signature, self._name)
         else:
             try:
-                text = _identity.describe(self._key(*bound.args, **bound.kwargs))
+                text = _identity.describe(self._key(*call.args, **call.kwargs))
             except _identity.NoIdentity as problem:
                 raise TypeError(f"{self._name}: key= returned {problem}, which has no stable identity.") from None
         return f"{PREFIX}{self._name[-_LONGEST_NAME:]}:{digest(f'{self._name} {self._version}{text}')}"

@@ -8,12 +8,11 @@ import pathlib
 import uuid
 import zoneinfo
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, EllipsisType, FunctionType, ModuleType
 from typing import Any
 
 from django.db import models, router
@@ -64,6 +63,7 @@ _CONTENTS: dict[type, Callable[[Any], str]] = {
     bytes: bytes.hex,
     bytearray: bytearray.hex,
     type(None): str,
+    EllipsisType: str,
     tuple: _joined,
     list: _joined,
     set: _unordered,
@@ -73,9 +73,10 @@ _CONTENTS: dict[type, Callable[[Any], str]] = {
     datetime.datetime: _moment,
     datetime.time: _moment,
     uuid.UUID: lambda value: value.hex,
-    range: lambda value: _joined((value.start, value.stop, value.step)),
+    **dict.fromkeys((range, slice), lambda value: _joined((value.start, value.stop, value.step))),
     **dict.fromkeys((bool, complex, Decimal, Fraction, datetime.date, datetime.timedelta, pathlib.PurePath), str),
-    **dict.fromkeys((zoneinfo.ZoneInfo, datetime.timezone), str),
+    zoneinfo.ZoneInfo: str,
+    datetime.timezone: lambda zone: f"{zone} {zone.utcoffset(None)}",
 }
 
 
@@ -129,24 +130,29 @@ def function_name(function: Callable[..., Any]) -> str:
     name, inner = _dotted(function), inspect.unwrap(function)
     code = _code(inner.__code__) if hasattr(inner, "__code__") else ""
     parts = [code] if "<" in name or _first_with_name.setdefault(name, code) != code else []
-    captured = [function.__self__] if inspect.ismethod(function) else []
-    if "<locals>" in name:
-        for cell in getattr(inner, "__closure__", None) or ():
-            with suppress(ValueError):  # Not assigned yet.
-                captured.append(cell.cell_contents)
     try:
-        parts += map(describe, captured)
+        if inspect.ismethod(function):
+            parts.append(describe(function.__self__))
+        if "<locals>" in name:
+            parts += map(describe, _captured(inner))
     except NoIdentity:
         # Nothing tells this closure from the next one that its factory makes, so it shares entries with none.
         parts.append(os.urandom(16).hex())
     return f"{name}-{digest(''.join(parts))[:16]}" if parts else name
 
 
+def _captured(function: Any) -> Iterator[Any]:
+    for index, cell in enumerate(getattr(function, "__closure__", None) or ()):
+        variable = function.__code__.co_freevars[index]
+        try:
+            yield cell.cell_contents
+        except ValueError:  # Not assigned yet. Only its own name, and its class for `super()`, can be foreseen.
+            if variable not in (function.__name__, "__class__"):
+                raise NoIdentity("a variable that has no value yet") from None
+
+
 def _code(code: CodeType) -> str:
-    constants = [
-        _code(c) if isinstance(c, CodeType) else describe(None if c is ... or type(c) is slice else c)
-        for c in code.co_consts
-    ]
+    constants = [_code(c) if isinstance(c, CodeType) else describe(c) for c in code.co_consts]
     return digest(f"{code.co_firstlineno}{code.co_code!r}{code.co_names}{constants}")
 
 
