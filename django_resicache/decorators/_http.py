@@ -4,7 +4,7 @@ import functools
 import time
 from typing import Any, NamedTuple
 
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.utils.cache import get_conditional_response, has_vary_header
 from django.utils.http import http_date, parse_http_date_safe
 
@@ -33,6 +33,17 @@ def as_page(entry: Entry) -> bool:
     # An entry with a timeout but no TTL is a stale copy.
     entry.value = Page(*entry.value, entry.age if entry.ttl >= 0 else entry.timeout, entry.ttl, entry.timeout)
     return True
+
+
+def plain(response: Any) -> Any:
+    """A stored `TemplateResponse` has no context, but template-response middleware would still be handed it."""
+    if not hasattr(response, "render"):
+        return response
+    copy: Any = HttpResponse(response.content)
+    copy.headers = response.headers
+    if hasattr(response, "data"):  # REST framework's, which middleware and tests read.
+        copy.data = response.data
+    return copy
 
 
 def directives(response: Any) -> dict[str, str]:

@@ -16,10 +16,10 @@ from django.utils.translation import get_language
 from django_resicache._aliases import protected_cache
 from django_resicache._core.digests import digest
 
-from ._privacy import has_credentials
+from ._privacy import credential_headers, has_credentials
 
 PREFIX = "resicache.page."
-CREDENTIALS = "*"  # Among a page's `Vary` names: it is only for visitors who sent none.
+CREDENTIALS = "*"  # Among a page's `Vary` names: visitors who sent some and those who sent none never share it.
 
 _filters: dict[tuple[str, ...], re.Pattern[str]] = {}  # Of every decorated view.
 
@@ -44,7 +44,8 @@ def page_key(given: Any, request: HttpRequest, query: str, key_prefix: str, owne
     negotiated = () if given is request else (getattr(given, "accepted_media_type", ""), getattr(given, "version", ""))
     url = request.scheme, request.get_host(), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
-    return PREFIX + digest(repr((key_prefix, url, locale, negotiated, owner)))
+    # A view may check an API key without ever naming a user, and `vary_on` may run before a token has been checked.
+    return PREFIX + digest(repr((key_prefix, url, locale, negotiated, owner, credential_headers(request))))
 
 
 def vary_names(vary: str) -> tuple[str, ...]:

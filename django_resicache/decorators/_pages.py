@@ -84,8 +84,7 @@ def _owner(rules: _Rules, given: Any) -> Steps[str]:
         owner: str = yield _Ask(functools.partial(_identity.describe, value))
     except _identity.NoIdentity as problem:
         raise TypeError(f"vary_on returned {problem}. Return what identifies it, such as its primary key.") from None
-    # `vary_on` may run before a token has been checked, and then takes all tokens for the anonymous user.
-    return f"{owner} {given.META.get('HTTP_AUTHORIZATION', '')}"
+    return owner
 
 
 def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwargs: Any) -> Steps[Any]:

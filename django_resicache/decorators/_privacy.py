@@ -11,7 +11,7 @@ from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject, empty
 
 # Any other cookie may log somebody in, as a JWT cookie does.
-_ANALYTICS_COOKIES = ("_ga", "_gid", "_gcl", "_fbp", "_pk_", "_hj", "__utm")
+_ANALYTICS_COOKIE = re.compile(r"_(ga|gac|gat|gcl|gid|fbc|fbp|pk)(_|$)|_hj[A-Z]|__utm")
 _CREDENTIAL = re.compile(
     r"REMOTE_USER|SSL_CLIENT|HTTP_.*(AUTH|TOKEN|KEY|SESSION|USER(?!_AGENT)|CERT|JWT|SIGNATURE|ASSERTION)"
 )
@@ -19,7 +19,12 @@ _CREDENTIAL = re.compile(
 
 @functools.lru_cache(maxsize=1024)
 def _is_credential(variable: str) -> bool:
-    return bool(_CREDENTIAL.match(variable)) and variable != "HTTP_SEC_FETCH_USER"
+    return bool(_CREDENTIAL.match(variable)) and variable not in ("HTTP_SEC_FETCH_USER", "HTTP_X_CSRFTOKEN")
+
+
+def credential_headers(request: HttpRequest) -> list[tuple[str, Any]]:
+    meta = request.META
+    return [(name, meta[name]) for name in sorted(filter(_is_credential, meta))]
 
 
 def _known_user(request: HttpRequest) -> Any:
@@ -34,7 +39,7 @@ def _known_user(request: HttpRequest) -> Any:
 def has_credentials(request: HttpRequest) -> bool:
     harmless = settings.CSRF_COOKIE_NAME, settings.LANGUAGE_COOKIE_NAME
     return (
-        any(name not in harmless and not name.startswith(_ANALYTICS_COOKIES) for name in dict.keys(request.COOKIES))
+        any(name not in harmless and not _ANALYTICS_COOKIE.match(name) for name in dict.keys(request.COOKIES))
         or any(map(_is_credential, request.META))
         or bool(getattr(_known_user(request), "is_authenticated", False))
         or vars(request).get("auth") is not None  # REST framework's.
@@ -100,7 +105,12 @@ class Observer:
 
     @property
     def asked_who(self) -> bool:
-        return self._session_spy._wrapped is not empty or asked_who(self._request)
+        if self._session_spy._wrapped is not empty:
+            return True
+        if vars(self._request).get("session") is not self._session_spy:
+            return asked_who(self._request)
+        # Looking through the spy would itself count as a read.
+        return _known_user(self._request) is not empty or getattr(self._session, "accessed", False)
 
     def never_shared(self, response: Any) -> str | None:
         """The reason why not even `vary_on` permits storing this."""

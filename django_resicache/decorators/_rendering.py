@@ -122,9 +122,9 @@ class Render:
         if self._observer.read_cookies:
             patch_vary_headers(response, ["Cookie"])
         names = vary_names(response.get("Vary", ""))
-        if self._same_owner:
-            patch_cache_control(response, private=True)  # No cache further out knows what `vary_on` looks at.
-        elif self._observer.asked_who:
+        if self._same_owner or _privacy.credential_headers(self._request):
+            patch_cache_control(response, private=True)  # No cache further out knows what our key holds.
+        if self._observer.asked_who:  # Also with `vary_on`: a tenant's copy may be for its members alone.
             names += (CREDENTIALS,)
             patch_vary_headers(response, ["Cookie", "Authorization"])  # A hit reads no session, so nobody else will.
         patch_cache_control(response, max_age=timeout // 1000)
@@ -132,4 +132,4 @@ class Render:
         _http.stamp(response, max_age, 0)
         if not response.has_header("ETag"):
             set_response_etag(response)
-        return names, variant_of(self._request, names), max_age, response
+        return names, variant_of(self._request, names), max_age, _http.plain(response)
