@@ -34,7 +34,7 @@ def _check_alias(alias: str) -> Iterator[CheckMessage]:
     if options.protect is None and not calls.runtime.protect:
         yield Warning(
             f"{options.where}: protection is off, because django-redis could not read our envelopes "
-            "with this serializer or compressor.",
+            "with this serializer or compressor. Pages, model rows and tagged values are not cached.",
             hint='Set "PROTECT": True once no django-redis process uses this cache.',
             id="resicache.W002",
         )

@@ -295,9 +295,15 @@ def test_a_wrong_option_is_refused_when_decorated(given):
         cached(**given)(run_number)
 
 
-def test_nothing_is_cached_with_the_kill_switch(make_cache):
+def test_with_the_kill_switch_it_caches_apart_and_still_invalidates(make_cache):
     make_cache("default", PROTECT=False)
-    assert [price(1), price(1)] == [1, 2]
+    assert [price(1), price(1)] == [1, 1]
+    price.invalidate(1)
+    assert price(1) == 2
+    price.invalidate_all()
+    assert price(1) == 3
+    make_cache("default")
+    assert price(1) == 4
 
 
 @pytest.mark.parametrize("page", ["functions", "tags"])

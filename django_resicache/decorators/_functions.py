@@ -11,13 +11,17 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from redis.exceptions import RedisError
 
 from django_resicache._aliases import protected_cache
 from django_resicache._core import parsing, policy
 from django_resicache._core.digests import digest
 from django_resicache._core.policy import PolicyOptions
+from django_resicache._core.steps import Steps
 from django_resicache._runtime.calls import Tags, tag_names
+from django_resicache._runtime.drivers import arun, run
 from django_resicache._runtime.loading import Recipe
+from django_resicache._store import globs
 
 from . import _identity
 
@@ -35,6 +39,8 @@ Result = TypeVar("Result", covariant=True)
 
 PREFIX = "resicache.function."
 _LONGEST_NAME = 120
+# Ends the keys that are used while PROTECT is off. Those entries have no tag, so other processes must not read them.
+_BARE = ":bare"
 
 
 class _Method(Protocol[First, Rest, Result]):
@@ -69,6 +75,7 @@ class CachedFunction(Generic[P, R]):
         self._tags = tags if callable(tags) else tag_names(tags)
         self._name = name or _identity.function_name(function)
         self._tag = PREFIX + self._name
+        self._start = f"{PREFIX}{self._name[-_LONGEST_NAME:]}:"
         self._version = _identity.describe(version)
         self._signature = inspect.signature(function)
         self._bound: tuple[Any, ...] = ()
@@ -119,23 +126,32 @@ class CachedFunction(Generic[P, R]):
 
     def invalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Drop one call's result, now and when the surrounding transaction commits. It never raises in an outage."""
-        if cache := protected_cache(self._alias):
-            for full in self._completions(args):
-                cache.invalidate(self._key_of(self._bind(full, kwargs)))
+        run(self._invalidate(args, kwargs))
 
     async def ainvalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        if cache := protected_cache(self._alias):
-            for full in self._completions(args):
-                await cache.ainvalidate(self._key_of(self._bind(full, kwargs)))
+        await arun(self._invalidate(args, kwargs))
 
     def invalidate_all(self) -> None:
         """As `invalidate`, for all arguments and versions, in constant time."""
-        if cache := protected_cache(self._alias):
-            cache.invalidate_tags(self._tag)
+        run(self._invalidate_all())
 
     async def ainvalidate_all(self) -> None:
+        await arun(self._invalidate_all())
+
+    def _invalidate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[None]:
+        keys = [self._key_of(self._bind(full, kwargs)) for full in self._completions(args)]
         if cache := protected_cache(self._alias):
-            await cache.ainvalidate_tags(self._tag)
+            yield from cache._calls.invalidate([key + suffix for key in keys for suffix in ("", _BARE)], None)
+
+    def _invalidate_all(self) -> Steps[None]:
+        if cache := protected_cache(self._alias):
+            calls = cache._calls
+            yield from calls.invalidate_tags([self._tag])
+            if not calls.runtime.protect:
+                try:
+                    yield from calls.delete_pattern(f"{globs.escape(self._start)}*{_BARE}", None, None, None, None)
+                except RedisError as error:
+                    calls.runtime.store.excuse(error)
 
     async def arefresh(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         refresh: Callable[..., Any] = self.refresh
@@ -151,6 +167,8 @@ class CachedFunction(Generic[P, R]):
         tags = tag_names(self._tags(*call.args, **call.kwargs)) if callable(self._tags) else self._tags
         recipe = Recipe(functools.partial(self._function, *args, **kwargs), self._rules, fresh=fresh)
         fetch: Any = cache.aget_or_set if self._is_async else cache.get_or_set
+        if not cache._calls.config.codec.wraps:
+            return cast(R, fetch(key + _BARE, recipe, self._timeout, tags=tags))
         return cast(R, fetch(key, recipe, self._timeout, tags=(self._tag, *tags)))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
@@ -167,7 +185,7 @@ class CachedFunction(Generic[P, R]):
                 text = _identity.describe(self._key(*call.args, **call.kwargs))
             except _identity.NoIdentity as problem:
                 raise TypeError(f"{self._name}: key= returned {problem}, which has no stable identity.") from None
-        return f"{PREFIX}{self._name[-_LONGEST_NAME:]}:{digest(f'{self._name} {self._version}{text}')}"
+        return self._start + digest(f"{self._name} {self._version}{text}")
 
     def _completions(self, args: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         """The arguments as the function gets them.

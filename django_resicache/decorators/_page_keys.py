@@ -39,13 +39,14 @@ def url_tag(path: str, query: str) -> str:
     return PREFIX + digest(f"{path}?{sorted(parse_qsl(query, keep_blank_values=True)) if query else []}")
 
 
-def page_key(given: Any, request: HttpRequest, query: str, key_prefix: str, owner: str) -> str:
-    """`given` is the request as the view gets it, which under REST framework knows the negotiated format."""
+def copy_name(given: Any, request: HttpRequest, query: str, key_prefix: str, owner: str) -> str:
+    """Follows the URL's tag in a key. `given` is the request as the view gets it,
+    which under REST framework knows the negotiated format."""
     negotiated = () if given is request else (getattr(given, "accepted_media_type", ""), getattr(given, "version", ""))
     url = request.scheme, request.get_host(), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
     # A view may check an API key without ever naming a user, and `vary_on` may run before a token has been checked.
-    return PREFIX + digest(repr((key_prefix, url, locale, negotiated, owner, credential_headers(request))))
+    return digest(repr((key_prefix, url, locale, negotiated, owner, credential_headers(request))))
 
 
 def vary_names(vary: str) -> tuple[str, ...]:

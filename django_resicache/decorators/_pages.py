@@ -95,6 +95,8 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
     cache = protected_cache(rules.alias)
     if cache is None or request.method not in ("GET", "HEAD"):
         return (yield call_view)
+    if not cache._calls.runtime.protect:  # A bare value has no tags to purge it by, and no age.
+        return _bypassed((yield call_view), "protect-off")
     if rules.vary_on is None and (
         "HTTP_AUTHORIZATION" in request.META or (_privacy.asked_who(request) and _privacy.has_credentials(request))
     ):
@@ -105,8 +107,9 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
     tags = rules.tags
     if callable(tags):
         tags = tag_names((yield _Ask(functools.partial(tags, given, *args, **kwargs))))
-    key = _page_keys.page_key(given, request, query, rules.key_prefix, owner)
-    found = yield from _find(rules, cache, request, key, (_page_keys.url_tag(request.path, query), *tags))
+    url_tag = _page_keys.url_tag(request.path, query)
+    key = f"{url_tag}.{_page_keys.copy_name(given, request, query, rules.key_prefix, owner)}"
+    found = yield from _find(rules, cache, request, key, (url_tag, *tags))
     if isinstance(found, _http.Page):
         return _http.serve(request, found)
     if found is None:
