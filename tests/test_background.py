@@ -204,3 +204,22 @@ def test_the_reload_is_no_part_of_the_requests_transaction(backend):
         assert backend.drain()
         backend.set("other", "kept")
     assert backend.get_many(["k", "other"]) == {"k": False, "other": "kept"}
+
+
+def test_a_reload_whose_argument_has_changed_is_not_stored(backend):
+    gate = Loader()
+
+    @cached(60, name="search")
+    def search(filters):
+        gate()
+        return filters["page"]
+
+    filters = {"page": 1}
+    search(filters)
+    make_due(backend, search.key(filters))
+    gate.go.clear()
+    search(filters)
+    filters["page"] = 2
+    gate.go.set()
+    assert backend.drain()
+    assert backend.get(search.key({"page": 1})) == 1

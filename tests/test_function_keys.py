@@ -193,3 +193,31 @@ def test_key_chooses_what_identifies_a_call():
     assert function.key(object()) == function.key(object(), page=1) != function.key(object(), 2)
     with pytest.raises(TypeError, match="key= returned"):
         function.key(1, object())
+
+
+def test_what_a_factory_makes_shares_no_key():
+    def by_default(thing):
+        return cached(60)(lambda thing=thing: thing)
+
+    def by_class():
+        class Made:
+            @cached(60)
+            @classmethod
+            def get(cls):
+                return cls
+
+        return Made.get
+
+    assert by_default(iter("a")).key() != by_default(iter("b")).key()
+    assert by_class().key() != by_class().key()
+
+
+def test_a_dataclasss_other_attributes_count():
+    @dataclasses.dataclass
+    class Query:
+        text: str
+
+    plain, narrowed = Query("tea"), Query("tea")
+    narrowed.shop = 2
+    function = cached(60)(lambda query: query)
+    assert function.key(plain) != function.key(narrowed)

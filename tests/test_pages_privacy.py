@@ -9,6 +9,7 @@ from django.http import HttpResponse
 from django.middleware.csrf import get_token
 from django.utils import timezone, translation
 from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.http import etag
 
 from django_resicache.decorators import cache_page
 
@@ -40,7 +41,7 @@ def test_each_user_sees_their_own_name(site, body):
     assert [visitor.text() for visitor in (ann, bob, nobody) * 2] == ["ann", "bob", ""] * 2
     assert is_hit(nobody.get())
     assert "Cookie" in nobody.get()["Vary"]
-    assert status(ann.get()) == "fwd=miss; detail=user"
+    assert status(ann.get()).endswith("; detail=user")
 
 
 def test_auser_counts_as_a_read(site):
@@ -190,3 +191,39 @@ def test_a_session_read_by_middleware_counts_for_a_late_template(site):
     )
     site.serve(cache_page(60), lambda request: template_response(request, "{{ id }}", id=""))
     assert len({site.visitor(name).text() for name in ("ann", "bob", None)}) == 3
+
+
+def test_guests_do_not_share_their_sessions_under_vary_on(site):
+    site.serve(per_user, lambda request: request.session.get("cart", "empty"))
+    guests = {name: site.visitor() for name in ("tea", "coffee")}
+    for name, guest in guests.items():
+        session = guest.client.session
+        session["cart"] = name
+        session.save()
+    for _ in range(2):
+        assert [site.text(), *(guest.text() for guest in guests.values())] == ["empty", "tea", "coffee"]
+    assert len(site.renders) == 3
+
+
+def test_a_cdns_cookies_and_listed_headers_are_not_credentials(site, settings):
+    settings.RESICACHE_HARMLESS_COOKIES, settings.RESICACHE_HARMLESS_HEADERS = "theme, ab_*", ["X-Origin-Token"]
+    site.serve(cache_page(60), username)
+    site.get()
+    assert is_hit(site.visitor(__cf_bm="1", AWSALB="2", ab_test="3").get(x_origin_token="4"))
+    assert not is_hit(site.visitor(access="5").get())
+    assert not is_hit(site.get(x_api_secret="6"))
+
+
+def test_a_personal_page_does_not_keep_disturbing_the_anonymous_one(site, backend):
+    site.serve(cache_page(60), username)
+    ann = site.visitor("ann")
+    ann.get()
+    backend.clear()
+    assert status(ann.get()) == "fwd=bypass; detail=user"
+    assert backend.client.get_client().dbsize() == 0
+
+
+def test_a_conditional_request_fills_the_cache(site):
+    site.serve(lambda view: cache_page(60)(etag(lambda request: "v1")(view)))
+    assert site.get(if_none_match='"v1"').status_code == 304
+    assert is_hit(site.get())

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import connections
@@ -23,6 +23,8 @@ QUEUE_SIZE = 256
 REST = 0.1  # While another process holds the lease, a key is tried this often, not with every hit.
 
 Reload = Callable[[], Steps[object]]
+
+in_background: ContextVar[bool] = ContextVar("resicache_in_background", default=False)
 
 
 class Background:
@@ -111,4 +113,5 @@ def _detached_context() -> Context:
     for variable, value in copy_context().items():
         if variable not in requests_own:
             context.run(variable.set, value)
+    context.run(in_background.set, True)
     return context

@@ -18,9 +18,10 @@ from django_resicache._core import parsing, policy
 from django_resicache._core.digests import digest
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Steps
+from django_resicache._runtime.background import in_background
 from django_resicache._runtime.calls import Tags, tag_names
 from django_resicache._runtime.drivers import arun, run
-from django_resicache._runtime.loading import Recipe
+from django_resicache._runtime.loading import Private, Recipe
 from django_resicache._store import globs
 
 from . import _identity
@@ -165,11 +166,24 @@ class CachedFunction(Generic[P, R]):
             result: R = self._function(*args, **kwargs)
             return result
         tags = tag_names(self._tags(*call.args, **call.kwargs)) if callable(self._tags) else self._tags
-        recipe = Recipe(functools.partial(self._function, *args, **kwargs), self._rules, fresh=fresh)
+        load = functools.partial(
+            self._aload if self._is_async else self._load, functools.partial(self._function, *args, **kwargs), call, key
+        )
+        recipe = Recipe(load, self._rules, fresh=fresh)
         fetch: Any = cache.aget_or_set if self._is_async else cache.get_or_set
         if not cache._calls.config.codec.wraps:
             return cast(R, fetch(key + _BARE, recipe, self._timeout, tags=tags))
         return cast(R, fetch(key, recipe, self._timeout, tags=(self._tag, *tags)))
+
+    def _load(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
+        return self._if_unchanged(call, key, function())
+
+    async def _aload(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
+        return self._if_unchanged(call, key, await function())
+
+    def _if_unchanged(self, call: inspect.BoundArguments, key: str, result: Any) -> Any:
+        """During a background reload the caller goes on, and may change an argument."""
+        return Private(result) if in_background.get() and self._key_of(call) != key else result
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         """One form for every spelling of a call."""

@@ -10,7 +10,7 @@ from django.utils.http import http_date, parse_http_date_safe
 
 from django_resicache._core.envelope import Entry
 
-_CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF_MATCH", "HTTP_IF_UNMODIFIED_SINCE"))
+CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF_MATCH", "HTTP_IF_UNMODIFIED_SINCE"))
 _date = functools.lru_cache(maxsize=256)(http_date)
 
 
@@ -81,7 +81,7 @@ def report(response: Any, status: str) -> Any:
 
 
 def conditional(request: HttpRequest, response: Any) -> Any:
-    if request.META.keys().isdisjoint(_CONDITIONS):
+    if request.META.keys().isdisjoint(CONDITIONS):
         return response
     modified = parse_http_date_safe(response.get("Last-Modified", ""))
     return get_conditional_response(request, response.get("ETag"), modified, response)

@@ -2,9 +2,11 @@
 
 import dataclasses
 import datetime
+import functools
 import inspect
 import os
 import pathlib
+import sys
 import uuid
 import zoneinfo
 from collections import OrderedDict
@@ -14,10 +16,11 @@ from enum import Enum
 from fractions import Fraction
 from types import CodeType, EllipsisType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from django.db import models, router
 from django.utils.datastructures import MultiValueDict
-from django.utils.functional import LazyObject, Promise, empty
+from django.utils.functional import LazyObject, Promise, cached_property, empty
 
 from django_resicache._core.digests import digest
 
@@ -26,8 +29,14 @@ class NoIdentity(Exception):
     pass
 
 
+_local_classes: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+
+
 def _dotted(thing: Any) -> str:
-    return f"{thing.__module__}.{thing.__qualname__}"
+    module = thing.__module__
+    if module in ("__main__", "__mp_main__"):  # Every script has that name.
+        module = pathlib.PurePath(getattr(sys.modules[module], "__file__", module)).stem
+    return f"{module}.{thing.__qualname__}"
 
 
 def _joined(items: Iterable[Any]) -> str:
@@ -43,7 +52,7 @@ def _moment(value: datetime.datetime | datetime.time) -> str:
 
 
 def _row(instance: models.Model) -> str:
-    if instance.pk is None:
+    if not instance._is_pk_set():
         raise NoIdentity(f"an unsaved {type(instance).__name__}")
     # The database for writes: a replica has the same row, and another tenant's database does not.
     return _joined((router.db_for_write(type(instance), instance=instance), instance.pk))
@@ -52,7 +61,17 @@ def _row(instance: models.Model) -> str:
 def _definition(thing: Any) -> str:
     if isinstance(thing, FunctionType) and "<" in thing.__qualname__:
         raise NoIdentity("a lambda or a nested function")
+    if "<" in thing.__qualname__:  # Its factory may make another of the same name.
+        return _dotted(thing) + _local_classes.setdefault(thing, os.urandom(16).hex())
     return _dotted(thing)
+
+
+def _record(value: Any) -> str:
+    state = getattr(value, "__dict__", {}) | {
+        field.name: getattr(value, field.name) for field in dataclasses.fields(value)
+    }
+    computed = functools.cached_property, cached_property
+    return _unordered(item for item in state.items() if not isinstance(getattr(type(value), item[0], None), computed))
 
 
 # Each type's contents. A subclass is taken too, unless it has attributes of its own.
@@ -90,7 +109,7 @@ def _contents(value: Any) -> str:
     if isinstance(value, ModuleType):
         return value.__name__
     if dataclasses.is_dataclass(value):
-        return _joined(getattr(value, field.name) for field in dataclasses.fields(value))
+        return _record(value)
     if isinstance(value, MultiValueDict):
         return _unordered(value.lists())
     if _dotted(type(value)) == "django.contrib.auth.models.AnonymousUser":  # Importing it needs the auth app.
@@ -142,6 +161,11 @@ def function_name(function: Callable[..., Any]) -> str:
 
 
 def _captured(function: Any) -> Iterator[Any]:
+    defaults = (
+        *(getattr(function, "__defaults__", None) or ()),
+        *(getattr(function, "__kwdefaults__", None) or {}).values(),
+    )
+    yield from (default for default in defaults if type(default) is not object)
     for index, cell in enumerate(getattr(function, "__closure__", None) or ()):
         variable = function.__code__.co_freevars[index]
         try:

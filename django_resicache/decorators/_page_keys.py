@@ -16,10 +16,12 @@ from django.utils.translation import get_language
 from django_resicache._aliases import protected_cache
 from django_resicache._core.digests import digest
 
-from ._privacy import credential_headers, has_credentials
+from ._privacy import credential_headers, has_credentials, session_cookie
 
 PREFIX = "resicache.page."
 CREDENTIALS = "*"  # Among a page's `Vary` names: visitors who sent some and those who sent none never share it.
+SESSION = "#"  # Likewise: it is for one session.
+_NOT_HEADERS = {CREDENTIALS: has_credentials, SESSION: session_cookie}
 
 _filters: dict[tuple[str, ...], re.Pattern[str]] = {}  # Of every decorated view.
 
@@ -58,8 +60,11 @@ def vary_names(vary: str) -> tuple[str, ...]:
 def variant_of(request: HttpRequest, names: Sequence[str]) -> str:
     if not names:
         return ""
-    meta = request.META
-    return digest(repr([(name, has_credentials(request) if name == CREDENTIALS else meta.get(name)) for name in names]))
+    return digest(
+        repr(
+            [(name, _NOT_HEADERS[name](request) if name in _NOT_HEADERS else request.META.get(name)) for name in names]
+        )
+    )
 
 
 def url_tags(url: Any) -> set[str]:

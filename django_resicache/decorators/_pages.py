@@ -8,8 +8,9 @@ import functools
 import inspect
 import re
 import sys
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
@@ -38,9 +39,14 @@ else:
 View = TypeVar("View", bound=Callable[..., Any])
 
 MOST_LOOKUPS = 4
-MOST_HINTS = 10_000
-# By URL key: what its first copy varies on, and which variant that is. It saves other variants a round trip.
-_hints: dict[str, tuple[tuple[str, ...], str]] = {}
+MOST_HINTS = 2000  # Per view.
+PERSONAL_FOR = 60
+
+
+def _remember(memory: dict[str, Any], key: str, value: Any) -> None:
+    if len(memory) >= MOST_HINTS:
+        memory.clear()
+    memory[key] = value
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +58,11 @@ class _Rules:
     vary_on: Callable[[Any], Any] | None
     ignored: re.Pattern[str] | None
     recipe: Recipe
+    # By URL key: what its first copy varies on, and which variant that is. It saves other variants a round trip.
+    hints: dict[str, tuple[tuple[str, ...], str]] = field(default_factory=dict)
+    # By URL key: until when visitors with credentials pass the cache by. Each of their renders would otherwise
+    # take the lease, fail to store, and so tell the anonymous visitors not to wait for each other.
+    personal: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -109,6 +120,8 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
         tags = tag_names((yield _Ask(functools.partial(tags, given, *args, **kwargs))))
     url_tag = _page_keys.url_tag(request.path, query)
     key = f"{url_tag}.{_page_keys.copy_name(given, request, query, rules.key_prefix, owner)}"
+    if rules.personal.get(key, 0) > time.monotonic() and _privacy.has_credentials(request):
+        return _bypassed((yield call_view), "user")
     found = yield from _find(rules, cache, request, key, (url_tag, *tags))
     if isinstance(found, _http.Page):
         return _http.serve(request, found)
@@ -117,6 +130,7 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
 
     same_owner = (lambda: _is_same(_owner(rules, given), owner)) if rules.vary_on else None
     render = Render(found, request, query, rules.timeout, same_owner)
+    render.was_personal = lambda: _remember(rules.personal, key, time.monotonic() + PERSONAL_FOR)
     try:
         with render.running():
             response = yield call_view
@@ -140,7 +154,7 @@ def _find(
 ) -> Steps[_http.Page | Pending | None]:
     """The page that suits this request, or the duty to render it."""
     key = url_key
-    if (hint := _hints.get(url_key)) and (variant := _page_keys.variant_of(request, hint[0])) != hint[1]:
+    if (hint := rules.hints.get(url_key)) and (variant := _page_keys.variant_of(request, hint[0])) != hint[1]:
         key = f"{url_key}.{variant}"
     # A HEAD request stores nothing, so it must take no lease. For GET, the render says how long.
     timeout = 0 if request.method == "HEAD" or (rules.timeout is not None and rules.timeout <= 0) else None
@@ -152,12 +166,10 @@ def _find(
         if isinstance(found, Pending):
             return found
         if not found.vary:
-            _hints.pop(url_key, None)
+            rules.hints.pop(url_key, None)
             return found
         if key == url_key:
-            if len(_hints) >= MOST_HINTS:
-                _hints.clear()
-            _hints[url_key] = found.vary, found.variant
+            _remember(rules.hints, url_key, (found.vary, found.variant))
         if (variant := _page_keys.variant_of(request, found.vary)) == found.variant:
             return found
         key = f"{url_key}.{variant}"

@@ -4,22 +4,101 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject, empty
 
-# Any other cookie may log somebody in, as a JWT cookie does.
-_ANALYTICS_COOKIE = re.compile(r"_(ga|gac|gat|gcl|gid|fbc|fbp|pk)(_|$)|_hj[A-Z]|__utm")
-_CREDENTIAL = re.compile(
-    r"REMOTE_USER|SSL_CLIENT|HTTP_.*(AUTH|TOKEN|KEY|SESSION|USER(?!_AGENT)|CERT|JWT|SIGNATURE|ASSERTION)"
+from django_resicache._core import parsing
+
+# Those of analytics scripts, consent banners, CDNs and load balancers. Any other may log somebody in, as a JWT does.
+_HARMLESS_COOKIES = (
+    *(
+        "_ga",
+        "_ga_*",
+        "_gac_*",
+        "_gat",
+        "_gat_*",
+        "_gcl_*",
+        "_gid",
+        "_fb[cp]",
+        "_pk_*",
+        "_hj[A-Z]*",
+        "__utm*",
+        "_cl[cs]k",
+        "_uet*",
+    ),
+    *("Optanon*", "CookieConsent", "cookieyes-consent", "euconsent-v2"),
+    *(
+        "__cf_bm",
+        "__cflb",
+        "_cfuvid",
+        "cf_clearance",
+        "AWSALB",
+        "AWSALBCORS",
+        "AWSALBTG*",
+        "AWSELB",
+        "AWSELBCORS",
+        "ARRAffinity*",
+        "GCLB",
+        "ak_bmsc",
+        "bm_s[vz]",
+        "_abck",
+    ),
 )
+_HARMLESS_HEADERS = ("User-Agent", "Sec-Fetch-User", "Sec-WebSocket-Key", "X-CSRFToken", "SSL_CLIENT_VERIFY")
+_CREDENTIAL = re.compile(
+    r"REMOTE_USER|SSL_CLIENT|HTTP_.*(AUTH|TOKEN|KEY|SECRET|PASSW|CREDENTIAL|BEARER|SESSION|CERT|JWT|SIGNATURE|ASSERTION"
+    r"|USER|PRINCIPAL|IDENTITY|EMAIL)"
+)
+
+
+def _with_setting(name: str, built_in: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return built_in + parsing.named(name, getattr(settings, name, ()), parsing.names)
+    except ValueError as error:
+        raise ImproperlyConfigured(str(error)) from None
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_credential(variable: str) -> bool:
-    return bool(_CREDENTIAL.match(variable)) and variable not in ("HTTP_SEC_FETCH_USER", "HTTP_X_CSRFTOKEN")
+    harmless = [
+        name.upper().replace("-", "_") for name in _with_setting("RESICACHE_HARMLESS_HEADERS", _HARMLESS_HEADERS)
+    ]
+    return bool(_CREDENTIAL.match(variable)) and not any(
+        fnmatchcase(variable.removeprefix("HTTP_"), name) for name in harmless
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_credential_cookie(cookie: str) -> bool:
+    harmless = (
+        settings.CSRF_COOKIE_NAME,
+        settings.LANGUAGE_COOKIE_NAME,
+        *_with_setting("RESICACHE_HARMLESS_COOKIES", _HARMLESS_COOKIES),
+    )
+    return cookie == settings.SESSION_COOKIE_NAME or not any(fnmatchcase(cookie, name) for name in harmless)
+
+
+@receiver(setting_changed)
+def _forget_verdicts(**kwargs: Any) -> None:
+    _is_credential.cache_clear()
+    _is_credential_cookie.cache_clear()
+
+
+def session_cookie(request: HttpRequest) -> str | None:
+    return dict.get(request.COOKIES, settings.SESSION_COOKIE_NAME)
+
+
+def is_guest(request: HttpRequest) -> bool:
+    """Somebody asked who the user is, and it is nobody."""
+    user = _known_user(request)
+    return user is not empty and not getattr(user, "is_authenticated", False)
 
 
 def credential_headers(request: HttpRequest) -> list[tuple[str, Any]]:
@@ -37,9 +116,8 @@ def _known_user(request: HttpRequest) -> Any:
 
 
 def has_credentials(request: HttpRequest) -> bool:
-    harmless = settings.CSRF_COOKIE_NAME, settings.LANGUAGE_COOKIE_NAME
     return (
-        any(name not in harmless and not _ANALYTICS_COOKIE.match(name) for name in dict.keys(request.COOKIES))
+        any(map(_is_credential_cookie, dict.keys(request.COOKIES)))
         or any(map(_is_credential, request.META))
         or bool(getattr(_known_user(request), "is_authenticated", False))
         or vars(request).get("auth") is not None  # REST framework's.
@@ -66,6 +144,10 @@ def _noting(method: Callable[..., Any]) -> Callable[..., Any]:
 for _name in (
     "__getitem__",
     "__contains__",
+    "__eq__",
+    "__or__",
+    "pop",
+    "setdefault",
     "__iter__",
     "__len__",
     "__repr__",

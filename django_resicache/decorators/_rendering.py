@@ -16,7 +16,7 @@ from django_resicache._runtime.loading import Private, Timed
 from django_resicache._runtime.pending import Pending
 
 from . import _http, _privacy
-from ._page_keys import CREDENTIALS, variant_of, vary_names
+from ._page_keys import CREDENTIALS, SESSION, variant_of, vary_names
 
 # The view's answer, not its failure: an old copy must not be served in its place.
 _ANSWERS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
@@ -35,6 +35,8 @@ class Render:
         self._pending: Pending | None = pending
         self._running = pending.running
         self._request, self._query, self._timeout, self._same_owner = request, query, timeout, same_owner
+        self._conditions = {name: request.META[name] for name in _http.CONDITIONS if name in request.META}
+        self.was_personal: Callable[[], None] = lambda: None
         self._observer = _privacy.Observer(request)
 
     @contextmanager
@@ -45,10 +47,14 @@ class Render:
         original = request.GET if given != self._query else None
         if original is not None:
             request.META["QUERY_STRING"], request.GET = self._query, QueryDict(self._query, encoding=request.encoding)
+        # So are conditions, or the view could answer 304 and leave nothing for those who wait.
+        for name in self._conditions:
+            request.META.pop(name, None)
         try:
             with self._running(), self._observer.watching():
                 yield
         finally:
+            request.META.update(self._conditions)
             if original is not None:
                 request.META["QUERY_STRING"], request.GET = given, original
 
@@ -97,12 +103,19 @@ class Render:
         reason = (yield from self._refusal(response)) or (None if timeout > 0 else "cache-control")
         if reason or not self._pending:
             yield from self._give_up()
-            return _http.report(response, f"fwd=miss; detail={reason or 'failed'}")
+            if reason == "user":
+                self.was_personal()
+            return _http.report(self._conditional(response), f"fwd=miss; detail={reason or 'failed'}")
 
         page = self._prepare(response, timeout)
         pending = self._take()
         stored = pending and (yield from pending.finish(Timed(page, timeout)))
-        return _http.report(_http.conditional(self._request, response), "fwd=miss; stored" if stored else "fwd=miss")
+        return _http.report(self._conditional(response), "fwd=miss; stored" if stored else "fwd=miss")
+
+    def _conditional(self, response: Any) -> Any:
+        self._request.META.update(self._conditions)  # A deferred render ends inside `running`.
+        # A stream is left alone: only the server may close it.
+        return response if response.streaming else _http.conditional(self._request, response)
 
     def _lifetime(self, response: Any) -> int:
         limits = [limit for limit in (self._timeout, _http.allowed_lifetime(response)) if limit is not None]
@@ -126,6 +139,8 @@ class Render:
             patch_cache_control(response, private=True)  # No cache further out knows what our key holds.
         if self._observer.asked_who:  # Also with `vary_on`: a tenant's copy may be for its members alone.
             names += (CREDENTIALS,)
+            if self._same_owner and _privacy.is_guest(self._request):
+                names += (SESSION,)  # To a `vary_on` that names the user all guests are one, but each has its own cart.
             patch_vary_headers(response, ["Cookie", "Authorization"])  # A hit reads no session, so nobody else will.
         patch_cache_control(response, max_age=timeout // 1000)
         max_age = None if response.has_header("Expires") else get_max_age(response)

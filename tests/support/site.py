@@ -131,7 +131,6 @@ class Site:
 def site_fixture(request, settings, backend, monkeypatch):
     settings.ROOT_URLCONF, settings.MIDDLEWARE, settings.STATIC_URL = __name__, MIDDLEWARE, "/static/"
     settings.TEMPLATES = [settings.TEMPLATES[0] | {"APP_DIRS": True, "OPTIONS": {"context_processors": PROCESSORS}}]
-    monkeypatch.setattr("django_resicache.decorators._pages._hints", {})  # Every test has the same URL.
     site = Site(request.param == "asgi")
 
     def noting(make):
