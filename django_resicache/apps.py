@@ -2,6 +2,7 @@ import sys
 from importlib import import_module
 
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 
 
 class ResiCacheConfig(AppConfig):
@@ -12,5 +13,6 @@ class ResiCacheConfig(AppConfig):
     def ready(self) -> None:
         import_module("django_resicache.checks")
         import_module("django_resicache._runtime.transactions")  # To see each connection from its start.
+        post_migrate.connect(import_module("django_resicache.models._invalidating").migrated, dispatch_uid=self.name)
         if "celery" in sys.modules:  # A worker that doesn't use autodiscovery must know our tasks too.
             import_module("django_resicache.tasks")

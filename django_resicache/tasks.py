@@ -10,7 +10,7 @@ from ._runtime.drivers import run
 from ._runtime.publisher import SHORTEN_TASK
 from ._store import early
 
-__all__ = ["shorten_ttl"]
+__all__ = ["flush", "shorten_ttl"]
 
 
 @shared_task(name=SHORTEN_TASK, ignore_result=True)
@@ -28,3 +28,11 @@ def shorten_ttl(alias: str, key: str, version: str, grace: int, sent: float | No
         return "failed"
     runtime.events.emit(f"task_{outcome}", name, seconds=delay)
     return outcome
+
+
+@shared_task(name="django_resicache.flush", ignore_result=True)
+def flush(cache: str | None = None) -> int:
+    """Write pending write-behind changes to the database. Schedule it with beat; overlapping runs are safe."""
+    from . import models  # A worker imports its tasks before Django's apps are ready.
+
+    return models.flush(cache=cache)

@@ -45,6 +45,13 @@ CATALOGUE: dict[str, tuple[int, str]] = {
     "task_not_due": (0, "a task found its entry outside the early window"),
     "task_in_grace": (0, "a task found its entry already inside the grace"),
     "task_failed": (WARNING, "a task could not reach Redis"),
+    "behind_queued": (0, "a write-behind change went to Redis"),
+    "behind_direct": (0, "a write-behind change went straight to the database"),
+    "behind_unconfirmed": (ERROR, "Redis did not confirm a write-behind change; an increment may be lost"),
+    "behind_written": (0, "a flush wrote a row"),
+    "behind_set_aside": (ERROR, "a flush set rows aside; see manage.py resicache flush"),
+    "bloom_denied": (0, "a Bloom filter knew that a row never existed"),
+    "bloom_dropped": (WARNING, 'a Bloom filter may lack a row, and answers "maybe" until it is rebuilt'),
     "listener_failed": (ERROR, "a receiver of cache events raised"),
 }
 _STATE_CHANGES = {"breaker_opened", "breaker_closed"}

@@ -100,6 +100,10 @@ class Loader(Protocol):
         """Whether a wait by this caller stops everything else on its thread."""
 
 
+# For keys that missed: whether each may have a value. One that can't gets None, and leaves nothing in Redis.
+Screen = Callable[[Sequence[bytes]], Steps[list[bool]]]
+
+
 @dataclass(slots=True)
 class Call:
     keys: Sequence[bytes]
@@ -109,6 +113,7 @@ class Call:
     tags: Sequence[bytes] = ()
     accept: Callable[[Entry], bool] | None = None  # Has the last word on an entry that is otherwise good.
     bulk: bool = False
+    screen: Screen | None = None
 
 
 class Site(Protocol):

@@ -48,6 +48,11 @@ class Fetch(Progress):
                     later.append(Want(want.key, want.seen, entry))
         if later:
             self.call.loader.in_background([w.key for w in later], lambda: Fetch(self.site, self.call).resolve(later))
+        if self.call.screen and not self.offline and (missing := [w for w in wants if w.key not in entries]):
+            for want, possible in zip(missing, (yield from self.call.screen([w.key for w in missing])), strict=True):
+                if not possible:
+                    self.site.events.emit("bloom_denied", want.key)
+                    self.answer(want, None)
         return (yield from self.resolve(wants))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:

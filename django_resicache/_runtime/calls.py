@@ -93,7 +93,7 @@ class Calls:
             policy.parse(options)  # A mistake must show on a hit too.
         accept = None
         if type(loader) is Recipe:
-            if loader.fresh:
+            if loader.fresh or loader.ahead:
                 return None
             accept = loader.accept
         elif not callable(loader):
@@ -264,17 +264,10 @@ class Calls:
         rules = runtime.policy.replace(recipe.policy) if recipe.policy else runtime.policy
         if not runtime.protect:
             rules = rules.replace({"early_expiration": None})
-        call = Call(
-            keys,
-            SiteLoader(runtime, recipe.load, ms, sync, names),
-            ms,
-            rules,
-            self.tags(tags),
-            recipe.accept,
-            names is not None,
-        )
+        site_loader = SiteLoader(runtime, recipe.load, ms, sync, names)
+        call = Call(keys, site_loader, ms, rules, self.tags(tags), recipe.accept, names is not None, recipe.screen)
         if recipe.fresh:
             yield from invalidation.invalidate(runtime, keys)
-        fetch = Fetch(runtime, call)
+        fetch = Fetch(runtime.carrying(recipe.ahead) if recipe.ahead else runtime, call)
         steps = fetch_unprotected(fetch) if not runtime.protect else fetch.refresh() if recipe.fresh else fetch.steps()
         return (yield from until_load(fetch, steps) if recipe.deferred else steps)

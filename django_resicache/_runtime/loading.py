@@ -12,8 +12,9 @@ from django.db import Error as DatabaseError
 
 from django_resicache._core.envelope import Entry
 from django_resicache._core.flights import Frame, frames
-from django_resicache._core.ports import Loaded, Result
+from django_resicache._core.ports import Loaded, Result, Screen
 from django_resicache._core.steps import Steps
+from django_resicache._store.link import Ahead
 
 from . import transactions
 from .process import Runtime
@@ -27,6 +28,8 @@ class Recipe:
     policy: Mapping[str, Any] = field(default_factory=dict)  # Parsed.
     accept: Callable[[Entry], bool] | None = None
     fresh: bool = False  # Replace whatever is stored.
+    screen: Screen | None = None
+    ahead: Ahead | None = None
     deferred: bool = False  # Instead of loading, the call gives a `Pending`.
 
     def __call__(self, *args: Any) -> Any:

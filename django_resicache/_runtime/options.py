@@ -79,6 +79,7 @@ _OURS: dict[str, Callable[[Any], Any]] = {
     "CLEAR_PATTERN": parsing.text,
     "CLUSTER": parsing.flag,
     "SIGNING": _signing,
+    "ASSUME_NO_EVICTION": parsing.flag,
     "JOURNAL_SIZE": parsing.count,
 }
 _DJANGO_REDIS: dict[str, Callable[[Any], Any]] = {
@@ -112,6 +113,7 @@ class Options:
     protect: bool | None = None  # None: on, if django-redis could read our envelopes.
     clear_pattern: str | None = None
     signing: bool | str = False
+    assume_no_eviction: bool = False
     journal_size: int = 100_000
 
     @property

@@ -1,6 +1,7 @@
 """One Runtime per configuration and process. Django builds a backend per thread or request; they all share it."""
 
 import atexit
+import copy
 import os
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from django_resicache._core.events import Events
 from django_resicache._core.flights import Flights
 from django_resicache._store.connections import Connections
 from django_resicache._store.leases import LeaseStore
+from django_resicache._store.link import Ahead, Carrying
 from django_resicache._store.names import Names
 from django_resicache._store.server import Limits
 
@@ -50,6 +52,14 @@ class Runtime:
         self.keep_alive = self.heartbeat.keep_alive
         self.publisher = Publisher(config.alias, options, self.link, self.events)
         self.shorten_later = self.publisher.submit
+
+    def carrying(self, ahead: Ahead) -> "Runtime":
+        """This runtime, for one call."""
+        view = copy.copy(self)
+        view.store = LeaseStore(
+            Carrying(self.link, ahead), self.events, ignore_exceptions=self.options.ignore_exceptions
+        )
+        return view
 
     def drain(self, timeout: float) -> bool:
         drained = [part.drain(timeout) for part in (self.background, self.journal, self.publisher)]

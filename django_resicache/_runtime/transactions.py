@@ -56,6 +56,7 @@ class Tracker:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self._transaction: Transaction | None = None
+        self._undone_with_test: dict[Action, set[Any]] = {}
         # First, because `connection.execute_wrapper()` removes the last one when its block ends.
         connection.execute_wrappers.insert(0, self._execute)
         self._commit, self._rollback = connection.commit, connection.rollback
@@ -89,17 +90,40 @@ class Tracker:
             self._transaction = Transaction(scope)
         return self._transaction
 
-    def at_commit(self, action: Action, items: Iterable[Any]) -> set[Any] | None:
-        """Have the action called once with all such items. Gives them so far, or None if no transaction is open."""
+    def has_written(self) -> bool:
+        transaction = self._transaction
+        return bool(transaction and transaction.wrote and self.current() is transaction)
+
+    def at_commit(self, action: Action, items: Iterable[Any]) -> bool:
+        """Have the action called once with all such items, before the site's hooks. False if no transaction is open."""
         if (transaction := self.current()) is None:
-            return None
+            return False
         if self.in_test_case:  # It never commits. Django's own way lets a test capture the call.
             listed = list(items)
             self._connection.on_commit(lambda: action(listed))
-            return set()
-        pending = transaction.pending.setdefault(action, set())
-        pending.update(items)
-        return pending
+        else:
+            transaction.pending.setdefault(action, set()).update(items)
+        return True
+
+    def after_write(self, action: Action, items: list[Any]) -> None:
+        """Call the action once the write is committed, which may be now."""
+        if self.in_test_case:
+            # The test must see its writes, and the next one must not: its rollback changes the rows back.
+            self._undone_with_test.setdefault(action, set()).update(items)
+            action(items)
+        elif not self.at_commit(action, items):
+            action(items)
+
+    def on_commit(self, function: Callable[[], None]) -> bool:
+        """Django's hook, which a savepoint's rollback cancels. False if there is no commit to wait for."""
+        waits = self.current() is not None and self._connection.in_atomic_block and not self.in_test_case
+        if waits and self._connection.commit_on_exit:
+            self._connection.on_commit(function, robust=True)
+        elif waits or (self.current() and not self.in_test_case):  # Autocommit is off, and Django runs no hook.
+            self.at_commit(lambda _: function(), ())
+        else:
+            return False
+        return True
 
     def commit(self) -> None:
         if self._connection.in_atomic_block:
@@ -114,6 +138,12 @@ class Tracker:
     def rollback(self) -> None:
         self._rollback()
         self._end(committed=False)
+        self._undo_test_writes()
+        self._undone_with_test.clear()
+
+    def _undo_test_writes(self) -> None:
+        for action, items in self._undone_with_test.items():
+            action(list(items))
 
     def reset(self) -> None:
         self._end(committed=False)
@@ -128,6 +158,8 @@ class Tracker:
 
     def _execute(self, execute: Callable[..., Any], sql: Any, *args: Any) -> Any:
         transaction = self.current()
+        if self._undone_with_test and transaction is None and str(sql).startswith("ROLLBACK"):
+            self._undo_test_writes()
         if transaction is None or _NEUTRAL.match(text := sql if isinstance(sql, str) else ""):
             return execute(sql, *args)
         self.introduce()
@@ -179,6 +211,22 @@ def trackers() -> list[Tracker]:
     for connection in connections.all(initialized_only=True):
         tracker_of(connection)
     return list(_in_context.get().values())
+
+
+def open_on(database: str) -> Transaction | None:
+    tracker = _in_context.get().get(database)
+    return tracker.current() if tracker and not tracker.in_test_case else None
+
+
+def has_written(database: str) -> bool:
+    tracker = _in_context.get().get(database)
+    return tracker is not None and tracker.has_written()
+
+
+def on_commit(database: str, function: Callable[[], None]) -> bool:
+    trackers()
+    tracker = _in_context.get().get(database)
+    return tracker is not None and tracker.on_commit(function)
 
 
 def _connected(connection: Any, **kwargs: Any) -> None:

@@ -3,6 +3,7 @@
 import ssl
 
 from redis import exceptions as redis
+from redis.sentinel import MasterNotFoundError
 
 
 class CircuitOpenError(redis.ConnectionError):
@@ -50,3 +51,13 @@ def is_wrong_type(reply: object) -> bool:
 
 def is_forbidden_key(reply: object) -> bool:
     return isinstance(reply, redis.NoPermissionError) and "key" in str(reply).rpartition("permissions")[2]
+
+
+def certainly_did_not_run(error: BaseException) -> bool:
+    """A command that timed out, or lost its connection after it was sent, may have."""
+    refusals = (CircuitOpenError, redis.ResponseError, redis.BusyLoadingError, redis.MaxConnectionsError)
+    return (
+        isinstance(error, (*refusals, MasterNotFoundError))
+        or is_misconfiguration(error)
+        or "connecting to" in str(error)
+    )

@@ -80,6 +80,27 @@ class Wrapper:
         return self._link.primaries(mode)
 
 
+@dataclass(slots=True)
+class Ahead:
+    """A read that rides in front of a call's first exchange."""
+
+    command: Command
+    reply: Any = None  # Stays None if that exchange fails.
+
+
+class Carrying(Wrapper):
+    def __init__(self, link: Link, ahead: Ahead) -> None:
+        super().__init__(link)
+        self._ahead: Ahead | None = ahead
+
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        ahead, self._ahead = self._ahead, None
+        if ahead is None:
+            return (yield from self._link.send(commands, mode))
+        ahead.reply, *replies = yield from self._link.send([ahead.command, *commands], mode)
+        return replies
+
+
 def checked(replies: list[Any]) -> list[Any]:
     for reply in replies:
         if isinstance(reply, Exception):

@@ -14,6 +14,7 @@ LEASE = MARKER + b"lease"
 STALE = MARKER + b"stale"
 TASK = MARKER + b"task"
 TAG = MARKER + b"tag:"
+BEHIND = MARKER + b"behind:"
 COMPANIONS = (LEASE, STALE, TASK)
 
 MOST_TAGS, LONGEST_TAG = 100, 1000

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.management import BaseCommand
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -13,10 +14,14 @@ from rich.table import Table
 from rich.text import Text
 
 from django_resicache._aliases import calls_of
+from django_resicache._runtime.calls import Calls
 from django_resicache._runtime.drivers import run
+from django_resicache._runtime.process import Runtime
 from django_resicache._store.scanning import Scan
 
-NOT_FOUND, UNREACHABLE, MISCONFIGURED = 1, 3, 4  # Exit codes. argparse uses 2.
+# Exit codes. argparse uses 2.
+NOT_FOUND = FOUND_PROBLEMS = 1
+UNREACHABLE, MISCONFIGURED = 3, 4
 _PIPE_WIDTH = 250
 
 
@@ -36,13 +41,22 @@ def duration(seconds: float | None) -> str | None:
 
 
 class Session:
-    def __init__(self, command: BaseCommand, alias: str, as_json: bool, no_color: bool) -> None:
-        self.alias, self.as_json = alias, as_json
-        self.calls = calls_of(alias)
-        self.runtime = self.calls.runtime
+    def __init__(self, command: BaseCommand, alias: str | None, as_json: bool, no_color: bool) -> None:
+        self.alias, self.alias_given, self.as_json = alias or DEFAULT_CACHE_ALIAS, alias is not None, as_json
         self._command = command
         terminal = command.stdout.isatty()
         self.console = Console(force_terminal=terminal, no_color=no_color, width=None if terminal else _PIPE_WIDTH)
+
+    @property
+    def calls(self) -> Calls:
+        return calls_of(self.alias)
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.calls.runtime
+
+    def warn(self, text: str) -> None:
+        self._command.stderr.write(plain(text).plain)
 
     def show(self, *renderables: Any) -> None:
         with self.console.capture() as capture:

@@ -2,7 +2,7 @@ from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
 from django.conf import settings
-from django.core.cache import DEFAULT_CACHE_ALIAS, InvalidCacheKey
+from django.core.cache import InvalidCacheKey
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError
 from redis.exceptions import RedisError
@@ -10,9 +10,9 @@ from redis.exceptions import RedisError
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._store.errors import is_misconfiguration
 from django_resicache.management._session import MISCONFIGURED, UNREACHABLE, Session
-from django_resicache.management._subcommands import inspect, keys
+from django_resicache.management._subcommands import bloom, flush, inspect, keys
 
-SUBCOMMANDS = {module.__name__.rpartition(".")[2]: module for module in (keys, inspect)}
+SUBCOMMANDS = {module.__name__.rpartition(".")[2]: module for module in (keys, inspect, flush, bloom)}
 
 
 class Command(BaseCommand):
@@ -20,26 +20,26 @@ class Command(BaseCommand):
     requires_system_checks: list[str] = []  # It must run in an incident, whatever else is broken.
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        _add_common(parser, DEFAULT_CACHE_ALIAS, False)
+        _add_common(parser, None, False)
         subparsers = parser.add_subparsers(dest="subcommand", required=True)
         for name, module in SUBCOMMANDS.items():
             subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
             _add_common(subparser, SUPPRESS, SUPPRESS)
             module.add_arguments(subparser)
 
-    def handle(self, *args: Any, subcommand: str, cache: str, json: bool, **options: Any) -> None:
+    def handle(self, *args: Any, subcommand: str, cache: str | None, json: bool, **options: Any) -> None:
         try:
-            if cache not in settings.CACHES:
+            if cache is not None and cache not in settings.CACHES:
                 raise ImproperlyConfigured(f"CACHES has no alias {cache!r}.{did_you_mean(cache, settings.CACHES)}")
             SUBCOMMANDS[subcommand].run(Session(self, cache, json, options["no_color"]), **options)
         except (ImproperlyConfigured, InvalidCacheKey) as error:
             raise CommandError(error, returncode=MISCONFIGURED) from error
         except RedisError as error:
             code = MISCONFIGURED if is_misconfiguration(error) else UNREACHABLE
-            raise CommandError(f'Redis failed for the alias "{cache}": {error}', returncode=code) from error
+            raise CommandError(f"Redis failed: {error}", returncode=code) from error
 
 
-def _add_common(parser: ArgumentParser, alias: str, as_json: object) -> None:
+def _add_common(parser: ArgumentParser, alias: str | None, as_json: object) -> None:
     """These may come before the subcommand or after it."""
     parser.add_argument("--cache", default=alias, metavar="ALIAS", help="the alias in CACHES")
     parser.add_argument("--json", default=as_json, action="store_true", help="print JSON instead of a table")

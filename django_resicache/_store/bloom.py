@@ -1,0 +1,61 @@
+"""A Bloom filter on a plain bitmap. lua/bloom.lua has the layout."""
+
+import hashlib
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django_resicache._core.steps import Steps
+
+from .link import EXACT_WRITE, PROTECTED_READ, PROTECTED_WRITE, Link, ask, batches, checked
+from .scripts import Script
+
+ADD, CHECK, BEGIN, FINISH = (Script(f"bloom_{name}") for name in ("add", "check", "begin", "finish"))
+
+LARGEST = 16 * 2**20  # Bytes in a bitmap. A build copies it in one script.
+ROWS_PER_SCRIPT = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    size: int
+    hashes: int
+
+    @classmethod
+    def holding(cls, capacity: int, error_rate: float) -> "Shape":
+        bits = -capacity * math.log(error_rate) / math.log(2) ** 2
+        if bits > LARGEST * 8:
+            raise ValueError(f"must fit in {LARGEST >> 20} MB, which is about 14 million rows at 1%")
+        return cls(math.ceil(bits / 8), min(30, max(1, round(bits / capacity * math.log(2)))))
+
+    def error_rate(self, rows: int) -> float:
+        return (1 - math.exp(-self.hashes * rows / (self.size * 8))) ** self.hashes
+
+
+def _hashes(rows: Sequence[str]) -> list[int]:
+    return [h for row in rows for h in struct.unpack(">II", hashlib.blake2b(row.encode(), digest_size=8).digest())]
+
+
+def add(link: Link, key: bytes, shape: Shape, rows: Sequence[str], build: bytes = b"") -> Steps[bool]:
+    commands = [
+        ((key,), ADD([key], build, shape.size, shape.hashes, *_hashes(some))) for some in batches(rows, ROWS_PER_SCRIPT)
+    ]
+    return all(checked((yield from link.send(commands, EXACT_WRITE if build else PROTECTED_WRITE))))
+
+
+def may_exist(link: Link, key: bytes, rows: Sequence[str]) -> Steps[list[bool]]:
+    commands = [((key,), CHECK([key], *_hashes(some))) for some in batches(rows, ROWS_PER_SCRIPT)]
+    return [bool(bit) for reply in checked((yield from link.send(commands, PROTECTED_READ))) for bit in reply]
+
+
+def begin(link: Link, key: bytes, shape: Shape, build: bytes) -> Steps[None]:
+    yield from ask(link, key, BEGIN([key], build, shape.size, shape.hashes), EXACT_WRITE)
+
+
+def finish(link: Link, key: bytes, build: bytes) -> Steps[bool]:
+    return bool((yield from ask(link, key, FINISH([key], build), EXACT_WRITE)))
+
+
+def is_ready(link: Link, key: bytes) -> Steps[bool]:
+    return bool((yield from ask(link, key, (b"GETRANGE", key, 0, 0), PROTECTED_READ)) == b"1")

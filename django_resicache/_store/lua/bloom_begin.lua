@@ -1,0 +1,9 @@
+-- Start a build. It keeps what writers have added since the last one: the scan can't see their open transactions.
+-- KEYS: filter.  ARGV: the build's token, bytes, hashes.  Reply: 1.
+-- include: bloom
+local old, size, hashes = shape(), tonumber(ARGV[2]), tonumber(ARGV[3])
+local kept = old and old.size == size and old.hashes == hashes
+local recent = kept and redis.call('GETRANGE', KEYS[1], HEADER + size, -1) or ''
+redis.call('SET', KEYS[1], string.rep(' ', HEADER) .. recent)
+write_header(ARGV[1], size, hashes)
+return 1

@@ -1,0 +1,32 @@
+-- Included by the write-behind scripts. A model's whole queue is one hash, so each step is atomic on a cluster too.
+--   p<row>, b<row>, f<row>  the row's pending changes, those in the batch, those set aside;  e<row>  why
+--   pending, failed         how many rows;  taken  the latest batch's number;  rows  its rows, until it is acknowledged
+--   cursor                  where the next batch starts;  errors  the batch's rows that can't be written
+-- Changes are lines of `field, delta, assigned value`, with tabs between. The assignment comes before the delta.
+
+local function parse(text, into)
+  for field, delta, assigned in string.gmatch(text or '', '([^\t]*)\t([^\t]*)\t([^\n]*)\n') do
+    if assigned == '' and into[field] then
+      into[field][1] = into[field][1] + tonumber(delta)
+    else
+      into[field] = {tonumber(delta), assigned}
+    end
+  end
+  return into
+end
+
+local function format(changes)
+  local text = ''
+  for field, change in pairs(changes) do
+    text = text .. field .. '\t' .. string.format('%.17g', change[1]) .. '\t' .. change[2] .. '\n'
+  end
+  return text
+end
+
+local function merge(older, newer) return format(parse(newer, parse(older, {}))) end
+
+local function put_counted(name, text, counter)
+  if redis.call('HSET', KEYS[1], name, text) == 1 then redis.call('HINCRBY', KEYS[1], counter, 1) end
+end
+
+local function get(name) return redis.call('HGET', KEYS[1], name) end

@@ -1,0 +1,106 @@
+"""Whether a cached row is inside a manager's filter. Where Python can't be sure, the database is asked instead."""
+
+import datetime
+import functools
+import operator
+import uuid
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from django.db import models
+from django.db.models import lookups
+from django.db.models.expressions import Col
+from django.db.models.query import ModelIterable
+from django.db.models.sql import Query
+from django.db.models.sql.where import AND, OR, WhereNode
+
+from ._tables import folded
+
+Test = Callable[[Any], bool | None]  # None is SQL's NULL: not true, and not true when negated either.
+
+_ORDERED = (int, Decimal, datetime.date)
+_EXACT = (*_ORDERED, str, uuid.UUID)
+_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
+    lookups.GreaterThan: operator.gt,
+    lookups.GreaterThanOrEqual: operator.ge,
+    lookups.LessThan: operator.lt,
+    lookups.LessThanOrEqual: operator.le,
+}
+# Where a package may filter or change rows after `get_queryset`, as soft-deletion and polymorphic ones do.
+_HOOKS = ("__init__", "__iter__", "_fetch_all", "_filter_or_exclude", "all", "filter", "get", "in_bulk", "iterator")
+
+
+class Unsure(Exception):
+    pass
+
+
+@functools.cache
+def _is_ordinary(queryset_class: Any) -> bool:
+    return all(getattr(queryset_class, name) is getattr(models.QuerySet, name) for name in _HOOKS)
+
+
+def adds_nothing(manager: Any) -> bool:
+    """Whether its querysets hold every row as it is, so that none need be built."""
+    return type(manager).get_queryset is models.Manager.get_queryset and _is_ordinary(manager._queryset_class)
+
+
+def test_for(queryset: Any, database: str) -> Test:
+    query = queryset.query
+    changes_rows = query.annotations or query.extra or query.extra_tables or queryset._prefetch_related_lookups
+    special = query.combinator or query.is_sliced or query.select_for_update or query.distinct_fields
+    ordinary = _is_ordinary(queryset.__class__) and queryset._iterable_class is ModelIterable
+    if changes_rows or special or not ordinary or type(query) is not Query:
+        raise Unsure
+    meta = queryset.model._meta.concrete_model._meta
+    own = {model._meta.db_table for model in (meta.model, *meta.all_parents)}
+    if any(count and alias not in own for alias, count in query.alias_refcount.items()):
+        raise Unsure  # A join can drop rows, and its table's writes don't invalidate this one.
+    return _compile(query.where, own, database)
+
+
+def _compile(node: Any, own: set[str], database: str) -> Test:
+    if type(node) is not WhereNode:
+        return _compile_lookup(node, own, database)
+    if node.connector not in (AND, OR):
+        raise Unsure
+    tests = [_compile(child, own, database) for child in node.children]
+    decisive = node.connector == OR and bool(tests)
+
+    def test(instance: Any) -> bool | None:
+        results = [child(instance) for child in tests]
+        result = decisive if decisive in results else None if None in results else not decisive
+        return result if result is None else result != node.negated
+
+    return test
+
+
+def _compile_lookup(lookup: Any, own: set[str], database: str) -> Test:
+    column = getattr(lookup, "lhs", None)
+    if (
+        type(column) is not Col
+        or column.alias not in own
+        or not type(lookup).__module__.startswith("django.db.models.")
+    ):
+        raise Unsure
+    field, wanted = column.target, lookup.rhs
+    if isinstance(field, models.JSONField) or folded(field, database, "A") != "A":
+        raise Unsure
+    if isinstance(lookup, lookups.IsNull):
+        return lambda instance: (getattr(instance, field.attname) is None) is wanted
+
+    compare = next((compare for kind, compare in _COMPARISONS.items() if isinstance(lookup, kind)), None)
+    if compare and isinstance(wanted, _ORDERED):
+        pass
+    elif isinstance(lookup, lookups.Exact) and isinstance(wanted, _EXACT):
+        compare = operator.eq
+    elif isinstance(lookup, lookups.In) and isinstance(wanted, list) and all(isinstance(w, _EXACT) for w in wanted):
+        compare = lambda value, among: value in among  # noqa: E731
+    else:
+        raise Unsure
+
+    def test(instance: Any) -> bool | None:
+        value = field.get_prep_value(getattr(instance, field.attname))
+        return None if value is None else compare(value, wanted)
+
+    return test

@@ -1,0 +1,131 @@
+"""Writes queued changes to the database, each exactly once.
+
+A batch's number comes from the database's ledger, and is recorded there in the batch's own transaction.
+Flushers hold the ledger's row lock meanwhile, so they take turns, and one that finds a batch can tell its state.
+"""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db import InterfaceError, OperationalError, connections, transaction
+from django.db.models import F
+from redis.exceptions import ConnectionError
+
+from django_resicache._aliases import protected_cache
+from django_resicache._runtime import transactions
+from django_resicache._runtime.calls import Calls
+from django_resicache._runtime.drivers import run
+from django_resicache._store.behind import Batch, Queue
+
+from . import _changes
+from ._deferring import applying_changes
+from ._ledger import Ledger
+from ._tables import Table, registry, text_of
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    table: Table
+    database: str
+    calls: Calls
+    queue: Queue
+
+
+def backlogs(alias: str | None = None) -> Iterator[Backlog]:
+    seen = set()
+    # The queue's own model first: a child's table lacks the rows that are only parents.
+    for table in sorted(registry.tables.values(), key=lambda table: table.model is not table.queue_model):
+        if table.behind and alias in (None, table.alias) and (cache := protected_cache(table.alias)):
+            for database in connections:
+                queue = table.queue(cache._calls, database)
+                if (table.alias, queue.key) not in seen:
+                    seen.add((table.alias, queue.key))
+                    yield Backlog(table, database, cache._calls, queue)
+
+
+def flush(*, cache: str | None = None) -> int:
+    """Write the changes that are pending now, for one cache alias or all. Gives the number of rows.
+
+    If Redis or a database fails, the other queues are still flushed and the error is then raised. Nothing is lost.
+    """
+    written, errors = 0, []
+    for backlog in backlogs(cache):
+        try:
+            written += _flush(backlog)
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return written
+
+
+def _flush(backlog: Backlog) -> int:
+    depth = run(backlog.queue.depth())
+    if not (left := depth.pending + depth.in_batch):
+        return 0
+    tracker = transactions.tracker_of(connections[backlog.database])
+    if tracker.current():
+        raise transaction.TransactionManagementError(
+            "flush() must commit its batches, so it can't run in a transaction."
+        )
+    name = backlog.table.ledger_name(backlog.calls, backlog.database)
+    Ledger.objects.using(backlog.database).bulk_create([Ledger(queue=name)], ignore_conflicts=True)
+    written = 0
+    while left > 0:  # Not until it is empty, which on a busy site it never is.
+        began = time.monotonic()
+        batch, count = _commit_batch(backlog, name)
+        if batch is None:
+            break
+        _forget_cached_rows(backlog, batch)
+        run(backlog.queue.acknowledge(batch.number))
+        backlog.calls.runtime.events.emit("behind_written", count=count, seconds=time.monotonic() - began)
+        left, written = left - len(batch.rows), written + count
+    return written
+
+
+def _commit_batch(backlog: Backlog, name: str) -> tuple[Batch | None, int]:
+    ledger = Ledger.objects.using(backlog.database).filter(pk=name)
+    with transaction.atomic(backlog.database), applying_changes():
+        ledger.update(batch=F("batch"))  # Takes the lock, on SQLite too.
+        last = ledger.values_list("batch", flat=True).get()
+        batch = run(backlog.queue.take(last))
+        if batch is None or batch.number <= last:  # Committed by a flusher that has yet to acknowledge it, or died.
+            return batch, 0
+        errors = _write(backlog, batch)
+        if not run(backlog.queue.note_errors(batch.number, errors)):
+            raise ConnectionError("Redis lost the batch while it was being written.")
+        ledger.update(batch=batch.number)
+    if errors:
+        backlog.calls.runtime.events.emit("behind_set_aside", count=len(errors), detail=backlog.table.model._meta.label)
+    return batch, len(batch.rows) - len(errors)
+
+
+def _write(backlog: Backlog, batch: Batch) -> dict[str, str]:
+    """Gives the rows that can't be written, with the reasons."""
+
+    def attempt(rows: list[str]) -> dict[str, str]:
+        try:
+            with transaction.atomic(backlog.database):
+                for row in rows:
+                    if batch.rows[row]:
+                        _changes.write(backlog.table, backlog.database, row, batch.rows[row])
+        except (OperationalError, InterfaceError):
+            raise  # The database's trouble, not a row's.
+        except Exception as error:
+            if len(rows) == 1:  # Only the first line: the rest may quote the row.
+                return {rows[0]: f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"}
+            return attempt(rows[: len(rows) // 2]) | attempt(rows[len(rows) // 2 :])
+        return {}
+
+    return attempt(sorted(batch.rows))
+
+
+def _forget_cached_rows(backlog: Backlog, batch: Batch) -> None:
+    """The commit has tried this, but may have only journalled it. A cached row must not outlive its batch."""
+    texts = [text_of(tuple(pk)) if isinstance(pk, list) else pk for pk in map(json.loads, batch.rows)]
+    for table in registry.written[backlog.table.queue_model._meta.db_table]:
+        if table.alias == backlog.table.alias and table.shares_pk(backlog.table.queue_model):
+            keys = [table.key(backlog.database, table.model._meta.pk, text) for text in texts]
+            run(backlog.calls.delete_many(keys, None, None))

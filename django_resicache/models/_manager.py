@@ -1,0 +1,180 @@
+"""`CachedManager`."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from django.core.cache import DEFAULT_CACHE_ALIAS
+from django.core.exceptions import FieldError, ImproperlyConfigured
+from django.db import models
+from django.db.models.signals import class_prepared
+
+from django_resicache._aliases import protected_cache
+from django_resicache._core import parsing, policy
+from django_resicache._core.policy import Duration, PolicyOptions
+from django_resicache._core.steps import Steps
+from django_resicache._runtime.drivers import arun, run
+from django_resicache._runtime.invalidation import invalidate_now_and_at_commit
+
+from . import _assignments, _bloom, _changes, _deferring, _filters, _settings, _statements
+from ._invalidating import keys_for
+from ._reading import Reader, primary_for
+from ._settings import Settings
+from ._tables import Table, prepare, registry
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack
+else:
+    from typing_extensions import Unpack
+
+M = TypeVar("M", bound=models.Model)
+
+
+class CachedManager(models.Manager[M]):
+    """Adds cached reads of single rows. Ordinary querysets never use the cache, but every ORM write invalidates it.
+
+    In an outage, reads go to the database and invalidations to the journal.
+    """
+
+    def __init__(
+        self,
+        timeout: Duration | str = 300,
+        *,
+        strategy: str = "cache-aside",
+        lookups: str | Iterable[str] = (),
+        write_behind: str | Iterable[str] = (),
+        bloom: bool | int | Mapping[str, float] = False,
+        cache: str | None = None,
+        **options: Unpack[PolicyOptions],
+    ) -> None:
+        super().__init__()
+        try:
+            self.cache_settings = Settings(
+                parsing.named("timeout", timeout, _settings.timeout),
+                parsing.named("strategy", strategy, _settings.strategy),
+                parsing.named("lookups", lookups, parsing.names),
+                parsing.named("write_behind", write_behind, parsing.names),
+                parsing.named("bloom", bloom, _settings.bloom),
+                cache or DEFAULT_CACHE_ALIAS,
+                policy.parse(options) | {"spares_quick_loads": False},
+            )
+        except ValueError as error:
+            raise ImproperlyConfigured(f"CachedManager: {error}") from None
+
+    def get_cached(self, **lookup: Any) -> M:
+        """By `pk`, or by one field in `lookups`. Raises `DoesNotExist`, which is cached for `NULL_TIMEOUT`."""
+        return run(self._get(lookup))
+
+    async def aget_cached(self, **lookup: Any) -> M:
+        return await arun(self._get(lookup))
+
+    def in_bulk_cached(self, ids: Iterable[Any]) -> dict[Any, M]:
+        """As `in_bulk`, with one query for all the misses."""
+        return run(self._in_bulk(ids))
+
+    async def ain_bulk_cached(self, ids: Iterable[Any]) -> dict[Any, M]:
+        return await arun(self._in_bulk(ids))
+
+    def update_later(self, pk: Any, **changes: Any) -> None:
+        """Queue changes to `write_behind` fields, once the surrounding transaction has committed."""
+        run(self._update_later(pk, changes))
+
+    async def aupdate_later(self, pk: Any, **changes: Any) -> None:
+        await arun(self._update_later(pk, changes))
+
+    def invalidate(self, pk: Any) -> None:
+        """After raw SQL has changed, created or deleted this row. It acts now, and again at commit."""
+        run(self._invalidate([pk]))
+
+    async def ainvalidate(self, pk: Any) -> None:
+        await arun(self._invalidate([pk]))
+
+    def invalidate_all(self) -> None:
+        """As `invalidate`, for every row, in constant time."""
+        run(self._invalidate(None))
+
+    async def ainvalidate_all(self) -> None:
+        await arun(self._invalidate(None))
+
+    def check(self, **kwargs: Any) -> list[Any]:
+        return [*super().check(**kwargs), *_settings.problems(self.model, self._declared())]
+
+    def _declared(self) -> Settings:
+        # Django builds a related manager from the class of the default one, but without its arguments.
+        declared = self if self.name else self.model._meta.default_manager
+        return declared.cache_settings if isinstance(declared, CachedManager) else self.cache_settings
+
+    def _table(self) -> Table:
+        table = registry.tables.get((self.model._meta.concrete_model, self._declared().alias))
+        if table is None:
+            raise ImproperlyConfigured(
+                f"{self.model._meta.label}: a CachedManager must be set in the model's class body."
+            )
+        table.require_valid()
+        return table
+
+    def _reader(self, table: Table) -> Reader:
+        queryset = None if _filters.adds_nothing(self) else self.get_queryset()
+        source: Any = self if queryset is None else queryset
+        return Reader(
+            table, self._declared(), self.model, queryset, *primary_for(self.model, source._db, source._hints)
+        )
+
+    def _database(self) -> str:
+        return primary_for(self.model, self._db, self._hints)[0]  # type: ignore[attr-defined]
+
+    def _get(self, lookup: Mapping[str, Any]) -> Steps[M]:
+        table = self._table()
+        name = next(iter(lookup), "").removesuffix("__exact")
+        if len(lookup) != 1 or name not in table.findable:
+            allowed = ", ".join(["pk", *sorted(field.name for field in table.lookups)])
+            raise FieldError(
+                f"{self.model._meta.label}: get_cached takes exactly one of {allowed}; "
+                f"not {', '.join(lookup) or 'none'}. A unique field can be added to the manager's lookups."
+            )
+        return self._reader(table).get(table.findable[name], *lookup.values())
+
+    def _in_bulk(self, ids: Iterable[Any]) -> Steps[dict[Any, M]]:
+        if isinstance(ids, str) or not isinstance(ids, Iterable):
+            raise TypeError(f"in_bulk_cached takes a list of primary keys, not {ids!r}.")
+        return self._reader(self._table()).in_bulk(ids)
+
+    def _update_later(self, pk: Any, changes: Mapping[str, Any]) -> Steps[None]:
+        table = self._table()
+        if pk is None:
+            raise ValueError(f"{self.model._meta.label}: update_later needs the primary key of a saved row.")
+        return _deferring.update_later(
+            table, self._database(), _changes.row_name(table, pk), _changes.parse(table, changes)
+        )
+
+    def _invalidate(self, pks: list[Any] | None) -> Steps[None]:
+        own, database = self._table(), self._database()
+        prepared = pks and [prepare(own.model._meta.pk, pk) for pk in pks]
+        family = (own.model, *own.model._meta.all_parents)
+        for table, model in {t: m for m in family for t in registry.written.get(m._meta.db_table, ())}.items():
+            if cache := protected_cache(table.alias):
+                rows = prepared if table.shares_pk(model) and own.shares_pk(model) else None
+                keys = keys_for(table, cache._calls, database, rows, None)
+                yield from invalidate_now_and_at_commit(cache._calls.runtime, keys)
+                if table.bloom:
+                    yield from _bloom.note_new_rows(table, cache._calls, database, rows)
+
+
+for _name in ("update_later", "aupdate_later", "invalidate", "ainvalidate", "invalidate_all", "ainvalidate_all"):
+    getattr(CachedManager, _name).alters_data = True  # Templates must not call these.
+
+
+def _prepared(sender: Any, **kwargs: Any) -> None:
+    if sender.__module__ == "__fake__":  # A migration's copy. Its writes are seen by their table's name.
+        return
+    registry.forget()
+    for manager in sender._meta.managers:
+        if isinstance(manager, CachedManager):
+            _statements.install()
+            registry.declare(sender, manager.cache_settings)
+            for field in sender._meta.concrete_fields:
+                if field.name in manager.cache_settings.write_behind and not field.is_relation:
+                    _assignments.guard(field)
+
+
+class_prepared.connect(_prepared)

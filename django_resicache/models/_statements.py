@@ -1,0 +1,151 @@
+"""Sees every INSERT, UPDATE and DELETE that the ORM sends, and works out which rows it concerns.
+
+Signals miss `update`, the bulk calls, `SET_NULL` and related managers, but all of them go through a compiler.
+"""
+
+import functools
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+from django.db import transaction
+from django.db.models import lookups
+from django.db.models.expressions import Col
+from django.db.models.sql import compiler
+from django.db.models.sql.constants import ROW_COUNT
+from django.db.models.sql.where import AND, WhereNode
+
+from ._invalidating import Write, written
+from ._tables import prepare, registry
+
+_FAILED: Any = object()
+
+
+@functools.cache
+def install() -> None:
+    _wrap(compiler.SQLInsertCompiler, "execute_sql", _insert)
+    _wrap(compiler.SQLUpdateCompiler, "execute_sql", _update)
+    _wrap(compiler.SQLDeleteCompiler, "execute_sql", _delete)
+    if hasattr(compiler.SQLUpdateCompiler, "execute_returning_sql"):  # From Django 6.0.
+        _wrap(compiler.SQLUpdateCompiler, "execute_returning_sql", _update_returning)
+
+
+def _wrap(cls: Any, name: str, observe: Callable[[Any, Callable[[], Any], Any], Any]) -> None:
+    inherited, original = name not in vars(cls), getattr(cls, name)
+
+    @functools.wraps(original)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # An inherited method is looked up each time, since query caches such as cachalot patch the base class.
+        execute = functools.partial(
+            getattr(super(cls, self), name) if inherited else original.__get__(self), *args, **kwargs
+        )
+        table = self.query.get_meta().db_table
+        if table not in registry.written and table not in registry.cascaded:
+            return execute()
+        return observe(self, execute, next(iter((*args, *kwargs.values())), None))
+
+    setattr(cls, name, method)
+
+
+def _run(execute: Callable[[], Any], describe: Callable[[Any], Write | None]) -> Any:
+    result = _FAILED
+    try:
+        result = execute()
+    finally:  # A statement whose reply was lost may have been committed.
+        if write := describe(result):
+            written(write)
+    return result
+
+
+def _is_plain(value: Any) -> bool:
+    return not hasattr(value, "resolve_expression")
+
+
+def _named_rows(query: Any) -> list[Any] | None:
+    """The prepared primary keys that the WHERE clause confines the statement to, if it does."""
+    meta = query.get_meta()
+
+    def search(node: Any) -> list[Any] | None:
+        if type(node) is WhereNode:
+            narrows = not node.negated and (node.connector == AND or len(node.children) == 1)
+            return next((pks for pks in map(search, node.children) if pks is not None), None) if narrows else None
+        column = getattr(node, "lhs", None)
+        if type(column) is not Col or column.alias != meta.db_table or column.target != meta.pk:
+            return None
+        if isinstance(node, lookups.Exact):
+            values = [node.rhs]
+        elif isinstance(node, lookups.In) and isinstance(node.rhs, list | tuple | set):
+            values = list(node.rhs)
+        else:
+            return None
+        return values if all(map(_is_plain, values)) else None
+
+    return search(query.where)
+
+
+def _update(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any:
+    query = statement.query
+    if not query.values:  # Only its parents' fields, which get statements of their own.
+        return execute()
+    pks, meta = _named_rows(query), query.get_meta()  # Before it runs: that may rewrite the clause.
+    values = {field.column: [value] for field, _, value in query.values}
+    moves_rows = any(field.column in values for field in meta.pk_fields)
+
+    def describe(result: Any) -> Write | None:
+        changed_nothing = (result == 0 and result_type == ROW_COUNT) or result == []
+        if changed_nothing and pks is None:
+            return None
+        return Write(
+            statement.connection,
+            meta.model,
+            None if moves_rows else pks,
+            values,
+            creates=moves_rows,
+            done=result is not _FAILED and not changed_nothing,
+        )
+
+    return _run(execute, describe)
+
+
+def _update_returning(statement: Any, execute: Callable[[], Any], fields: Any) -> Any:
+    returns = fields and statement.connection.features.can_return_rows_from_update
+    return _update(statement, execute, None) if returns else execute()  # Otherwise it calls `execute_sql`.
+
+
+def _delete(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any:
+    pks, model = _named_rows(statement.query), statement.query.get_meta().model
+
+    def describe(result: Any) -> Write | None:
+        if result == 0 and result_type == ROW_COUNT and pks is None:
+            return None
+        return Write(statement.connection, model, pks, {}, deletes=True, done=result is not _FAILED)
+
+    return _run(execute, describe)
+
+
+def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
+    query, meta = statement.query, statement.query.get_meta()
+
+    def describe(result: Any) -> Write:
+        values = {field.column: [getattr(obj, field.attname) for obj in query.objs] for field in query.fields}
+        pks = [obj.pk for obj in query.objs]
+        if result is not _FAILED and meta.pk in (returning or ()) and len(result) == len(pks):
+            pks = [row[list(returning).index(meta.pk)] for row in result]
+        elif query.update_fields:  # The row that it updates instead may have another primary key.
+            pks = [None]
+        known = [prepare(meta.pk, pk) for pk in pks if pk is not None and _is_plain(pk)]
+        complete = len(known) == len(pks) or (result is _FAILED and not query.update_fields)
+        return Write(
+            statement.connection,
+            meta.model,
+            known if complete else None,
+            values,
+            creates=result is not _FAILED,
+            inserts=True,
+            done=result is not _FAILED,
+        )
+
+    # A Bloom filter must have the row before anybody else can see it, and its key may come from this statement.
+    has_filter = any(table.bloom for table in registry.written.get(meta.db_table, ()))
+    with transaction.atomic(statement.using, savepoint=False) if has_filter else nullcontext():
+        return _run(execute, describe)
