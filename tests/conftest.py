@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 from django.core.cache import caches
+from django.db import connections
 
 from django_resicache._runtime import process
 from django_resicache._runtime.drivers import run
@@ -14,6 +15,7 @@ from django_resicache._store.link import PRIMARY_READ
 
 from .support.callers import ThroughAsync
 from .support.deployments import DEPLOYMENTS, replicate
+from .support.postgres import any_postgres, postgres_available
 from .support.relay import Relay
 from .support.servers import RedisServer, any_redis, redis_binary
 
@@ -23,14 +25,54 @@ BACKEND = "django_resicache.cache.ResiCache"
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_topology: run once on each kind of deployment")
     config.addinivalue_line("markers", "topologies(*names): run once on each of these, such as 'single', 'cluster'")
+    config.addinivalue_line("markers", "databases(*aliases): give the `database` fixture only these")
 
 
 def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        chosen = metafunc.definition.get_closest_marker("databases")
+        aliases = chosen.args if chosen else ("default", "postgres")
+        metafunc.parametrize("database", [database_parameter(alias) for alias in aliases], indirect=True)
     # The nearest marker wins, so a test can narrow its module's.
     for marker in metafunc.definition.iter_markers():
         if marker.name in ("every_topology", "topologies") and "deployment" in metafunc.fixturenames:
             metafunc.parametrize("deployment", marker.args or ["single", *DEPLOYMENTS], indirect=True)
             return
+
+
+def database_parameter(alias):
+    if alias == "postgres" and not postgres_available():
+        return pytest.param(alias, marks=pytest.mark.skip("needs PostgreSQL's programs, or Docker"))
+    marks = pytest.mark.django_db(transaction=True, databases=[alias])
+    return pytest.param(alias, marks=marks, id="sqlite" if alias == "default" else alias)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The server behind the "postgres" alias. A test that stops it must start it again."""
+    with any_postgres() as server:
+        connections.settings["postgres"].update(server.settings)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request, django_db_modify_db_settings_parallel_suffix):
+    markers = (marker for item in request.session.items for marker in item.iter_markers("django_db"))
+    if any("postgres" in marker.kwargs.get("databases", ()) for marker in markers):
+        request.getfixturevalue("postgres_server")
+
+
+class RouteTo:
+    def __init__(self, alias):
+        self.db_for_read = self.db_for_write = lambda model, **hints: alias
+
+
+@pytest.fixture
+def database(request, settings):
+    """An alias with real transactions, where every query goes: SQLite, then PostgreSQL. Pass it to `atomic`."""
+    if request.param != "default":
+        settings.DATABASE_ROUTERS = [RouteTo(request.param)]
+    return request.param
 
 
 @pytest.fixture(scope="session")
