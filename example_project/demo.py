@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from typing import NamedTuple
 from tests.support.servers import HOST, any_redis, eventually, free_port
 
 BURST = 32
+VIEWS = SCANNED = 50
 PATIENCE = 60  # Seconds for a process to start, on a busy machine.
 DUE_BELOW = 8.9  # A timeout of 20 s, less the most jitter, has an early window of 9 s.
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -59,6 +61,10 @@ class Stage:
     def ttl(self, category):
         return self.redis.client.pttl(f"shop:1:report:{category}") / 1000
 
+    def stored_views(self, pk):
+        with closing(sqlite3.connect(self._environment["SHOP_DATABASE"])) as database:
+            return database.execute("SELECT views FROM shop_product WHERE id = ?", [pk]).fetchone()[0]
+
 
 class Service:
     def __init__(self, name, process, log):
@@ -83,6 +89,7 @@ class Reply(NamedTuple):
     body: str
     ms: float
     cache_status: str | None
+    queries: int
 
 
 class Shop:
@@ -94,7 +101,7 @@ class Shop:
         with suppress(OSError), socket.create_connection((HOST, self._port), 1):
             return True
 
-    def request(self, path, method="GET", barrier=None, form=None):
+    def request(self, path, method="GET", barrier=None, form=None, status=200):
         with closing(HTTPConnection(HOST, self._port, timeout=PATIENCE)) as connection:
             connection.connect()
             if barrier:
@@ -102,11 +109,10 @@ class Shop:
             began = time.monotonic()
             connection.request(method, path, form, FORM if form else {})
             response = connection.getresponse()
-            if response.status != 200:
+            if response.status != status:
                 raise RuntimeError(f"{method} {path} gave {response.status}")
-            return Reply(
-                response.read().decode(), (time.monotonic() - began) * 1000, response.getheader("Cache-Status")
-            )
+            body, ms = response.read().decode(), (time.monotonic() - began) * 1000
+            return Reply(body, ms, response.getheader("Cache-Status"), int(response.getheader("X-Queries", 0)))
 
     def builds(self, category):
         return self.service.times_logged(f"Building the {category} report")
@@ -184,8 +190,37 @@ def show_background(shop):
     print(f"   loads in a request: {in_requests}, on the pool: {before + 1 - in_requests}")
 
 
+def show_models(stage, shop):
+    print("\n6. Product's CachedManager")
+
+    def get(what):
+        reply = shop.request("/api/products/2/")
+        product = json.loads(reply.body)
+        print(f"   {what:<42} price {product['price']}  views {product['views']:<3} queries: {reply.queries}")
+
+    shop.request("/api/categories/tea/discount/", "POST")
+    get("cache-aside: the first read after update()")
+    get("cache-aside: the second read")
+    shop.request("/products/assam/price/", "POST", form="price=6.40")
+    get("write-through: the first read after a save")
+    queries = sum(shop.request("/api/products/2/viewed/", "POST").queries for _ in range(VIEWS))
+    print(f"   write-behind: {VIEWS} views took {queries} queries, and the database has {stage.stored_views(2)}")
+    get("write-behind: a read before the flush")
+    print("   `manage.py resicache flush`: ", end="", flush=True)
+    stage.manage("resicache", "flush")
+    print(f"   write-behind: the database now has {stage.stored_views(2)}")
+    get("write-behind: a read after the flush")
+
+    def scan(first):
+        return sum(shop.request(f"/api/products/{first + n}/", status=404).queries for n in range(SCANNED))
+
+    print(f"   no Bloom filter yet: {SCANNED} ids that don't exist took {scan(1000)} queries")
+    stage.manage("resicache", "bloom", "rebuild")
+    print(f"   with the Bloom filter: {SCANNED} more took {scan(2000)} queries")
+
+
 def show_entry(stage, shop):
-    print("\n6. `manage.py resicache inspect report:tea`")
+    print("\n7. `manage.py resicache inspect report:tea`")
     shop.request("/reports/tea/")
     stage.manage("resicache", "inspect", "report:tea")
 
@@ -216,6 +251,7 @@ def main():
         show_refusal(stage, shop, worker)
         show_pages(shop)
         show_background(shop)
+        show_models(stage, shop)
         show_entry(stage, shop)
     print(f"\nStopped everything, after {time.monotonic() - began:.0f} s.")
 

@@ -62,6 +62,32 @@ def test_no_request_runs_the_reload_of_a_hot_function(demo):
     assert "loads in a request: 2, on the pool: 1" in demo[0]
 
 
+def read(output, when):
+    """The price, the views and the number of queries."""
+    return re.search(rf"{when} +price ([\d.]+) +views (\d+) +queries: (\d+)", output).groups()
+
+
+def test_only_the_first_read_after_an_update_queries(demo):
+    assert read(demo[0], r"after update\(\)") == ("5.40", "0", "1")
+    assert read(demo[0], "the second read") == ("5.40", "0", "0")
+
+
+def test_a_saved_product_is_already_cached(demo):
+    assert read(demo[0], "after a save") == ("6.40", "0", "0")
+
+
+def test_views_show_at_once_and_reach_the_database_with_the_flush(demo):
+    output, _ = demo
+    assert "50 views took 0 queries, and the database has 0" in output
+    assert "the database now has 50" in output
+    assert read(output, "before the flush")[1] == read(output, "after the flush")[1] == "50"
+
+
+def test_the_bloom_filter_keeps_a_scan_from_the_database(demo):
+    assert "50 ids that don't exist took 50 queries" in demo[0]
+    assert "50 more took 0 queries" in demo[0]
+
+
 def test_the_demo_stops_what_it_started(demo):
     with pytest.raises(ProcessLookupError):
         os.killpg(demo[1], 0)  # Signal 0 only asks whether the demo's process group has members.

@@ -20,6 +20,7 @@ CACHES = {
     }
 }
 CELERY_BROKER_URL = REDIS_URL
+CELERY_BEAT_SCHEDULE = {"write-behind": {"task": "django_resicache.flush", "schedule": 5}}
 
 DATABASES = {
     "default": {

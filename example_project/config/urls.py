@@ -1,5 +1,5 @@
 from django.urls import path
-from shop import views
+from shop import api, views
 
 urlpatterns = [
     path("", views.catalog),
@@ -8,5 +8,9 @@ urlpatterns = [
     path("bestsellers/<slug:category>/", views.bestsellers),
     path("reports/<slug:category>/", views.report, name="report"),
     path("reports/<slug:category>/rebuild/", views.rebuild_report),
+    path("api/products/<int:pk>/", api.product),
+    path("api/products/<int:pk>/viewed/", api.viewed),
+    path("api/products/<slug:slug>/", api.product),
+    path("api/categories/<slug:category>/discount/", api.discount),
     path("counters/", views.counters),
 ]
