@@ -74,17 +74,19 @@ class Queue:
         pending, rows, failed = yield from ask(self.link, self.key, args, PRIMARY_READ)
         return Depth(int(pending or 0), 0 if rows is None else max(1, rows.count(b"\n")), int(failed or 0))
 
-    def take(self, ledger: int) -> Steps[Batch | None]:
-        reply = yield from ask(self.link, self.key, TAKE([self.key], ledger, BATCH_ROWS), EXACT_WRITE)
-        if not reply:
-            return None
+    def take(self, ledger: int, claim: bytes) -> Steps[Batch | int | None]:
+        """A number in place of a batch is the one that the ledger must first be moved up to."""
+        reply = yield from ask(self.link, self.key, TAKE([self.key], ledger, BATCH_ROWS, claim), EXACT_WRITE)
+        if reply is None or isinstance(reply, int):
+            return reply
         return Batch(
             reply[0], {row[1:].decode(): _parse(text) for row, text in zip(reply[1::2], reply[2::2], strict=True)}
         )
 
-    def note_errors(self, number: int, errors: Mapping[str, str]) -> Steps[bool]:
+    def note_errors(self, claim: bytes, errors: Mapping[str, str]) -> Steps[bool]:
+        """False if this attempt must not be committed."""
         lines = "".join(f":{row}\t{' '.join(reason.split())[:200]}\n" for row, reason in errors.items())
-        return bool((yield from ask(self.link, self.key, ERRORS([self.key], number, lines), EXACT_WRITE)))
+        return bool((yield from ask(self.link, self.key, ERRORS([self.key], claim, lines), EXACT_WRITE)))
 
     def acknowledge(self, number: int) -> Steps[None]:
         yield from ask(self.link, self.key, ACK([self.key], number), EXACT_WRITE)

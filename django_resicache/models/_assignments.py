@@ -3,12 +3,14 @@
 Otherwise it would write back what the instance showed: counting pending changes twice, or undoing a flush.
 """
 
+import datetime
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.db.models import F
-from django.db.models.signals import post_save
+
+from django_resicache._runtime import transactions
 
 
 def _assigned(instance: Any) -> frozenset[str]:
@@ -46,18 +48,24 @@ def guard(field: Any) -> None:
     if isinstance(vars(model).get(field.attname), _Noting):
         return
     setattr(model, field.attname, _Noting(field.attname, vars(model)[field.attname]))
-    pre_save = field.pre_save
+    pre_save, save_form_data = field.pre_save, field.save_form_data
 
     def keep_unless_assigned(instance: Any, add: bool) -> Any:
         value = pre_save(instance, add)
         return value if add or instance._state.adding or field.attname in _assigned(instance) else F(field.attname)
 
-    field.pre_save = keep_unless_assigned
+    def assign_if_edited(instance: Any, value: Any) -> None:
+        shown = getattr(instance, field.attname)
+        to_the_second = shown.replace(microsecond=0) if isinstance(shown, datetime.datetime | datetime.time) else shown
+        if instance._state.adding or value not in (shown, to_the_second):  # A form sends back every field.
+            save_form_data(instance, value)
+
+    field.pre_save, field.save_form_data = keep_unless_assigned, assign_if_edited
     if not hasattr(model, "_resicache_guarded"):
         model._resicache_guarded = True
         model.clean_fields = _cleaning(model.clean_fields)
         model.refresh_from_db = _refreshing(model.refresh_from_db)
-        post_save.connect(_saved, dispatch_uid="resicache")
+        model._save_table = _saving(model._save_table)
 
 
 def _cleaning(clean_fields: Callable[..., None]) -> Callable[..., None]:
@@ -85,6 +93,42 @@ def _refreshing(refresh_from_db: Callable[..., None]) -> Callable[..., None]:
     return method
 
 
-def _saved(instance: Any, update_fields: frozenset[str] | None, **kwargs: Any) -> None:
-    if assigned := _assigned(instance):
-        _mark(instance, assigned - update_fields if update_fields else ())
+def _saving(save_table: Callable[..., bool]) -> Callable[..., bool]:
+    """Not `post_save`: a site's own receiver may run first, and save again."""
+
+    @functools.wraps(save_table)
+    def method(
+        instance: Any,
+        raw: bool = False,
+        cls: Any = None,
+        force_insert: Any = False,
+        force_update: bool = False,
+        using: Any = None,
+        update_fields: Any = None,
+    ) -> bool:
+        before, values = _assigned(instance), vars(instance)
+        guarded = {f.attname for f in cls._meta.local_concrete_fields if isinstance(vars(cls).get(f.attname), _Noting)}
+        shown = {name: values[name] for name in guarded - before if name in values}
+        updated = save_table(instance, raw, cls, force_insert, force_update, using, update_fields)
+        # From Django 6.0 the database's values are assigned back, and they lack the pending changes.
+        kept = {
+            name: value
+            for name, value in shown.items()
+            if updated and not hasattr(value, "resolve_expression") and not _sets_itself(cls._meta.get_field(name))
+        }
+        values.update(kept)
+        _mark(instance, before)
+        saved = {name: values.get(name) for name in guarded & before if not update_fields or name in update_fields}
+
+        def settle() -> None:
+            _mark(instance, _assigned(instance) - {name for name in saved if values.get(name) is saved[name]})
+
+        if saved and not transactions.on_commit(using, settle):  # After a rollback, the next save must write them.
+            settle()
+        return updated
+
+    return method
+
+
+def _sets_itself(field: Any) -> bool:
+    return bool(getattr(field, "auto_now", False))

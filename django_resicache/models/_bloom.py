@@ -20,7 +20,7 @@ from django_resicache._store import bloom
 from ._tables import Table, folded, prepare, text_of, twins
 
 ROWS_PER_QUERY = 5000
-MOST_REPEATED = 10_000
+MOST_REPEATED = 100_000  # Rows that a transaction remembers. One that creates more drops the filter.
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +55,9 @@ def note_new_rows(table: Table, calls: Calls, database: str, pks: list[Any] | No
         rows = [None] if pks is None else [folded(table.model._meta.pk, alias, text_of(pk)) for pk in pks]
         yield from add.steps(rows)
         # Again at the commit, in case the filter was lost and rebuilt while the rows could not be seen.
-        transaction = transactions.open_on(database)
-        if transaction and len(repeated := transaction.pending.setdefault(add, set())) < MOST_REPEATED:
-            repeated.update(rows)
+        if transaction := transactions.open_on(database):
+            repeated = transaction.pending.setdefault(add, set())
+            repeated.update(rows if len(repeated) < MOST_REPEATED else [None])
 
 
 def rebuild(table: Table, calls: Calls, database: str, advance: Callable[[int], object]) -> None:

@@ -92,6 +92,7 @@ def show(table: Table, instance: Any, changes: Iterable[Change]) -> None:
 
 def write(table: Table, database: str, row: str, changes: Iterable[Change]) -> None:
     """A row that has been deleted matches nothing, and stays deleted."""
-    meta, pk = table.model._meta, json.loads(row)
+    model = table.queue_model  # Not a child that shares its queue: that one lacks its siblings' rows.
+    meta, pk = model._meta, json.loads(row)
     values = {change.field: _after(meta.get_field(change.field), change, F(change.field)) for change in changes}
-    models.QuerySet(table.model, using=database).filter(pk=tuple(pk) if isinstance(pk, list) else pk).update(**values)
+    models.QuerySet(model, using=database).filter(pk=tuple(pk) if isinstance(pk, list) else pk).update(**values)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from django.db import InterfaceError, OperationalError, connections, transaction
 from django.db.models import F
-from redis.exceptions import ConnectionError
 
 from django_resicache._aliases import protected_cache
+from django_resicache._core.envelope import new_token
 from django_resicache._runtime import transactions
 from django_resicache._runtime.calls import Calls
 from django_resicache._runtime.drivers import run
@@ -87,16 +87,21 @@ def _flush(backlog: Backlog) -> int:
 
 def _commit_batch(backlog: Backlog, name: str) -> tuple[Batch | None, int]:
     ledger = Ledger.objects.using(backlog.database).filter(pk=name)
-    with transaction.atomic(backlog.database), applying_changes():
-        ledger.update(batch=F("batch"))  # Takes the lock, on SQLite too.
-        last = ledger.values_list("batch", flat=True).get()
-        batch = run(backlog.queue.take(last))
-        if batch is None or batch.number <= last:  # Committed by a flusher that has yet to acknowledge it, or died.
-            return batch, 0
-        errors = _write(backlog, batch)
-        if not run(backlog.queue.note_errors(batch.number, errors)):
-            raise ConnectionError("Redis lost the batch while it was being written.")
-        ledger.update(batch=batch.number)
+    while True:
+        with transaction.atomic(backlog.database), applying_changes():
+            ledger.update(batch=F("batch"))  # Takes the lock, on SQLite too.
+            last, claim = ledger.values_list("batch", flat=True).get(), new_token()
+            batch = run(backlog.queue.take(last, claim))
+            if isinstance(batch, int):  # The database was restored. If we have lost the lock instead, this fails.
+                ledger.update(batch=batch)
+                continue
+            if batch is None or batch.number <= last:  # Committed by a flusher that has yet to acknowledge it, or died.
+                return batch, 0
+            errors = _write(backlog, batch)
+            if run(backlog.queue.note_errors(claim, errors)):
+                ledger.update(batch=batch.number)
+                break
+            transaction.set_rollback(True, backlog.database)  # A direct write has replaced some of it.
     if errors:
         backlog.calls.runtime.events.emit("behind_set_aside", count=len(errors), detail=backlog.table.model._meta.label)
     return batch, len(batch.rows) - len(errors)
@@ -111,15 +116,21 @@ def _write(backlog: Backlog, batch: Batch) -> dict[str, str]:
                 for row in rows:
                     if batch.rows[row]:
                         _changes.write(backlog.table, backlog.database, row, batch.rows[row])
-        except (OperationalError, InterfaceError):
-            raise  # The database's trouble, not a row's.
         except Exception as error:
+            if _is_database_trouble(error):
+                raise
             if len(rows) == 1:  # Only the first line: the rest may quote the row.
                 return {rows[0]: f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"}
             return attempt(rows[: len(rows) // 2]) | attempt(rows[len(rows) // 2 :])
         return {}
 
     return attempt(sorted(batch.rows))
+
+
+def _is_database_trouble(error: Exception) -> bool:
+    """Rather than a row's. PostgreSQL's class 54, such as a value too large for its index, only looks like it."""
+    state = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None) or ""
+    return isinstance(error, OperationalError | InterfaceError) and not state.startswith("54")
 
 
 def _forget_cached_rows(backlog: Backlog, batch: Batch) -> None:

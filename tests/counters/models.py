@@ -1,0 +1,41 @@
+from django.db import models
+
+from django_resicache.models import CachedManager
+
+
+class Post(models.Model):
+    title = models.CharField(max_length=40, default="", blank=True)
+    views = models.PositiveIntegerField(default=0)
+    score = models.FloatField(default=0)
+    seen = models.DateTimeField(null=True, blank=True)
+    note = models.TextField(default="", blank=True, db_index=True)
+    extra = models.JSONField(null=True, blank=True)
+
+    objects = CachedManager(write_behind=["views", "score", "seen", "note", "extra"])
+
+
+class Draft(Post):
+    class Meta:
+        proxy = True
+
+
+class Video(Post):
+    objects = CachedManager(write_behind=["views"])
+
+
+class Animal(models.Model):
+    """Only its children are cached."""
+
+    visits = models.IntegerField(default=0)
+
+
+class Cat(Animal):
+    objects = CachedManager(write_behind=["visits"])
+
+
+class Dog(Animal):
+    objects = CachedManager(write_behind=["visits"])
+
+
+class Ticket(models.Model):
+    objects = CachedManager(bloom=1000)

@@ -3,7 +3,7 @@
 -- include: changes
 local rows, errors = get('rows'), get('errors')
 if not rows or get('taken') ~= ARGV[1] then return 0 end
-redis.call('HDEL', KEYS[1], 'rows', 'errors')
+redis.call('HDEL', KEYS[1], 'rows', 'errors', 'claim')
 for row, reason in string.gmatch(errors or '', '([^\t]*)\t([^\n]*)\n') do
   if get('b' .. row) then
     put_counted('f' .. row, merge(get('f' .. row), get('b' .. row)), 'failed')

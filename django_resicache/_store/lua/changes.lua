@@ -2,6 +2,7 @@
 --   p<row>, b<row>, f<row>  the row's pending changes, those in the batch, those set aside;  e<row>  why
 --   pending, failed         how many rows;  taken  the latest batch's number;  rows  its rows, until it is acknowledged
 --   cursor                  where the next batch starts;  errors  the batch's rows that can't be written
+--   claim                   the token of the latest attempt to write the batch as it now stands
 -- Changes are lines of `field, delta, assigned value`, with tabs between. The assignment comes before the delta.
 
 local function parse(text, into)
@@ -30,3 +31,20 @@ local function put_counted(name, text, counter)
 end
 
 local function get(name) return redis.call('HGET', KEYS[1], name) end
+
+-- Removes the fields for which `is_replaced` holds from one of a row's entries. True if there were any.
+local function forget(kind, row, is_replaced)
+  local changes, found = parse(get(kind .. row), {}), false
+  for field in pairs(changes) do
+    if is_replaced(field) then changes[field], found = nil, true end
+  end
+  if not found then return false end
+  redis.call('HDEL', KEYS[1], kind .. row)  -- First, so that a full server allows the rest.
+  if next(changes) then
+    redis.call('HSET', KEYS[1], kind .. row, format(changes))
+  elseif kind ~= 'b' then
+    redis.call('HINCRBY', KEYS[1], kind == 'p' and 'pending' or 'failed', -1)
+    if kind == 'f' then redis.call('HDEL', KEYS[1], 'e' .. row) end
+  end
+  return true
+end

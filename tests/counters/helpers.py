@@ -1,0 +1,49 @@
+from contextlib import contextmanager
+from unittest import mock
+
+from django.db.models import F
+
+from django_resicache._store.behind import Queue
+from django_resicache.models import _flushing
+
+from .models import Post
+
+STEPS = {
+    "taken": (_flushing, "_write"),
+    "written": (Queue, "note_errors"),
+    "noted": (_flushing.Ledger.objects._queryset_class, "update"),
+    "committed": (_flushing, "_forget_cached_rows"),
+    "invalidated": (Queue, "acknowledge"),
+}
+
+
+def view(pk=1, times=1, model=Post):
+    model.objects.update_later(pk, views=F("views") + times)
+
+
+def stored(pk=1):
+    return Post.objects.get(pk=pk).views
+
+
+def shown(pk=1):
+    return Post.objects.get_cached(pk=pk).views
+
+
+def queue_in(database):
+    return next(b.queue for b in _flushing.backlogs("default") if (b.table.model, b.database) == (Post, database))
+
+
+@contextmanager
+def once_at(step, action):
+    """Run the action inside the first flush that gets that far. "locked" is before it takes a batch."""
+    owner, name = (Queue, "take") if step == "locked" else STEPS[step]
+    original, waiting = getattr(owner, name), [action]
+
+    def hooked(*args, **kwargs):
+        if waiting and (step != "noted" or isinstance(kwargs.get("batch"), int)):
+            waiting.pop()()
+        return original(*args, **kwargs)
+
+    with mock.patch.object(owner, name, hooked):
+        yield
+    assert not waiting, f"No flush got to {step}"
