@@ -51,12 +51,14 @@ def test_the_first_change_after_redis_has_died_is_not_lost(use, start_server):
     assert stored() == 2
 
 
-@pytest.mark.parametrize("number", [0, 1], ids=["no handshake", "handshake"])
-def test_a_frozen_server_neither_loses_nor_doubles_increments(use, start_server, number):
+@pytest.mark.parametrize("connected", [True, False], ids=["open connection", "new connection"])
+def test_a_frozen_server_neither_loses_nor_doubles_increments(use, start_server, connected):
     server = start_server()
-    server.url = f"{server.url[:-1]}{number}"  # A new connection must then SELECT before it sends the change.
+    server.url = f"{server.url[:-1]}1"  # A new connection must then SELECT before it sends the change.
     cache = use(server, SOCKET_TIMEOUT=0.2)
     view()
+    if not connected:
+        server.client.client_kill_filter(_type="normal", skipme=True)
     with server.frozen():
         for _ in range(8):
             view()

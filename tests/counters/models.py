@@ -1,3 +1,4 @@
+# ruff: noqa: DJ008
 from django.db import models
 
 from django_resicache.models import CachedManager
