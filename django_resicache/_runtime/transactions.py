@@ -17,7 +17,9 @@ from django.db import connections
 from django.db.backends.signals import connection_created
 
 _COMMENTS = r"(?:\s|\(|/\*.*?\*/|--[^\n]*\n)*"
-_NEUTRAL = re.compile(r"\s*(?:SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SHOW|PRAGMA|SET\b(?!.*ISOLATION))", re.I | re.S)
+_NEUTRAL = re.compile(
+    r"\s*(?:SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SHOW|PRAGMA|SET\b(?!.*(?:ISOLATION|SNAPSHOT)))", re.I | re.S
+)
 _READ = re.compile(_COMMENTS + r"(?:SELECT|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))", re.I | re.S)
 
 Action = Callable[[list[Any]], None]
@@ -69,6 +71,12 @@ class Tracker:
         blocks = self._connection.atomic_blocks
         return bool(blocks and blocks[0]._from_testcase)
 
+    @property
+    def is_manual(self) -> bool:
+        """Whether the site has turned autocommit off."""
+        connection = self._connection
+        return not (connection.commit_on_exit if connection.in_atomic_block else connection.autocommit)
+
     def introduce(self) -> None:
         known, alias = _in_context.get(), self._connection.alias
         if known.get(alias) is not self:
@@ -114,13 +122,20 @@ class Tracker:
         elif not self.at_commit(action, items):
             action(items)
 
+    def note_raw_write(self, action: Action, items: list[Any]) -> None:
+        """The site says that it wrote. COPY, or a SELECT of a function that writes, doesn't show as a write."""
+        if transaction := self.current():
+            transaction.wrote = True
+        if self.in_test_case:
+            self._undone_with_test.setdefault(action, set()).update(items)
+
     def on_commit(self, function: Callable[[], None]) -> bool:
         """Django's hook, which a savepoint's rollback cancels. False if there is no commit to wait for."""
         waits = self.current() is not None and self._connection.in_atomic_block and not self.in_test_case
         if waits and self._connection.commit_on_exit:
             self._connection.on_commit(function, robust=True)
-        elif waits or (self.current() and not self.in_test_case):  # Autocommit is off, and Django runs no hook.
-            self.at_commit(lambda _: function(), ())
+        elif (transaction := self.current()) and not self.in_test_case:  # Autocommit is off: Django runs no hook.
+            self.at_commit(lambda _: function() if transaction.committed else None, ())
         else:
             return False
         return True
@@ -221,6 +236,11 @@ def open_on(database: str) -> Transaction | None:
 def has_written(database: str) -> bool:
     tracker = _in_context.get().get(database)
     return tracker is not None and tracker.has_written()
+
+
+def note_raw_write(database: str, action: Action, items: list[Any]) -> None:
+    if tracker := _in_context.get().get(database):
+        tracker.note_raw_write(action, items)
 
 
 def on_commit(database: str, function: Callable[[], None]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from django.db import models
+from django.db import connections, models
 from django.db.models import lookups
 from django.db.models.expressions import Col
 from django.db.models.query import ModelIterable
@@ -54,9 +54,14 @@ def test_for(queryset: Any, database: str) -> Test:
         raise Unsure
     meta = queryset.model._meta.concrete_model._meta
     own = {model._meta.db_table for model in (meta.model, *meta.all_parents)}
-    if any(count and alias not in own for alias, count in query.alias_refcount.items()):
+    used = [query.alias_map[alias] for alias, count in query.alias_refcount.items() if count]
+    if any(source.table_alias not in own or not _is_same_row(source) for source in used):
         raise Unsure  # A join can drop rows, and its table's writes don't invalidate this one.
     return _compile(query.where, own, database)
+
+
+def _is_same_row(source: Any) -> bool:
+    return source.join_type is None or getattr(source.join_field.remote_field, "parent_link", False)
 
 
 def _compile(node: Any, own: set[str], database: str) -> Test:
@@ -91,7 +96,10 @@ def _compile_lookup(lookup: Any, own: set[str], database: str) -> Test:
 
     compare = next((compare for kind, compare in _COMPARISONS.items() if isinstance(lookup, kind)), None)
     if compare and isinstance(wanted, _ORDERED):
-        pass
+        if isinstance(field, models.IntegerField) and isinstance(wanted, int):
+            least, most = connections[database].ops.integer_field_range(field.get_internal_type())
+            if not least <= wanted <= most:
+                raise Unsure  # Django drops such a condition, which lets NULL through.
     elif isinstance(lookup, lookups.Exact) and isinstance(wanted, _EXACT):
         compare = operator.eq
     elif isinstance(lookup, lookups.In) and isinstance(wanted, list) and all(isinstance(w, _EXACT) for w in wanted):

@@ -33,7 +33,10 @@ class Write:
     values: Mapping[str, list[Any]]  # By column.
     done: bool  # It is known to have changed rows.
     creates: bool = False  # Primary keys that are new.
+    exact: bool = False  # No other condition spared any of `pks`.
     inserts: bool = False
+    upserts: bool = False
+    raw: bool = False  # As `loaddata` saves: a child's row, without its parents'.
     deletes: bool = False
 
 
@@ -45,7 +48,7 @@ def written(write: Write) -> None:
     for table in registry.written.get(name, ()):
         if cache := protected_cache(table.alias):
             own = write if table.shares_pk(write.model) else dataclasses.replace(write, pks=None)
-            if write.inserts and name != table.name and own.pks is None:
+            if write.inserts and not write.upserts and name != table.name and own.pks is None:
                 own = dataclasses.replace(write, pks=[])  # A parent's new row is not yet a row of its child.
             _invalidate(table, cache._calls, own)
             if table.bloom and write.creates and name == table.name:
@@ -79,6 +82,8 @@ def _new_lookup_values(table: Table, write: Write) -> dict[Any, list[Any]] | Non
             found[field] = [
                 v.prepare_database_save(field) if hasattr(v, "prepare_database_save") else v for v in values
             ]
+        elif write.raw and write.model._meta.db_table == table.name:
+            return None  # The new child is found by whatever its parent's row holds.
     return found
 
 
@@ -97,7 +102,7 @@ def _invalidate(table: Table, calls: Calls, write: Write) -> None:
 
 def _discard_superseded(table: Table, calls: Calls, write: Write) -> None:
     """A value that was written directly is newer than the changes that wait for the same field."""
-    if not table.behind or write.inserts or applying.get():
+    if not table.behind or not write.exact or applying.get():
         return
     name = write.model._meta.db_table
     fields = [
@@ -129,6 +134,8 @@ def _reread(table: Table, calls: Calls, write: Write) -> None:
         return
     if write.inserts and write.model._meta.db_table != table.name:
         return
+    if transactions.tracker_of(write.connection).is_manual:
+        return  # The read would begin a transaction that the site doesn't know of.
     # If somebody else is loading, their row is as new as ours would be, but a save should not wait for it.
     eager = dataclasses.replace(settings, policy={**settings.policy, "wait_timeout": 0})
 

@@ -13,8 +13,9 @@ from django_resicache._aliases import protected_cache
 from django_resicache._core import parsing, policy
 from django_resicache._core.policy import Duration, PolicyOptions
 from django_resicache._core.steps import Steps
+from django_resicache._runtime import transactions
 from django_resicache._runtime.drivers import arun, run
-from django_resicache._runtime.invalidation import invalidate_now_and_at_commit
+from django_resicache._runtime.invalidation import AfterCommit, invalidate_now_and_at_commit
 
 from . import _assignments, _bloom, _changes, _deferring, _filters, _settings, _statements
 from ._invalidating import keys_for
@@ -155,6 +156,7 @@ class CachedManager(models.Manager[M]):
             if cache := protected_cache(table.alias):
                 rows = prepared if table.shares_pk(model) and own.shares_pk(model) else None
                 keys = keys_for(table, cache._calls, database, rows, None)
+                transactions.note_raw_write(database, AfterCommit(cache._calls.runtime), keys)
                 yield from invalidate_now_and_at_commit(cache._calls.runtime, keys)
                 if table.bloom:
                     yield from _bloom.note_new_rows(table, cache._calls, database, rows)

@@ -10,13 +10,13 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import lookups
-from django.db.models.expressions import Col
+from django.db.models.expressions import Col, ColPairs
 from django.db.models.sql import compiler
 from django.db.models.sql.constants import ROW_COUNT
 from django.db.models.sql.where import AND, WhereNode
 
 from ._invalidating import Write, written
-from ._tables import prepare, registry
+from ._tables import prepare, registry, text_of
 
 _FAILED: Any = object()
 
@@ -58,7 +58,7 @@ def _run(execute: Callable[[], Any], describe: Callable[[Any], Write | None]) ->
 
 
 def _is_plain(value: Any) -> bool:
-    return not hasattr(value, "resolve_expression")
+    return all(map(_is_plain, value)) if isinstance(value, tuple | list) else not hasattr(value, "resolve_expression")
 
 
 def _named_rows(query: Any) -> list[Any] | None:
@@ -70,7 +70,9 @@ def _named_rows(query: Any) -> list[Any] | None:
             narrows = not node.negated and (node.connector == AND or len(node.children) == 1)
             return next((pks for pks in map(search, node.children) if pks is not None), None) if narrows else None
         column = getattr(node, "lhs", None)
-        if type(column) is not Col or column.alias != meta.db_table or column.target != meta.pk:
+        composite = type(column) is ColPairs and list(column.targets) == list(meta.pk_fields)
+        is_key = composite or (type(column) is Col and column.target == meta.pk)
+        if not is_key or getattr(column, "alias", None) != meta.db_table:
             return None
         if isinstance(node, lookups.Exact):
             values = [node.rhs]
@@ -78,9 +80,20 @@ def _named_rows(query: Any) -> list[Any] | None:
             values = list(node.rhs)
         else:
             return None
-        return values if all(map(_is_plain, values)) else None
+        if not all(map(_is_plain, values)):
+            return None
+        return [prepare(meta.pk, value) for value in values] if composite else values
 
     return search(query.where)
+
+
+def _changed_all(pks: list[Any] | None, result: Any) -> bool:
+    count = len(result) if isinstance(result, list) else result
+    return pks is not None and count == len(set(map(text_of, pks)))
+
+
+def _has_one_condition(query: Any) -> bool:
+    return len(list(query.where.leaves())) == 1
 
 
 def _update(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any:
@@ -88,6 +101,7 @@ def _update(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any
     if not query.values:  # Only its parents' fields, which get statements of their own.
         return execute()
     pks, meta = _named_rows(query), query.get_meta()  # Before it runs: that may rewrite the clause.
+    only_by_key = _has_one_condition(query)
     values = {field.column: [value] for field, _, value in query.values}
     moves_rows = any(field.column in values for field in meta.pk_fields)
 
@@ -102,6 +116,7 @@ def _update(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any
             values,
             creates=moves_rows,
             done=result is not _FAILED and not changed_nothing,
+            exact=only_by_key or _changed_all(pks, result),
         )
 
     return _run(execute, describe)
@@ -118,7 +133,8 @@ def _delete(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any
     def describe(result: Any) -> Write | None:
         if result == 0 and result_type == ROW_COUNT and pks is None:
             return None
-        return Write(statement.connection, model, pks, {}, deletes=True, done=result is not _FAILED)
+        exact = _has_one_condition(statement.query) or _changed_all(pks, result)
+        return Write(statement.connection, model, pks, {}, deletes=True, done=result is not _FAILED, exact=exact)
 
     return _run(execute, describe)
 
@@ -142,6 +158,8 @@ def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
             values,
             creates=result is not _FAILED,
             inserts=True,
+            upserts=bool(query.update_fields),
+            raw=query.raw,
             done=result is not _FAILED,
         )
 

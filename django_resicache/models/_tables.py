@@ -36,6 +36,8 @@ def text_of(prepared: Any) -> str:
 
 
 def prepare(field: Any, value: Any) -> Any:
+    if hasattr(value, "resolve_expression"):
+        raise TypeError(f"{field.model._meta.label}.{field.name}: a cached row is found by a value, not an expression.")
     if field.column is None:  # A composite primary key.
         return tuple(prepare(part, item) for part, item in zip(field.fields, value, strict=True))
     return field.get_prep_value(value)
