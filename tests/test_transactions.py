@@ -3,7 +3,13 @@
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
-from django.db import transaction
+from django.db import IntegrityError, transaction
+
+from django_resicache._runtime import transactions
+
+from .shop.models import Product
+from .support.postgres import elsewhere
+from .support.rows import sql
 
 real_transactions = pytest.mark.django_db(transaction=True)
 
@@ -77,3 +83,31 @@ def test_a_rollback_does_not_repeat_it(backend):
         transaction.set_rollback(True)
     Group.objects.get_or_create(name="a later commit")
     assert backend.get("k") == "still right"
+
+
+@pytest.mark.databases("postgres")
+@pytest.mark.parametrize(("read_before", "stored"), [(True, None), (False, ["new"])], ids=["old snapshot", "new one"])
+def test_a_snapshot_is_stored_only_if_it_is_newer_than_the_lease(backend, database, read_before, stored):
+    sql(database, "SET default_transaction_isolation = 'repeatable read'")
+    try:
+        with transaction.atomic(database):
+            if read_before:
+                Group.objects.count()
+            elsewhere(Group.objects.create, name="new").result(30)
+            assert backend.get_or_set("k", lambda: list(names())) == (stored or [])
+    finally:
+        sql(database, "RESET default_transaction_isolation")
+    assert backend.get("k") == stored
+
+
+def test_with_autocommit_off_a_failed_commit_runs_no_hook(database):
+    ran = []
+    transaction.set_autocommit(False, database)
+    try:
+        Product.objects.create(category_id=404)  # The constraint is deferred.
+        assert transactions.on_commit(database, lambda: ran.append("hook"))
+        pytest.raises(IntegrityError, transaction.commit, database)
+    finally:
+        transaction.rollback(database)
+        transaction.set_autocommit(True, database)
+    assert ran == []

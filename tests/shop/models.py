@@ -124,3 +124,33 @@ class Part(models.Model):
     box = models.ForeignKey(Box, getattr(models, "DB_CASCADE", models.CASCADE))
 
     objects = CachedManager()
+
+
+class GiftVoucher(Voucher):
+    pass
+
+
+class CheapOriginalManager(CachedManager):
+    def get_queryset(self):
+        return super().get_queryset().filter(original__price=1)
+
+
+class Copy(Product):
+    """Reaches its parent's table in two ways."""
+
+    original = models.ForeignKey(Product, models.CASCADE, related_name="copies")
+
+    objects = CachedManager()
+    of_cheap = CheapOriginalManager()
+
+
+class Member(models.Model):
+    """A test makes the table, since PostgreSQL must be given the collation first."""
+
+    handle = models.CharField(max_length=50, primary_key=True, db_collation="nocase")
+    email = models.CharField(max_length=50, unique=True, db_collation="nocase")
+
+    objects = CachedManager(lookups=["email"])
+
+    class Meta:
+        managed = False
