@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo test test-servers chaos lint bench redis
+.PHONY: help demo test test-servers chaos lint bench redis postgres
 
 help:
 	@echo "make demo          run the example shop beside django-redis, with a Celery worker"
@@ -23,7 +23,7 @@ help:
 demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo
 
-test: $(VENV)/.test redis
+test: $(VENV)/.test redis postgres
 	$(BIN)/python -m pytest $(ARGS)
 
 test-servers: $(VENV)/.test
@@ -37,7 +37,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.test redis
+bench: $(VENV)/.test redis postgres
 	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 $(BIN)/pip:
@@ -63,3 +63,15 @@ redis:
 	elif has pacman; then $(SUDO) pacman -S --noconfirm valkey; \
 	elif has apk; then $(SUDO) apk add redis; \
 	else echo "No known package manager. Install Redis or Valkey, and run this again." >&2; exit 1; fi
+
+postgres:
+	@has() { command -v "$$1" >/dev/null; }; \
+	if has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1; then exit 0; fi; \
+	if docker info >/dev/null 2>&1; then echo "No PostgreSQL found: using Docker."; exit 0; fi; \
+	echo "No PostgreSQL found, and Docker is not running: installing a server."; \
+	if has apt-get; then $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq postgresql; \
+	elif has brew; then brew install postgresql@17 && brew link postgresql@17; \
+	elif has dnf; then $(SUDO) dnf install -y postgresql-server; \
+	elif has pacman; then $(SUDO) pacman -S --noconfirm postgresql; \
+	elif has apk; then $(SUDO) apk add postgresql; \
+	else echo "No known package manager. Install PostgreSQL, and run this again." >&2; exit 1; fi
