@@ -9,6 +9,7 @@ from typing import Any
 from redis.exceptions import ConnectionError, ResponseError, TimeoutError
 
 from .endpoint import Endpoint
+from .errors import UnsentTimeoutError
 
 CONNECTIONS_PER_LOOP = 4
 LARGEST_BATCH = 1000  # Calls.
@@ -43,7 +44,7 @@ class AsyncPool:
 
 
 class _Batch:
-    __slots__ = ("answered", "calls", "packed", "sent", "task", "timer", "writes")
+    __slots__ = ("answered", "calls", "packed", "started", "task", "timer", "writes", "written")
     task: "asyncio.Task[None]"
     timer: asyncio.TimerHandle
 
@@ -51,7 +52,7 @@ class _Batch:
         self.packed: list[bytes] = []
         self.calls: list[tuple[asyncio.Future[list[Any]], int]] = []
         self.answered = 0
-        self.writes = self.sent = False
+        self.writes = self.started = self.written = False
 
 
 async def _close_with_loop(connections: list[Any]) -> AsyncGenerator[None, None]:
@@ -111,13 +112,14 @@ class _LoopPool:
 
     def _tick(self, batch: _Batch, seen: int, ticks: int) -> None:
         """Time runs out only while nothing moves: neither this batch nor, while it is queued, those before it."""
-        progress = -batch.answered if batch.sent else self._delivered
+        progress = -batch.answered if batch.started else self._delivered
         if progress != seen and progress:
             ticks = 0
         if ticks < TICKS:
             batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, progress, ticks + 1)
         else:
-            self._fail(batch, TimeoutError(f"Timeout reading from {self._endpoint.name}"))
+            kind = TimeoutError if batch.written else UnsentTimeoutError
+            self._fail(batch, kind(f"Timeout reading from {self._endpoint.name}"))
             batch.task.cancel()
 
     def _finished(self, task: "asyncio.Task[None]") -> None:
@@ -148,7 +150,7 @@ class _LoopPool:
             connection = await self._idle.get()
         try:
             self._seal(batch)
-            batch.sent = True
+            batch.started = True
             await self._drop_if_old(connection)
             await _exchange(connection, batch)
             self._delivered += 1
@@ -174,6 +176,9 @@ async def _exchange(connection: Any, batch: _Batch) -> None:
 
 async def _converse(connection: Any, batch: _Batch) -> None:
     try:
+        if not connection.is_connected:
+            await connection.connect()
+        batch.written = True
         await connection.send_packed_command([b"".join(batch.packed)])
         read = connection.read_response
         # A cancelled caller's replies are read like any others, so they can't reach the next caller.

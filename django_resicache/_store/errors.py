@@ -10,6 +10,10 @@ class CircuitOpenError(redis.ConnectionError):
     """The server is known to be away, so the call was not attempted."""
 
 
+class UnsentTimeoutError(redis.TimeoutError):
+    """Time ran out while connecting, so the command never left."""
+
+
 _BAD_SETTINGS = (
     redis.AuthenticationError,
     redis.AuthorizationError,
@@ -55,7 +59,13 @@ def is_forbidden_key(reply: object) -> bool:
 
 def certainly_did_not_run(error: BaseException) -> bool:
     """A command that timed out, or lost its connection after it was sent, may have."""
-    refusals = (CircuitOpenError, redis.ResponseError, redis.BusyLoadingError, redis.MaxConnectionsError)
+    refusals = (
+        CircuitOpenError,
+        UnsentTimeoutError,
+        redis.ResponseError,
+        redis.BusyLoadingError,
+        redis.MaxConnectionsError,
+    )
     return (
         isinstance(error, (*refusals, MasterNotFoundError))
         or is_misconfiguration(error)

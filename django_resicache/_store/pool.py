@@ -5,9 +5,10 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import ConnectionError, MaxConnectionsError, ResponseError
+from redis.exceptions import ConnectionError, MaxConnectionsError, ResponseError, TimeoutError
 
 from .endpoint import Endpoint
+from .errors import UnsentTimeoutError
 
 
 class Pool:
@@ -66,6 +67,11 @@ def _drop_if_closed(connection: Any) -> None:
 
 def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
     replies = []
+    if not connection.is_connected:
+        try:
+            connection.connect()
+        except TimeoutError as error:
+            raise UnsentTimeoutError(*error.args) from error
     try:
         connection.send_packed_command(packed)
         for _ in range(count):
