@@ -3,7 +3,7 @@
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 
 from django_resicache._runtime import transactions
 
@@ -111,3 +111,29 @@ def test_with_autocommit_off_a_failed_commit_runs_no_hook(database):
         transaction.rollback(database)
         transaction.set_autocommit(True, database)
     assert ran == []
+
+
+@real_transactions
+def test_a_write_between_comments_is_a_write(backend):
+    with transaction.atomic():
+        banner = "/* line */\n" * 200
+        connection.cursor().execute(f"{banner} INSERT INTO auth_group (name) /* copy */ SELECT 'draft'")
+        backend.get_or_set("k", lambda: list(names()))
+    assert backend.get("k") is None
+
+
+def test_an_open_iterator_on_sqlite_is_an_old_snapshot(backend, tmp_path, django_db_blocker):
+    wal = connection.copy()
+    wal.settings_dict |= {"NAME": tmp_path / "db", "OPTIONS": {"init_command": "PRAGMA journal_mode=WAL"}}
+
+    def load():
+        return wal.cursor().execute("SELECT 1").fetchone()
+
+    with django_db_blocker.unblock():
+        wal.ensure_connection()
+        iterating = wal.chunked_cursor()
+        backend.get_or_set("during", load)
+        del iterating
+        backend.get_or_set("after", load)
+        wal.close()
+    assert backend.get_many(["during", "after"]) == {"after": (1,)}

@@ -12,7 +12,7 @@ from django.forms import modelform_factory
 from django_resicache.models import flush
 
 from .counters.helpers import shown, stored, view
-from .counters.models import Post
+from .counters.models import Post, Slot
 
 SOURCES = {
     "cached": lambda: Post.objects.get_cached(pk=1),
@@ -119,3 +119,43 @@ def test_a_conditional_write_keeps_the_changes_of_rows_it_did_not_match():
     Post.objects.create(pk=2, title="spam")
     Post.objects.filter(pk__in=[1, 2], title="spam").update(views=0)
     assert total() == 13
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_value_changed_in_place_is_saved(source):
+    Post.objects.filter(pk=1).update(extra={})
+    post = SOURCES[source]()
+    extra = post.extra
+    for name in "ab":
+        extra[name] = 1
+        post.full_clean()
+        post.save()
+    assert Post.objects.get(pk=1).extra == {"a": 1, "b": 1}
+    Post.objects.update_later(1, extra={"later": 1})
+    flush()
+    post.save()
+    assert Post.objects.get(pk=1).extra == {"later": 1}
+
+
+def test_a_sites_failing_hook_costs_neither_the_saved_value_nor_a_later_change(database):
+    with suppress(ZeroDivisionError), transaction.atomic(database):
+        transaction.on_commit(lambda: 1 / 0, database)
+        Post.objects.filter(pk=1).update(views=100)
+        assert shown() == 100
+        view()
+    assert total() == 101
+
+
+def test_an_upsert_does_not_count_pending_changes_twice():
+    post = Post.objects.get_cached(pk=1)
+    Post.objects.bulk_create([post], update_conflicts=True, unique_fields=["id"], update_fields=["title", "views"])
+    assert total() == 13
+
+
+@pytest.mark.databases("postgres")
+def test_a_deferred_constraint_sets_only_its_row_aside():
+    Slot.objects.bulk_create(Slot(pk=number, place=number) for number in (1, 2, 3))
+    Slot.objects.update_later(1, place=2)
+    Slot.objects.update_later(3, place=9)
+    flush()
+    assert dict(Slot.objects.values_list("pk", "place")) == {1: 1, 2: 2, 3: 9}

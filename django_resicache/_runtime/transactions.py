@@ -4,6 +4,7 @@ Django says neither when a transaction has written nor, ahead of the site's own 
 So each connection gets an execute wrapper, and its `commit` and `rollback` are wrapped.
 """
 
+import bisect
 import re
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -12,11 +13,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from django.db import connections
 from django.db.backends.signals import connection_created
 
-_COMMENTS = r"(?:\s|\(|/\*.*?\*/|--[^\n]*\n)*"
+_COMMENTS = r"(?:\s|\(|/\*(?:[^*]|\*(?!/))*\*/|--[^\n]*\n)*"
 _NEUTRAL = re.compile(
     r"\s*(?:SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SHOW|PRAGMA|SET\b(?!.*(?:ISOLATION|SNAPSHOT)))", re.I | re.S
 )
@@ -32,6 +34,7 @@ class Transaction:
     wrote: bool = False
     committed: bool = False
     sees_snapshot: bool | None = None
+    superseded: set[tuple[bytes, str, str]] = field(default_factory=set)  # Write-behind: queue, row and field.
     pending: dict[Action, set[Any]] = field(default_factory=dict)
 
 
@@ -52,6 +55,14 @@ class Watch:
 watches: ContextVar[tuple[Watch, ...]] = ContextVar("resicache_watches", default=())
 
 
+class _Hook:
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function, self.__qualname__ = function, function.__qualname__  # Django logs a failure by that name.
+
+    def __call__(self) -> None:
+        self._function()
+
+
 class Tracker:
     """Follows one connection."""
 
@@ -63,8 +74,17 @@ class Tracker:
         connection.execute_wrappers.insert(0, self._execute)
         self._commit, self._rollback = connection.commit, connection.rollback
         connection.commit, connection.rollback = self.commit, self.rollback
+        self._open_cursors: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        if connection.vendor == "sqlite":
+            self._chunked_cursor, connection.chunked_cursor = connection.chunked_cursor, self._noting_cursor
         if transaction := self.current():
             transaction.wrote = True  # It began unobserved.
+
+    def _noting_cursor(self) -> Any:
+        """On SQLite, an `iterator()` pins a snapshot for the whole connection, even outside a transaction."""
+        cursor = self._chunked_cursor()
+        self._open_cursors[cursor] = time.monotonic()
+        return cursor
 
     @property
     def in_test_case(self) -> bool:
@@ -133,7 +153,11 @@ class Tracker:
         """Django's hook, which a savepoint's rollback cancels. False if there is no commit to wait for."""
         waits = self.current() is not None and self._connection.in_atomic_block and not self.in_test_case
         if waits and self._connection.commit_on_exit:
-            self._connection.on_commit(function, robust=True)
+            # Ahead of the site's own: one of those that raises cancels the rest, and a slow one delays them.
+            hooks = self._connection.run_on_commit
+            place = bisect.bisect(hooks, False, key=lambda hook: not isinstance(hook[1], _Hook))
+            self._connection.on_commit(_Hook(function), robust=True)
+            hooks.insert(place, hooks.pop())
         elif (transaction := self.current()) and not self.in_test_case:  # Autocommit is off: Django runs no hook.
             self.at_commit(lambda _: function() if transaction.committed else None, ())
         else:
@@ -175,6 +199,9 @@ class Tracker:
         transaction = self.current()
         if self._undone_with_test and transaction is None and str(sql).startswith("ROLLBACK"):
             self._undo_test_writes()
+        for watch in watches.get() if self._open_cursors else ():
+            if any(opened < watch.began for opened in self._open_cursors.values()) and self._ask_isolation():
+                watch.outdated = True
         if transaction is None or _NEUTRAL.match(text := sql if isinstance(sql, str) else ""):
             return execute(sql, *args)
         self.introduce()

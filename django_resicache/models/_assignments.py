@@ -3,11 +3,13 @@
 Otherwise it would write back what the instance showed: counting pending changes twice, or undoing a flush.
 """
 
+import copy
 import datetime
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from django.db import router
 from django.db.models import F
 
 from django_resicache._runtime import transactions
@@ -21,6 +23,16 @@ def _mark(instance: Any, names: Iterable[str]) -> None:
     instance._state.resicache_assigned = frozenset(names)
 
 
+def _remember(instance: Any, attname: str, value: Any) -> None:
+    """Keep a copy of a value that can be changed in place, as a JSONField's can."""
+    if isinstance(value, dict | list | set):
+        instance._state.resicache_copies = _copies(instance) | {attname: copy.deepcopy(value)}
+
+
+def _copies(instance: Any) -> dict[str, Any]:
+    return getattr(instance._state, "resicache_copies", {})
+
+
 class _Noting:
     """Around a field's own descriptor."""
 
@@ -28,7 +40,10 @@ class _Noting:
         self._attname, self._inner = attname, inner
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self._inner.__get__(instance, owner)
+        value = self._inner.__get__(instance, owner)
+        if instance is not None and self._attname not in _copies(instance):
+            _remember(instance, self._attname, value)
+        return value
 
     def __set__(self, instance: Any, value: Any) -> None:
         if not instance._state.adding:  # `from_db` clears that only after it has set the fields.
@@ -88,7 +103,9 @@ def _refreshing(refresh_from_db: Callable[..., None]) -> Callable[..., None]:
         try:
             refresh_from_db(instance, *args, **kwargs)
         finally:
-            _mark(instance, before - _assigned(instance))
+            refreshed = _assigned(instance)
+            instance._state.resicache_copies = {n: v for n, v in _copies(instance).items() if n not in refreshed}
+            _mark(instance, before - refreshed)
 
     return method
 
@@ -106,8 +123,15 @@ def _saving(save_table: Callable[..., bool]) -> Callable[..., bool]:
         using: Any = None,
         update_fields: Any = None,
     ) -> bool:
-        before, values = _assigned(instance), vars(instance)
+        values = vars(instance)
         guarded = {f.attname for f in cls._meta.local_concrete_fields if isinstance(vars(cls).get(f.attname), _Noting)}
+        changed = {name for name, old in _copies(instance).items() if values.get(name, old) != old}
+        copied = not instance._state.adding and using not in (
+            instance._state.db,
+            router.db_for_write(cls, instance=instance),
+        )
+        before = _assigned(instance) | (guarded if copied else changed)
+        _mark(instance, before)
         shown = {name: values[name] for name in guarded - before if name in values}
         updated = save_table(instance, raw, cls, force_insert, force_update, using, update_fields)
         # From Django 6.0 the database's values are assigned back, and they lack the pending changes.
@@ -118,6 +142,8 @@ def _saving(save_table: Callable[..., bool]) -> Callable[..., bool]:
         }
         values.update(kept)
         _mark(instance, before)
+        for name in guarded:
+            _remember(instance, name, values.get(name))
         saved = {name: values.get(name) for name in guarded & before if not update_fields or name in update_fields}
 
         def settle() -> None:

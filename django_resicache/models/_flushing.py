@@ -97,7 +97,7 @@ def _commit_batch(backlog: Backlog, name: str) -> tuple[Batch | None, int]:
                 continue
             if batch is None or batch.number <= last:  # Committed by a flusher that has yet to acknowledge it, or died.
                 return batch, 0
-            errors = _write(backlog, batch)
+            errors = _write(backlog, batch, sorted(batch.rows))
             if run(backlog.queue.note_errors(claim, errors)):
                 ledger.update(batch=batch.number)
                 break
@@ -107,24 +107,24 @@ def _commit_batch(backlog: Backlog, name: str) -> tuple[Batch | None, int]:
     return batch, len(batch.rows) - len(errors)
 
 
-def _write(backlog: Backlog, batch: Batch) -> dict[str, str]:
+def _write(backlog: Backlog, batch: Batch, rows: list[str]) -> dict[str, str]:
     """Gives the rows that can't be written, with the reasons."""
-
-    def attempt(rows: list[str]) -> dict[str, str]:
-        try:
-            with transaction.atomic(backlog.database):
-                for row in rows:
-                    if batch.rows[row]:
-                        _changes.write(backlog.table, backlog.database, row, batch.rows[row])
-        except Exception as error:
-            if _is_database_trouble(error):
-                raise
-            if len(rows) == 1:  # Only the first line: the rest may quote the row.
-                return {rows[0]: f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"}
-            return attempt(rows[: len(rows) // 2]) | attempt(rows[len(rows) // 2 :])
-        return {}
-
-    return attempt(sorted(batch.rows))
+    connection = connections[backlog.database]
+    try:
+        with transaction.atomic(backlog.database):
+            for row in rows:
+                if batch.rows[row]:
+                    _changes.write(backlog.table, backlog.database, row, batch.rows[row])
+            if connection.vendor == "postgresql":
+                connection.check_constraints()  # A deferred one would otherwise fail the commit, and so every row.
+    except Exception as error:
+        if _is_database_trouble(error):
+            raise
+        if len(rows) == 1:  # Only the first line: the rest may quote the row.
+            return {rows[0]: f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"}
+        half = len(rows) // 2
+        return _write(backlog, batch, rows[:half]) | _write(backlog, batch, rows[half:])
+    return {}
 
 
 def _is_database_trouble(error: Exception) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.db.migrations import RunPython, RunSQL
 from django.db.models.expressions import Col
 from redis.exceptions import RedisError
 
@@ -35,7 +36,7 @@ class Write:
     creates: bool = False  # Primary keys that are new.
     exact: bool = False  # No other condition spared any of `pks`.
     inserts: bool = False
-    upserts: bool = False
+    upserts: tuple[str, ...] = ()  # The columns that an insert updates in rows that exist.
     raw: bool = False  # As `loaddata` saves: a child's row, without its parents'.
     deletes: bool = False
 
@@ -109,14 +110,18 @@ def _discard_superseded(table: Table, calls: Calls, write: Write) -> None:
         field.name
         for field in table.behind.values()
         if field.model._meta.db_table == name
+        and (not write.upserts or field.column in write.upserts)
         and any(not _builds_on(value, field) for value in write.values.get(field.column, ()))
     ]
     if fields or (write.deletes and name == table.queue_model._meta.db_table):
         queue = table.queue(calls, write.connection.alias)
+        rows = {_changes.name_prepared(pk): fields for pk in write.pks or ()}
+        if transaction := transactions.open_on(write.connection.alias):
+            transaction.superseded.update((queue.key, row, field) for row in rows for field in fields)
 
         def discard() -> None:
             with suppress(RedisError):  # Then the older changes are still written, as the docs say.
-                run(queue.discard({_changes.name_prepared(pk): fields for pk in write.pks or ()}))
+                run(queue.discard(rows))
 
         if not transactions.on_commit(write.connection.alias, discard):
             discard()
@@ -151,6 +156,9 @@ def _reread(table: Table, calls: Calls, write: Write) -> None:
 
 def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> None:
     """A migration may have run raw SQL, and `manage.py flush`, which has no plan, has emptied the tables."""
+    ran_code = any(isinstance(step, RunSQL | RunPython) for migration, _ in plan or () for step in migration.operations)
     for table in registry.tables.values() if plan != [] else ():
         if table.model._meta.app_label == app_config.label and (cache := protected_cache(table.alias)):
             AfterCommit(cache._calls.runtime)(keys_for(table, cache._calls, using, None, None))
+            if table.bloom and ran_code:
+                run(_bloom.note_new_rows(table, cache._calls, using, None))

@@ -125,7 +125,9 @@ class Reader:
         if not (self._table.behind and self._cache):
             return (yield from self._committed(asked, None))
         queue = self._table.queue(self._cache._calls, self._database)
-        command = queue.overlay_command([_changes.row_name(self._table, pk) for pk in asked.values()])
+        rows = [_changes.row_name(self._table, pk) for pk in asked.values()]
+        command = queue.overlay_command(rows)
+        superseded = transaction.superseded if (transaction := transactions.open_on(self._database)) else ()
         taken = None
         for _ in range(MOST_READS):
             # The queue is read first. A row that includes a batch taken since then would count its changes twice.
@@ -139,14 +141,20 @@ class Reader:
                 text for text, *changes in zip(asked, overlay.in_batch, overlay.pending, strict=True) if any(changes)
             ]
             if overlay.taken == taken or all(lasts.get(text, 0) <= overlay.taken for text in waiting):
-                for text, in_batch, pending in zip(asked, overlay.in_batch, overlay.pending, strict=True):
+                for text, row, in_batch, pending in zip(asked, rows, overlay.in_batch, overlay.pending, strict=True):
                     if text in found:
+                        changes = [*(in_batch if lasts[text] < overlay.taken else ()), *pending]
                         _changes.show(
-                            self._table, found[text], [*(in_batch if lasts[text] < overlay.taken else ()), *pending]
+                            self._table,
+                            found[text],
+                            [c for c in changes if (queue.key, row, c.field) not in superseded],
                         )
                 break
             taken = overlay.taken
-        return found
+        return self._inside_filter(found)  # A pending change may have taken a row out of it.
+
+    def _inside_filter(self, found: Found) -> Found:
+        return found if self._test is None else {text: row for text, row in found.items() if self._test(row)}
 
     def _committed(self, asked: Mapping[str, Any], ahead: Ahead | None) -> Steps[Found]:
         if self._direct:
@@ -180,8 +188,7 @@ class Reader:
         else:
             recipe = Recipe(load, self._settings.policy, accept, screen=screen, ahead=ahead)
             entries = (yield self._call("get_or_set_many", list(texts), recipe, table.tag(database))).values()
-        instances = {entry[1]: self._instance(entry[2]) for entry in entries if entry and entry[2]}
-        return instances if self._test is None else {text: row for text, row in instances.items() if self._test(row)}
+        return self._inside_filter({entry[1]: self._instance(entry[2]) for entry in entries if entry and entry[2]})
 
     def _screen(self, texts: Mapping[str, str], keys: Sequence[bytes]) -> Steps[list[bool]]:
         calls = self._cache._calls

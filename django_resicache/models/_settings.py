@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from django.apps import apps
 from django.core.checks import Error
 from django.core.exceptions import FieldDoesNotExist
 from django.db import models
@@ -64,6 +65,9 @@ def is_unique(field: Any) -> bool:
 def problems(model: Any, settings: Settings) -> Iterator[Error]:
     """What only shows once the model has its fields."""
     meta = model._meta
+    if settings.write_behind and not apps.is_installed("django_resicache"):
+        message = f'{meta.label}: write_behind needs "django_resicache" in INSTALLED_APPS, for its ledger table.'
+        yield Error(message, hint="Add it, and run migrate.", obj=model, id="resicache.E104")
     for argument, names in (("lookups", settings.lookups), ("write_behind", settings.write_behind)):
         for name in names:
             where = f'{meta.label}: "{name}" in {argument}'

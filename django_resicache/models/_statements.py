@@ -63,28 +63,31 @@ def _is_plain(value: Any) -> bool:
 
 def _named_rows(query: Any) -> list[Any] | None:
     """The prepared primary keys that the WHERE clause confines the statement to, if it does."""
-    meta = query.get_meta()
+    return _search(query.get_meta(), query.where)
 
-    def search(node: Any) -> list[Any] | None:
-        if type(node) is WhereNode:
-            narrows = not node.negated and (node.connector == AND or len(node.children) == 1)
-            return next((pks for pks in map(search, node.children) if pks is not None), None) if narrows else None
-        column = getattr(node, "lhs", None)
-        composite = type(column) is ColPairs and list(column.targets) == list(meta.pk_fields)
-        is_key = composite or (type(column) is Col and column.target == meta.pk)
-        if not is_key or getattr(column, "alias", None) != meta.db_table:
-            return None
-        if isinstance(node, lookups.Exact):
-            values = [node.rhs]
-        elif isinstance(node, lookups.In) and isinstance(node.rhs, list | tuple | set):
-            values = list(node.rhs)
-        else:
-            return None
-        if not all(map(_is_plain, values)):
-            return None
-        return [prepare(meta.pk, value) for value in values] if composite else values
 
-    return search(query.where)
+def _search(meta: Any, node: Any) -> list[Any] | None:
+    if type(node) is WhereNode:
+        narrows = not node.negated and (node.connector == AND or len(node.children) == 1)
+        return (
+            next((pks for pks in (_search(meta, child) for child in node.children) if pks is not None), None)
+            if narrows
+            else None
+        )
+    column = getattr(node, "lhs", None)
+    composite = type(column) is ColPairs and list(column.targets) == list(meta.pk_fields)
+    is_key = composite or (type(column) is Col and column.target == meta.pk)
+    if not is_key or getattr(column, "alias", None) != meta.db_table:
+        return None
+    if isinstance(node, lookups.Exact):
+        values = [node.rhs]
+    elif isinstance(node, lookups.In) and isinstance(node.rhs, list | tuple | set):
+        values = list(node.rhs)
+    else:
+        return None
+    if not all(map(_is_plain, values)):
+        return None
+    return [prepare(meta.pk, value) for value in values] if composite else values
 
 
 def _changed_all(pks: list[Any] | None, result: Any) -> bool:
@@ -158,7 +161,8 @@ def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
             values,
             creates=result is not _FAILED,
             inserts=True,
-            upserts=bool(query.update_fields),
+            upserts=tuple(field.column for field in query.update_fields or ()),
+            exact=bool(query.update_fields),
             raw=query.raw,
             done=result is not _FAILED,
         )

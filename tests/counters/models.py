@@ -38,5 +38,20 @@ class Dog(Animal):
     objects = CachedManager(write_behind=["visits"])
 
 
+class Slot(models.Model):
+    place = models.IntegerField()
+    box = models.IntegerField(default=0)
+
+    objects = CachedManager(write_behind=["place"])
+
+    class Meta:
+        required_db_vendor = "postgresql"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["box", "place"], name="one_per_place", deferrable=models.Deferrable.DEFERRED
+            )
+        ]
+
+
 class Ticket(models.Model):
     objects = CachedManager(bloom=1000)
