@@ -13,6 +13,7 @@ from redis.exceptions import RedisError
 from ._client import Client, ShardedClient
 from ._core.policy import PolicyOptions
 from ._core.steps import Steps
+from ._runtime import shortcuts
 from ._runtime.calls import Calls, Tags, tag_names
 from ._runtime.drivers import arun, run
 from ._runtime.process import config_for
@@ -88,8 +89,8 @@ class ResiCache(RedisCache[Any]):
         **options: Unpack[PolicyOptions],
     ) -> Any:
         """The cached value, or else `default`. A callable runs once across all processes, and in an outage."""
-        tags = tags and tag_names(tags)
-        shortcut = self._calls.hit_shortcut(key, default, version, tags, options)
+        tags = tag_names(tags) if tags else ()
+        shortcut = shortcuts.fresh_hit(self._calls, key, default, version, tags, options)
         return take(shortcut, lambda: self._get_or_set(key, default, timeout, version, tags, options, sync=True))
 
     async def aget_or_set(
@@ -102,8 +103,8 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
         **options: Unpack[PolicyOptions],
     ) -> Any:
-        tags = tags and tag_names(tags)
-        shortcut = self._calls.hit_shortcut(key, default, version, tags, options)
+        tags = tag_names(tags) if tags else ()
+        shortcut = shortcuts.fresh_hit(self._calls, key, default, version, tags, options)
         return await atake(
             shortcut, lambda: self._get_or_set(key, default, timeout, version, tags, options, sync=False)
         )
@@ -171,12 +172,12 @@ class ResiCache(RedisCache[Any]):
 
     def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
         calls = self._calls
-        shortcut = calls.get_shortcut(key, default, version, client)
+        shortcut = shortcuts.get(calls, key, default, version, client)
         return take(shortcut, lambda: self._exact(calls.get(key, default, version, client), default))
 
     async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
         calls = self._calls
-        shortcut = calls.get_shortcut(key, default, version, client)
+        shortcut = shortcuts.get(calls, key, default, version, client)
         return await atake(shortcut, lambda: self._exact(calls.get(key, default, version, client), default))
 
     def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
@@ -197,7 +198,9 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return run(self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)))
+        plain = client is None and not (nx or xx or tags)
+        shortcut = shortcuts.put(self._calls, key, value, timeout, version) if plain else None
+        return take(shortcut, lambda: self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)))
 
     async def aset(
         self,
@@ -211,7 +214,11 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return await arun(self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)))
+        plain = client is None and not (nx or xx or tags)
+        shortcut = shortcuts.put(self._calls, key, value, timeout, version) if plain else None
+        return await atake(
+            shortcut, lambda: self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags))
+        )
 
     def add(
         self,

@@ -12,6 +12,8 @@ logger = logging.getLogger("django_resicache")
 # Each event's log level (0: only counted) and meaning.
 CATALOGUE: dict[str, tuple[int, str]] = {
     "hit": (0, "a read found a good value"),
+    "local_hit": (0, "of those, one that the in-process tier answered"),
+    "local_link_lost": (WARNING, "the in-process tier lost its link to a server, and was emptied"),
     "miss": (0, "a read found none"),
     "load": (0, "a loader returned"),
     "load_failed": (0, "a loader raised"),
@@ -101,11 +103,12 @@ class Events:
             text = None if key is None else key.decode(errors="backslashreplace")
             self._notify(Event(name, self.alias, count, text, seconds, error))
 
-    def hit(self) -> None:
+    def count(self, name: str) -> None:
+        """As `emit`, for the hit path."""
         if listeners:
-            self.emit("hit")
+            self.emit(name)
         else:
-            self.counts["hit"] += 1
+            self.counts[name] += 1
 
     def _notify(self, event: Event) -> None:
         for listener in tuple(listeners):

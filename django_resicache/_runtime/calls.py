@@ -20,7 +20,7 @@ from django_resicache._store.borrowed import Borrowed
 from django_resicache._store.names import MARKER, Names
 from django_resicache._store.scanning import Scan, Selection
 
-from . import django_pages, invalidation, shortcuts
+from . import django_pages, invalidation
 from .exact import Exact
 from .loading import Recipe, SiteLoader
 from .pending import until_load
@@ -64,7 +64,7 @@ class Calls:
 
     def exact(self, client: Any = None) -> Exact:
         runtime = self.runtime
-        return Exact(runtime, None if client is None else Borrowed(client, runtime.topology))
+        return Exact(runtime, None if client is None else runtime.over(Borrowed(client, runtime.topology)))
 
     def timeout(self, timeout: Any) -> int | None:
         return parsing.milliseconds(self._cache.default_timeout if timeout is DEFAULT_TIMEOUT else timeout)
@@ -80,25 +80,6 @@ class Calls:
         if client is None and self.is_page(key):
             return django_pages.get(self.runtime, key, final, default)
         return self.exact(client).get(final, default)
-
-    def get_shortcut(self, key: str, default: Any, version: int | None, client: Any) -> shortcuts.Shortcut | None:
-        if client is not None or self.is_page(key):
-            return None
-        return shortcuts.get(self.runtime, self.names.key(key, version), default)
-
-    def hit_shortcut(
-        self, key: str, loader: Any, version: int | None, tags: Tags, options: Mapping[str, Any]
-    ) -> shortcuts.Shortcut | None:
-        if options:
-            policy.parse(options)  # A mistake must show on a hit too.
-        accept = None
-        if type(loader) is Recipe:
-            if loader.fresh or loader.ahead:
-                return None
-            accept = loader.accept
-        elif not callable(loader):
-            return None
-        return shortcuts.fresh_hit(self.runtime, self.names.key(key, version), self.tags(tags) if tags else (), accept)
 
     def get_many(self, keys: Iterable[str], version: int | None, client: Any) -> Steps[dict[str, Any]]:
         return self.exact(client).get_many({self.names.key(key, version): key for key in keys})

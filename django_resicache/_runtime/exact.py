@@ -1,7 +1,7 @@
 """Exact calls, on final keys. They never hide a good value, wait for a load or jitter a timeout."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from redis.exceptions import NoPermissionError, TimeoutError
@@ -20,9 +20,11 @@ from .process import Runtime
 
 T = TypeVar("T")
 
+_UNSURE = object()
+
 
 def journalled(
-    runtime: Runtime, failed: Failed, what: Iterable[bytes] | scanning.Selection, steps: Steps[T]
+    runtime: Runtime, failed: Failed, what: Collection[bytes] | scanning.Selection, steps: Steps[T]
 ) -> Steps[T]:
     """Run a write. If it is not known to have arrived, the journal has what it should have invalidated."""
     began = time.monotonic()
@@ -34,8 +36,7 @@ def journalled(
         runtime.journal.record(failed, what, began)
         raise
     finally:
-        if not isinstance(what, scanning.Selection):
-            runtime.flights.abandon(what)
+        runtime.written(what)
 
 
 class Exact:
@@ -43,7 +44,7 @@ class Exact:
         self._runtime, self._codec = runtime, runtime.codec
         self._link = link or runtime.link
 
-    def _write(self, failed: Failed, what: Iterable[bytes] | scanning.Selection, steps: Steps[T]) -> Steps[T]:
+    def _write(self, failed: Failed, what: Collection[bytes] | scanning.Selection, steps: Steps[T]) -> Steps[T]:
         # What fails on a caller's own client is the caller's to repeat.
         return journalled(self._runtime, failed, what, steps) if self._link is self._runtime.link else steps
 
@@ -63,19 +64,23 @@ class Exact:
         tokens = yield from self._read_tags([tag for tag, _ in entry.tokens])
         return bool(entry.flags & ABSENT) or tokens != dict(entry.tokens)
 
-    def values(self, found: Sequence[Stored]) -> Steps[dict[bytes, Any]]:
-        good = yield from self._good(found)
-        self._runtime.events.emit("hit", count=len(good))
-        self._runtime.events.emit("miss", count=len(found) - len(good))
-        return {key: entry.value for key, entry in good.items()}
+    def _values(self, raws: Mapping[bytes, bytes | None]) -> Steps[dict[bytes, Any]]:
+        decode, events = self._codec.decode_plain, self._runtime.events
+        values = {key: decode(raw, _UNSURE) for key, raw in raws.items() if raw is not None}
+        if unsure := [Stored(key, raws[key]) for key, value in values.items() if value is _UNSURE]:
+            good = yield from self._good(unsure)
+            values |= {key: entry.value for key, entry in good.items()}
+            values = {key: value for key, value in values.items() if value is not _UNSURE}
+        events.emit("hit", count=len(values))
+        events.emit("miss", count=len(raws) - len(values))
+        return values
 
     def get(self, key: bytes, default: Any) -> Steps[Any]:
         raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
-        return (yield from self.values([Stored(key, raw)])).get(key, default)
+        return (yield from self._values({key: raw})).get(key, default)
 
     def get_many(self, names: Mapping[bytes, Any]) -> Steps[dict[Any, Any]]:
-        raws = yield from entries.get_many(self._link, list(names), EXACT_READ)
-        values = yield from self.values([Stored(key, raw) for key, raw in raws.items()])
+        values = yield from self._values((yield from entries.get_many(self._link, list(names), EXACT_READ)))
         return {names[key]: value for key, value in values.items()}
 
     def pttl(self, key: bytes) -> Steps[int]:
@@ -87,7 +92,7 @@ class Exact:
                 return -2
         return ttl
 
-    def _take_tags(self, names: Sequence[bytes], ttl: int, overwritten: Iterable[bytes] = ()) -> Steps[Tokens]:
+    def _take_tags(self, names: Sequence[bytes], ttl: int, overwritten: Collection[bytes] = ()) -> Steps[Tokens]:
         if not names:
             return ()
         return (yield from self._write(Failed.SET, overwritten, tags.take(self._link, names, ttl, EXACT_WRITE)))
@@ -105,9 +110,7 @@ class Exact:
         raw = self._codec.encode(key, value, ttl, tokens=tokens)
         if xx:
             return (yield from self._write(Failed.SET, [key], self._set_if(entries.REPLACE, key, raw, ttl)))
-        yield from self._write(
-            Failed.SET, [key], entries.write_one(self._link, entries.SET, key, ttl, raw, mode=EXACT_SET)
-        )
+        yield from self._write(Failed.SET, [key], entries.set_one(self._link, key, raw, ttl))
         return True
 
     def add(self, key: bytes, value: Any, timeout: int | None, tag_names: Sequence[bytes] = ()) -> Steps[bool]:
@@ -147,15 +150,7 @@ class Exact:
         return (yield from self._write(Failed.DELETE, keys, entries.delete(self._link, keys, mode))) if keys else 0
 
     def delete_selection(self, selection: scanning.Selection, count: int | None = None) -> Steps[int]:
-        try:
-            return (
-                yield from self._write(
-                    Failed.PATTERN, selection, scanning.delete_selection(self._link, selection, count)
-                )
-            )
-        finally:
-            flights = self._runtime.flights
-            flights.abandon(filter(selection.covers, list(flights.active)))
+        return self._write(Failed.PATTERN, selection, scanning.delete_selection(self._link, selection, count))
 
     def expire(self, key: bytes, command: str, time_ms: int = 0) -> Steps[bool]:
         """The command is one of those that lua/expire.lua takes."""

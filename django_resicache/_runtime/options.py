@@ -14,6 +14,31 @@ from django_resicache._core.policy import Policy
 _CLIENTS = {"DefaultClient": "default", "SentinelClient": "sentinel", "ShardClient": "shard"}
 
 
+@dataclass(frozen=True, slots=True)
+class LocalLimits:
+    max_entries: int = 10_000
+    max_bytes: int = 32 * 2**20
+    max_silence: float = 1.0  # How long it is trusted without word from the server.
+
+
+def _local(value: Any) -> LocalLimits | None:
+    parsers = {"max_entries": parsing.count, "max_bytes": parsing.count, "max_silence": parsing.deadline}
+    if not isinstance(value, Mapping):
+        try:
+            return LocalLimits() if parsing.flag(value) else None
+        except ValueError:
+            raise ValueError("must be True, False or a dict of limits") from None
+    limits: dict[str, Any] = {}
+    for given, limit in value.items():
+        if (name := parsing.word(given)) not in parsers:
+            raise ValueError(f"must have only the keys {', '.join(map(str.upper, parsers))}")
+        try:
+            limits[name] = parsers[name](limit)
+        except ValueError as error:
+            raise ValueError(f"has a {name.upper()} that {error}") from None
+    return LocalLimits(**limits)
+
+
 def _client(value: Any) -> str:
     module, _, name = parsing.text(value).rpartition(".")
     if module.startswith("django_redis.client") and name in _CLIENTS:
@@ -78,6 +103,7 @@ _OURS: dict[str, Callable[[Any], Any]] = {
     "PROTECT": parsing.flag,
     "CLEAR_PATTERN": parsing.text,
     "CLUSTER": parsing.flag,
+    "LOCAL": _local,
     "SIGNING": _signing,
     "ASSUME_NO_EVICTION": parsing.flag,
     "JOURNAL_SIZE": parsing.count,
@@ -112,6 +138,7 @@ class Options:
     celery_queue: str | None = None
     protect: bool | None = None  # None: on, if django-redis could read our envelopes.
     clear_pattern: str | None = None
+    local: LocalLimits | None = None
     signing: bool | str = False
     assume_no_eviction: bool = False
     journal_size: int = 100_000

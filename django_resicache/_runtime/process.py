@@ -3,7 +3,7 @@
 import atexit
 import copy
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 from django.conf import settings
@@ -13,8 +13,9 @@ from django_resicache._core.events import Events
 from django_resicache._core.flights import Flights
 from django_resicache._store.connections import Connections
 from django_resicache._store.leases import LeaseStore
-from django_resicache._store.link import Ahead, Carrying
+from django_resicache._store.link import Ahead, Carrying, Link
 from django_resicache._store.names import Names
+from django_resicache._store.scanning import Selection
 from django_resicache._store.server import Limits
 
 from . import options as options_parser
@@ -22,6 +23,8 @@ from .background import Background
 from .codecs import build_codec
 from .heartbeat import Heartbeat
 from .journal import Journal
+from .local import LocalTier
+from .local_store import Forgetting, Links, LocalStore
 from .publisher import Publisher
 
 
@@ -44,14 +47,34 @@ class Runtime:
             raise options.error("redis-py can't read LOCATION. Check its port, database and query string.") from None
         limits = Limits(options.fallback_after, self.connections.socket_timeout, breaker=self.protect)
         self.topology = self.connections.topology(limits, self.events)
-        self.link = self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
+        self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
+        self.local = LocalTier(options.local, self.codec) if options.local and self.protect else None
+        self.link = self.over(self.journal)
         self.store = LeaseStore(self.link, self.events, ignore_exceptions=options.ignore_exceptions)
+        self._links: Links | None = None
+        if options.local and self.local is not None:
+            prefix, ignore = self.names.common_start(), options.ignore_exceptions
+            self._links = Links(self.topology, self.local, self.events, prefix, options.local.max_silence)
+            self.store = LocalStore(self.link, self.events, self.local, self._links, ignore_exceptions=ignore)
         self.flights = Flights()
         self.background = Background(self.events)
         self.heartbeat = Heartbeat(self.store)
         self.keep_alive = self.heartbeat.keep_alive
         self.publisher = Publisher(config.alias, options, self.link, self.events)
         self.shorten_later = self.publisher.submit
+
+    def over(self, link: Link) -> Link:
+        """The link that calls should use."""
+        return link if self.local is None else Forgetting(link, self.local)
+
+    def written(self, keys: Collection[bytes] | Selection) -> None:
+        """This process has written these keys, or tried to."""
+        if isinstance(keys, Selection):
+            self.flights.abandon(filter(keys.covers, list(self.flights.active)))
+        else:
+            self.flights.abandon(keys)
+        if self.local is not None:
+            self.local.forget(None if isinstance(keys, Selection) else keys)
 
     def carrying(self, ahead: Ahead) -> "Runtime":
         """This runtime, for one call."""
@@ -67,6 +90,8 @@ class Runtime:
 
     def close(self) -> None:
         self.pid = 0  # A backend that still holds this runtime asks for a new one.
+        if self._links:
+            self._links.close()
         for part in (self.background, self.journal, self.publisher, self.heartbeat, self.topology, self.connections):
             part.close()
 

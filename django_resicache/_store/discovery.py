@@ -49,6 +49,9 @@ class Discovered(Topology):
         if not self._known:
             raise (self._error or TimeoutError("The servers are not known yet.")).with_traceback(None)
 
+    def keep_current(self) -> None:
+        self._used = time.monotonic()
+
     def _server(self, address: Address) -> Server:
         with self._lock:
             if address not in self._servers:

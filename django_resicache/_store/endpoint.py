@@ -58,9 +58,10 @@ class Endpoint:
         twin = _ASYNC_TWINS.get(self.connection_class)
         return twin is not None and self.keywords.keys() <= _keywords(twin) - {"redis_connect_func"}
 
-    def connection(self, timeout: float) -> Any:
+    def connection(self, timeout: float, **changes: Any) -> Any:
         connect = min(timeout, self.keywords.get("socket_connect_timeout") or timeout)
-        return self.connection_class(**{**self.keywords, "socket_timeout": timeout, "socket_connect_timeout": connect})
+        deadlines = {"socket_timeout": timeout, "socket_connect_timeout": connect}
+        return self.connection_class(**{**self.keywords, **deadlines, **changes})
 
     def async_connection(self) -> Any:
         """With no deadline but the site's own for connecting. The pool has one timer for a whole batch."""

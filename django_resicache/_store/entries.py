@@ -12,7 +12,7 @@ from django_resicache._core.steps import Steps
 from .errors import is_wrong_type
 from .link import EXACT_SET, EXACT_WRITE, Command, Link, Mode, ask, checked
 from .names import LEASE, STALE
-from .scripts import Args, Script
+from .scripts import Args, Bulky, Script
 
 SET, ADD, REPLACE, DELETE = Script("set"), Script("add"), Script("replace"), Script("delete")
 EXPIRE, INCR, SWAP = Script("expire"), Script("incr"), Script("swap")
@@ -49,6 +49,21 @@ def _write_apart(link: Link, key: bytes, args: Args, mode: Mode) -> Steps[Any]:
 
 def write_one(link: Link, script: Script, key: bytes, *args: Any, mode: Mode = EXACT_WRITE) -> Steps[Any]:
     return checked((yield from write(link, script, [((key,), args)], mode)))[0]
+
+
+def set_commands(link: Link, key: bytes, raw: bytes, ttl: int) -> list[Command]:
+    if len(raw) <= BYTES_PER_SCRIPT:
+        return [((key,), SET((key, link.companion(key, LEASE), link.companion(key, STALE)), ttl, raw))]
+    # A script would copy a large value twice. Revoking on both sides is as safe: see `_write_apart`.
+    plain = Bulky((b"SET", key, raw, *((b"PX", ttl) if ttl else ())))
+    return [*revocation(link, key), ((key,), plain), *revocation(link, key)]
+
+
+def set_one(link: Link, key: bytes, raw: bytes, ttl: int) -> Steps[None]:
+    replies = yield from link.send(set_commands(link, key, raw, ttl), EXACT_SET)
+    if isinstance(replies[0], TryAgainError):
+        replies = [(yield from _write_apart(link, key, SET([key], ttl, raw), EXACT_SET))]
+    checked(replies)
 
 
 def set_many(link: Link, values: Mapping[bytes, bytes], ttl: int) -> Steps[None]:

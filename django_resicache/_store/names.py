@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from django.core.cache import BaseCache, InvalidCacheKey
+from django.core.cache.backends.base import default_key_func
 from django_redis.util import CacheKey
 
 from . import globs
@@ -56,6 +57,10 @@ class Names:
     def shared(self) -> bytes:
         """What the names of the alias's own records start with. A new `VERSION` must still find them."""
         return self.key("", version=0)
+
+    def common_start(self) -> bytes:
+        """What every key starts with, whoever the tenant is. Only Django's own key function lets us know."""
+        return f"{self._cache.key_prefix}:".encode() if self._cache.key_func is default_key_func else b""
 
     def tags(self, tags: tuple[str, ...]) -> list[bytes]:
         if len(tags) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in tags):

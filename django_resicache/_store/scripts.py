@@ -11,6 +11,10 @@ Args = tuple[Any, ...]
 _sources: dict[bytes, str] = {}
 
 
+class Bulky(tuple[Any, ...]):
+    """A SET whose value is too large to copy."""
+
+
 def _read(name: str) -> str:
     text = (files(__package__) / "lua" / f"{name}.lua").read_text()
     return re.sub(r"(?m)^-- include: (.+)$", lambda found: "".join(map(_read, found[1].split())), text)

@@ -19,7 +19,7 @@ from .endpoint import Endpoint
 from .errors import is_silence
 from .link import Mode, batches, checked
 from .pool import Pool
-from .scripts import Args, spelled_out
+from .scripts import Args, Bulky, spelled_out
 
 pack_command: Callable[[Args], bytes] = hiredis.pack_command
 
@@ -152,4 +152,14 @@ class Server:
 
 
 def pack(commands: Sequence[Args]) -> list[bytes]:
-    return [b"".join(map(pack_command, commands))]
+    if Bulky not in map(type, commands):
+        return [b"".join(map(pack_command, commands))]
+    chunks = [b""]
+    for args in commands:
+        if type(args) is Bulky:
+            before, _, after = pack_command((*args[:2], b"", *args[3:])).rpartition(b"$0\r\n")
+            chunks[-1] += b"%b$%d\r\n" % (before, len(args[2]))
+            chunks += args[2], after
+        else:
+            chunks[-1] += pack_command(args)
+    return chunks

@@ -33,6 +33,9 @@ class Topology(ABC):
     @abstractmethod
     def primary_of(self, key: bytes) -> Server | None: ...
 
+    def keep_current(self) -> None:  # noqa: B027
+        """Go on following changes of primary, though no call is being made."""
+
     def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
         return batches(keys)
 
