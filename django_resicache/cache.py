@@ -17,7 +17,7 @@ from ._runtime import shortcuts
 from ._runtime.calls import Calls, Tags, tag_names
 from ._runtime.drivers import arun, run
 from ._runtime.process import config_for
-from ._runtime.shortcuts import atake, take
+from ._runtime.shortcuts import Undecided, atake, take
 from ._store.borrowed import Queued
 
 if sys.version_info >= (3, 11):
@@ -45,6 +45,7 @@ class ResiCache(RedisCache[Any]):
         config = config_for(server, params)
         super().__init__(server, dict(config.options.params))  # type: ignore[arg-type]
         self._calls = Calls(self, config)
+        self._has_local_tier = bool(config.options.local and config.codec.wraps)
 
     @property
     def client(self) -> Client:
@@ -89,9 +90,14 @@ class ResiCache(RedisCache[Any]):
         **options: Unpack[PolicyOptions],
     ) -> Any:
         """The cached value, or else `default`. A callable runs once across all processes, and in an outage."""
-        tags = tag_names(tags) if tags else ()
-        shortcut = shortcuts.fresh_hit(self._calls, key, default, version, tags, options)
-        return take(shortcut, lambda: self._get_or_set(key, default, timeout, version, tags, options, sync=True))
+        calls, tags = self._calls, tag_names(tags) if tags else ()
+        if self._has_local_tier:
+            found = shortcuts.local_hit(calls, key, default, version, options)
+        else:
+            found = take(shortcuts.fresh_hit(calls, key, default, version, tags, options))
+        if type(found) is not Undecided:
+            return found
+        return run(self._get_or_set(key, default, timeout, version, tags, options, sync=True), found.stand_in)
 
     async def aget_or_set(
         self,
@@ -103,11 +109,14 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
         **options: Unpack[PolicyOptions],
     ) -> Any:
-        tags = tag_names(tags) if tags else ()
-        shortcut = shortcuts.fresh_hit(self._calls, key, default, version, tags, options)
-        return await atake(
-            shortcut, lambda: self._get_or_set(key, default, timeout, version, tags, options, sync=False)
-        )
+        calls, tags = self._calls, tag_names(tags) if tags else ()
+        if self._has_local_tier:
+            found = shortcuts.local_hit(calls, key, default, version, options)
+        else:
+            found = await atake(shortcuts.fresh_hit(calls, key, default, version, tags, options))
+        if type(found) is not Undecided:
+            return found
+        return await arun(self._get_or_set(key, default, timeout, version, tags, options, sync=False), found.stand_in)
 
     def _get_or_set(
         self,
@@ -171,14 +180,16 @@ class ResiCache(RedisCache[Any]):
     # Exact calls.
 
     def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
-        calls = self._calls
-        shortcut = shortcuts.get(calls, key, default, version, client)
-        return take(shortcut, lambda: self._exact(calls.get(key, default, version, client), default))
+        found = take(shortcuts.get(self._calls, key, default, version) if client is None else None)
+        if type(found) is not Undecided:
+            return found
+        return run(self._exact(self._calls.get(key, default, version, client), default), found.stand_in)
 
     async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
-        calls = self._calls
-        shortcut = shortcuts.get(calls, key, default, version, client)
-        return await atake(shortcut, lambda: self._exact(calls.get(key, default, version, client), default))
+        found = await atake(shortcuts.get(self._calls, key, default, version) if client is None else None)
+        if type(found) is not Undecided:
+            return found
+        return await arun(self._exact(self._calls.get(key, default, version, client), default), found.stand_in)
 
     def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.get_many(keys, version, client), {}))
@@ -199,8 +210,10 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
     ) -> Any:
         plain = client is None and not (nx or xx or tags)
-        shortcut = shortcuts.put(self._calls, key, value, timeout, version) if plain else None
-        return take(shortcut, lambda: self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)))
+        done = take(shortcuts.put(self._calls, key, value, timeout, version) if plain else None)
+        if type(done) is not Undecided:
+            return done
+        return run(self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)), done.stand_in)
 
     async def aset(
         self,
@@ -215,9 +228,11 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
     ) -> Any:
         plain = client is None and not (nx or xx or tags)
-        shortcut = shortcuts.put(self._calls, key, value, timeout, version) if plain else None
-        return await atake(
-            shortcut, lambda: self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags))
+        done = await atake(shortcuts.put(self._calls, key, value, timeout, version) if plain else None)
+        if type(done) is not Undecided:
+            return done
+        return await arun(
+            self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)), done.stand_in
         )
 
     def add(

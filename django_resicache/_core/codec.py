@@ -35,8 +35,10 @@ class Codec:
 
     def encode(self, key: bytes, value: Any, timeout: int, flags: int = 0, tokens: envelope.Tokens = ()) -> bytes:
         """The bytes for an exact write."""
-        if is_counter(value) and not tokens:
+        if isinstance(value, int) and is_counter(value) and not tokens:
             return b"%d" % value
+        if self.wraps and not (tokens or self.signer):
+            return self.dumps(value) + envelope.trailer(timeout, flags)
         return self.seal(key, Entry(self.dumps(value), timeout=timeout, flags=flags, tokens=tokens))
 
     def bare(self, value: Any) -> bytes | int:

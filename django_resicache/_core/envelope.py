@@ -78,10 +78,13 @@ def pack(entry: Entry) -> bytes:
     if entry.tokens or entry.signature:
         flags |= TAGGED * bool(entry.tokens) | SIGNED * bool(entry.signature)
         extras = FENCE + entry.signature + pack_tokens(entry.tokens)
-    timeout = min(entry.timeout, _LONGEST_TIMEOUT)
     window, load_time = min(entry.window, _LONGEST_SPAN), min(entry.load_time, _LONGEST_SPAN)
-    trailer = TRAILER.pack(FENCE, new_token(), timeout, window, load_time, len(extras), flags, FORMAT, MAGIC)
-    return b"".join((entry.payload, extras, trailer))
+    return b"".join((entry.payload, extras, trailer(entry.timeout, flags, window, load_time, len(extras))))
+
+
+def trailer(timeout: int, flags: int, window: int = 0, load_time: int = 0, extras: int = 0) -> bytes:
+    timeout = timeout if timeout < _LONGEST_TIMEOUT else _LONGEST_TIMEOUT
+    return TRAILER.pack(FENCE, new_token(), timeout, window, load_time, extras, flags, FORMAT, MAGIC)
 
 
 def format_of(raw: bytes) -> int | None:

@@ -96,11 +96,9 @@ def names(value: Any) -> tuple[str, ...]:
 
 def milliseconds(timeout: Any) -> int | None:
     """A cache timeout. None is for ever; 0 or less stores nothing."""
-    if type(timeout) is int:
-        return timeout * 1000
     if timeout is None:
         return None
-    if isinstance(timeout, bool):  # Django takes these as 0 and 1.
+    if isinstance(timeout, int):  # Also True and False, which Django takes as 1 and 0.
         return timeout * 1000
     return int(named("timeout", timeout, signed_seconds) * 1000)
 

@@ -67,7 +67,8 @@ class Calls:
         return Exact(runtime, None if client is None else runtime.over(Borrowed(client, runtime.topology)))
 
     def timeout(self, timeout: Any) -> int | None:
-        return parsing.milliseconds(self._cache.default_timeout if timeout is DEFAULT_TIMEOUT else timeout)
+        timeout = self._cache.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
+        return timeout * 1000 if type(timeout) is int else parsing.milliseconds(timeout)
 
     def tags(self, tags: Tags | None) -> list[bytes]:
         return self.names.tags(names) if (names := tag_names(tags)) else []

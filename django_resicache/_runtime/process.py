@@ -71,7 +71,7 @@ class Runtime:
         """This process has written these keys, or tried to."""
         if isinstance(keys, Selection):
             self.flights.abandon(filter(keys.covers, list(self.flights.active)))
-        else:
+        elif self.flights.active:
             self.flights.abandon(keys)
         if self.local is not None:
             self.local.forget(None if isinstance(keys, Selection) else keys)

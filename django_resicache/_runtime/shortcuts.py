@@ -1,7 +1,8 @@
 """The commonest calls, done without generators when all is well.
 
-A shortcut sends the same first exchange as the call's steps would, and answers only in the plain case.
+A shortcut makes the same first exchange as the call's steps would, and answers only in the plain case.
 In any other, the steps run and are given that exchange's outcome, so every rule still has one home.
+Each function here is on the path of every hit, where one more Python call shows in the benchmarks.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -9,45 +10,39 @@ from typing import Any
 
 from django_resicache._core import policy
 from django_resicache._core.envelope import ABSENT, Entry, Undecodable, plain_window
-from django_resicache._core.steps import Effect, Steps
-from django_resicache._store import entries
-from django_resicache._store.server import Exchange, Server, pack, pack_command
+from django_resicache._core.steps import Effect
+from django_resicache._store.entries import SHORTEST_PLAIN_SET, plain_set
+from django_resicache._store.names import LEASE, STALE
+from django_resicache._store.scripts import Bulky
+from django_resicache._store.server import Exchange, Lane, pack, pack_command
 
 from .calls import Calls
-from .drivers import arun, run
+from .django_pages import PREFIXES
 from .loading import Recipe
 from .process import Runtime
 
-UNDECIDED: Any = object()
+# The lane, the packed commands, how many they are, the function that reads the replies, and its first two arguments.
+Shortcut = tuple[Lane, list[bytes], int, Callable[[Runtime, Any, list[Any]], Any], Runtime, Any]
+
+_UNSURE: Any = object()
 
 
-class Shortcut(Exchange):
-    __slots__ = ("outcome", "runtime")
-    outcome: list[Any] | BaseException
-    runtime: Runtime
+class Undecided:
+    """The steps must answer. For a driver, it stands in for the exchange that has been made, if one has."""
 
-    def answer(self, replies: list[Any]) -> Any:
-        raise NotImplementedError
+    def __init__(self, packed: list[bytes] | None = None, outcome: list[Any] | BaseException | None = None) -> None:
+        self._packed = packed
+        self._outcome: list[Any] = (
+            [] if outcome is None else [outcome]
+        )  # Popped, since an error's traceback holds this object.
 
     def stand_in(self, effect: Effect) -> Effect | None:
-        """What replaces this effect of the steps, if it has already happened."""
-        outcome = self.outcome
-        if isinstance(outcome, list):
-            happened = isinstance(effect, Exchange) and effect.packed == self.packed
-        else:  # A cancellation can't wait for an exchange, which the breaker may never allow.
-            happened = isinstance(effect, Exchange) or not isinstance(outcome, Exception)
-        if not happened:
+        if not self._outcome:
             return None
-        del self.outcome  # An error's traceback holds this object.
-        return _Done(outcome)
-
-
-Way = Shortcut | tuple[Any] | None  # An exchange to try, the answer itself, or nothing but the steps.
-
-
-class _Done:
-    def __init__(self, outcome: Any) -> None:
-        self._outcome = [outcome]
+        if isinstance(self._outcome[0], list):
+            return self if isinstance(effect, Exchange) and effect.packed == self._packed else None
+        # A cancellation can't wait for an exchange, which the breaker may never allow.
+        return self if isinstance(effect, Exchange) or not isinstance(self._outcome[0], Exception) else None
 
     def run(self) -> Any:
         if isinstance(self._outcome[0], BaseException):
@@ -58,151 +53,140 @@ class _Done:
         return self.run()
 
 
-def take(shortcut: Way, steps: Callable[[], Steps[Any]]) -> Any:
+NOT_TRIED = Undecided()
+
+
+def take(shortcut: Shortcut | None) -> Any:
+    """The answer, or an Undecided."""
     if shortcut is None:
-        return run(steps())
-    if isinstance(shortcut, tuple):
-        return shortcut[0]
+        return NOT_TRIED
+    lane, packed, count, answer, runtime, detail = shortcut
     try:
-        replies = shortcut.outcome = shortcut.lane.exchange(shortcut.packed, shortcut.count, shortcut.writes)
+        # All as reads are sent: a plain SET does no harm twice, and that saves asking whether the connection is open.
+        replies = lane.exchange(packed, count, False)
     except BaseException as error:
-        shortcut.outcome = error
-    else:
-        if (value := shortcut.answer(replies)) is not UNDECIDED:
-            return value
-    return run(steps(), shortcut.stand_in)
+        return Undecided(packed, error)
+    return Undecided(packed, replies) if (value := answer(runtime, detail, replies)) is _UNSURE else value
 
 
-async def atake(shortcut: Way, steps: Callable[[], Steps[Any]]) -> Any:
+async def atake(shortcut: Shortcut | None) -> Any:
     if shortcut is None:
-        return await arun(steps())
-    if isinstance(shortcut, tuple):
-        return shortcut[0]
+        return NOT_TRIED
+    lane, packed, count, answer, runtime, detail = shortcut
     try:
-        replies = shortcut.outcome = await shortcut.lane.aexchange(shortcut.packed, shortcut.count, shortcut.writes)
+        replies = await lane.aexchange(packed, count, answer is _was_set)  # Resending a batch would repeat its writes.
     except GeneratorExit:
         raise
     except BaseException as error:
-        shortcut.outcome = error
-    else:
-        if (value := shortcut.answer(replies)) is not UNDECIDED:
-            return value
-    return await arun(steps(), shortcut.stand_in)
+        return Undecided(packed, error)
+    return Undecided(packed, replies) if (value := answer(runtime, detail, replies)) is _UNSURE else value
 
 
-def _clear_way(runtime: Runtime) -> Server | None:
-    server = runtime.topology.only
-    return server if server and server.breaker.silent_since is None and not runtime.journal.owes else None
-
-
-class _Get(Shortcut):
-    __slots__ = ("default",)
-    default: Any
-
-    def answer(self, replies: list[Any]) -> Any:
-        raw, runtime = replies[0], self.runtime
-        if raw is None:
-            runtime.events.count("miss")
-            return self.default
-        if type(raw) is bytes and (value := runtime.codec.decode_plain(raw, UNDECIDED)) is not UNDECIDED:
-            runtime.events.count("hit")
-            return value
-        return UNDECIDED
-
-
-def get(calls: Calls, key: str, default: Any, version: int | None, client: Any) -> Way:
+def get(calls: Calls, key: str, default: Any, version: int | None) -> Shortcut | None:
     runtime = calls.runtime
-    if client is not None or calls.is_page(key) or not (server := _clear_way(runtime)):
+    server = runtime.topology.only
+    if not server or server.breaker.silent_since or runtime.journal.owes or str(key).startswith(PREFIXES):
         return None
-    shortcut = _Get(server.exact, [pack_command((b"GET", calls.names.key(key, version)))], 1, False)
-    shortcut.runtime, shortcut.default = runtime, default
-    return shortcut
+    final = calls.names.key(key, version)
+    return server.exact, [pack_command((b"GET", final))], 1, _got, runtime, default
 
 
-class _Set(Shortcut):
-    __slots__ = ("key",)
-    key: bytes
-
-    def answer(self, replies: list[Any]) -> Any:
-        for reply in replies:
-            if isinstance(reply, Exception):
-                return UNDECIDED  # Redis refused it, so the steps may send it again.
-        self.runtime.written((self.key,))
-        return True
-
-
-def put(calls: Calls, key: str, value: Any, timeout: Any, version: int | None) -> Way:
-    runtime, ms = calls.runtime, calls.timeout(timeout)
-    if (ms is not None and ms <= 0) or calls.is_page(key) or not (server := _clear_way(runtime)):
-        return None
-    final, ttl = calls.names.key(key, version), ms or 0
-    commands = entries.set_commands(runtime.topology, final, runtime.codec.encode(final, value, ttl), ttl)
-    packed = [pack_command(commands[0][1])] if len(commands) == 1 else pack([args for _, args in commands])
-    shortcut = _Set(server.exact, packed, len(commands), True)
-    shortcut.runtime, shortcut.key = runtime, final
-    return shortcut
-
-
-class _FreshHit(Shortcut):
-    __slots__ = ("accept", "key", "tags")
-    key: bytes
-    tags: Sequence[bytes]
-    accept: Callable[[Entry], bool] | None
-
-    def answer(self, replies: list[Any]) -> Any:
-        raw, ttl, codec = replies[0], replies[1], self.runtime.codec
-        if type(raw) is not bytes or type(ttl) is not int:
-            return UNDECIDED
-        if self.tags or self.accept or (window := plain_window(raw)) is None:
-            value = self._checked(raw, ttl, replies[2:])
-        else:
-            value = codec.decode_plain(raw, UNDECIDED) if ttl > window or ttl == -1 else UNDECIDED
-        if value is not UNDECIDED:
-            self.runtime.events.count("hit")
+def _got(runtime: Runtime, default: Any, replies: list[Any]) -> Any:
+    raw = replies[0]
+    if raw is None:
+        runtime.events.count("miss")
+        return default
+    if type(raw) is bytes and (value := runtime.codec.decode_plain(raw, _UNSURE)) is not _UNSURE:
+        runtime.events.count("hit")
         return value
+    return _UNSURE
 
-    def _checked(self, raw: bytes, ttl: int, tokens: list[Any]) -> Any:
-        codec = self.runtime.codec
-        try:
-            entry = codec.open(self.key, raw)
-            entry.ttl = ttl
-            if (
-                ttl == -2
-                or entry.due
-                or entry.flags & ABSENT
-                or entry.tokens != tuple(zip(self.tags, tokens, strict=True))
-            ):
-                return UNDECIDED
-            entry.value = codec.decode(entry)
-        except Undecodable:
-            return UNDECIDED
-        return entry.value if self.accept is None or self.accept(entry) else UNDECIDED
+
+def put(calls: Calls, key: str, value: Any, timeout: Any, version: int | None) -> Shortcut | None:
+    runtime, ttl = calls.runtime, calls.timeout(timeout)
+    server = runtime.topology.only
+    if not server or server.breaker.silent_since or runtime.journal.owes or str(key).startswith(PREFIXES):
+        return None
+    if ttl is not None and ttl < SHORTEST_PLAIN_SET:
+        return None
+    final = calls.names.key(key, version)
+    raw = runtime.codec.encode(final, value, ttl or 0)
+    plain, revocation = plain_set(final, final + LEASE, final + STALE, raw, ttl or 0)
+    packed = pack((plain, revocation)) if type(plain) is Bulky else [pack_command(plain) + pack_command(revocation)]
+    return server.exact, packed, 2, _was_set, runtime, final
+
+
+def _was_set(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
+    if replies[0] != b"OK" or type(replies[1]) is not int:
+        return _UNSURE  # Redis refused it, so the steps may send it again.
+    if runtime.flights.active or runtime.local is not None:
+        runtime.written((key,))
+    return True
+
+
+def local_hit(calls: Calls, key: str, loader: Any, version: int | None, options: Mapping[str, Any]) -> Any:
+    """The answer, or an Undecided. Only the steps' read fills the tier."""
+    runtime = calls.runtime
+    if runtime.local is None or (accept := _acceptor(loader, options)) is _UNSURE:
+        return NOT_TRIED
+    if (found := runtime.local.value(calls.names.key(key, version), accept)) is None:
+        return NOT_TRIED
+    runtime.events.count("hit")
+    runtime.events.count("local_hit")
+    return found[0]
+
+
+def _acceptor(loader: Any, options: Mapping[str, Any]) -> Any:
+    if options:
+        policy.parse(options)  # A mistake must show on a hit too.
+    if type(loader) is Recipe:
+        return _UNSURE if loader.fresh or loader.ahead else loader.accept
+    return None if callable(loader) else _UNSURE
 
 
 def fresh_hit(
     calls: Calls, key: str, loader: Any, version: int | None, tags: tuple[str, ...], options: Mapping[str, Any]
-) -> Way:
-    if options:
-        policy.parse(options)  # A mistake must show on a hit too.
-    accept = None
-    if type(loader) is Recipe:
-        if loader.fresh or loader.ahead:
-            return None
-        accept = loader.accept
-    elif not callable(loader):
+) -> Shortcut | None:
+    runtime, accept = calls.runtime, _acceptor(loader, options)
+    server = runtime.topology.only
+    if not server or server.breaker.silent_since or runtime.journal.owes or accept is _UNSURE:
         return None
-    runtime, final = calls.runtime, calls.names.key(key, version)
-    if runtime.local is not None:
-        if found := runtime.local.value(final, accept):
-            runtime.events.count("hit")
-            runtime.events.count("local_hit")
-        return found  # The steps' read is what fills the tier.
-    if not (server := _clear_way(runtime)):
-        return None
-    names = calls.names.tags(tags) if tags else ()
+    final = calls.names.key(key, version)
     packed = pack_command((b"GET", final)) + pack_command((b"PTTL", final))
+    if not (tags or accept):
+        return server.protected, [packed], 2, _plain_hit, runtime, final
+    names = calls.names.tags(tags)
     for name in names:
         packed += pack_command((b"GET", name))
-    shortcut = _FreshHit(server.protected, [packed], 2 + len(names), False)
-    shortcut.runtime, shortcut.key, shortcut.tags, shortcut.accept = runtime, final, names, accept
-    return shortcut
+    return server.protected, [packed], 2 + len(names), _checked_hit, runtime, (final, names, accept)
+
+
+def _plain_hit(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
+    raw, ttl = replies
+    if type(raw) is not bytes or (window := plain_window(raw)) is None or runtime.codec.signer:
+        return _checked_hit(runtime, (key, (), None), replies)
+    if type(ttl) is not int or (ttl <= window and ttl != -1):
+        return _UNSURE
+    if (value := runtime.codec.decode_plain(raw, _UNSURE)) is not _UNSURE:
+        runtime.events.count("hit")
+    return value
+
+
+def _checked_hit(
+    runtime: Runtime, detail: tuple[bytes, Sequence[bytes], Callable[[Entry], bool] | None], replies: list[Any]
+) -> Any:
+    (key, tags, accept), (raw, ttl, *tokens) = detail, replies
+    if type(raw) is not bytes or type(ttl) is not int or ttl == -2:
+        return _UNSURE
+    try:
+        entry = runtime.codec.open(key, raw)
+        entry.ttl = ttl
+        if entry.due or entry.flags & ABSENT or entry.tokens != tuple(zip(tags, tokens, strict=True)):
+            return _UNSURE
+        entry.value = runtime.codec.decode(entry)
+    except Undecodable:
+        return _UNSURE
+    if accept and not accept(entry):
+        return _UNSURE
+    runtime.events.count("hit")
+    return entry.value

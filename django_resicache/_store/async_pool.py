@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import ConnectionError, ResponseError, TimeoutError
+from redis.exceptions import ConnectionError, TimeoutError
 
 from .endpoint import Endpoint
 from .errors import UnsentTimeoutError
@@ -27,13 +27,22 @@ class AsyncPool:
 
     def exchange(self, packed: list[bytes], count: int, writes: bool) -> "asyncio.Future[list[Any]]":
         loop = asyncio.get_running_loop()
-        pool = self._loops.get(loop)
-        if pool is None:
-            for other in list(self._loops):
-                if other.is_closed():
-                    self._loops.pop(other, None)
-            pool = self._loops[loop] = _LoopPool(loop, self._endpoint, self._timeout)
-        return pool.submit(packed, count, writes)
+        pool = self._loops.get(loop) or self._add(loop)
+        batch = pool.filling
+        if batch is None or len(batch.calls) >= LARGEST_BATCH or batch.task.done():
+            batch = pool.start_batch()
+        reply: asyncio.Future[list[Any]] = asyncio.Future(loop=loop)
+        batch.packed += packed
+        batch.calls.append((reply, count))
+        batch.writes |= writes
+        return reply
+
+    def _add(self, loop: asyncio.AbstractEventLoop) -> "_LoopPool":
+        for other in list(self._loops):
+            if other.is_closed():
+                self._loops.pop(other, None)
+        pool = self._loops[loop] = _LoopPool(loop, self._endpoint, self._timeout)
+        return pool
 
     def disconnect(self) -> None:
         """Idle connections at their loop's next turn, and busy ones when they come back."""
@@ -67,7 +76,7 @@ async def _close_with_loop(connections: list[Any]) -> AsyncGenerator[None, None]
 class _LoopPool:
     def __init__(self, loop: asyncio.AbstractEventLoop, endpoint: Endpoint, timeout: float) -> None:
         self._loop, self._endpoint, self._timeout = loop, endpoint, timeout
-        self._filling: _Batch | None = None
+        self.filling: _Batch | None = None
         self._connections: list[Any] = []
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
         self._batches: dict[asyncio.Task[None], _Batch] = {}
@@ -78,20 +87,14 @@ class _LoopPool:
         with suppress(StopIteration):
             self._closer.asend(None).send(None)
 
-    def submit(self, packed: list[bytes], count: int, writes: bool) -> "asyncio.Future[list[Any]]":
-        batch = self._filling
-        if batch is None or len(batch.calls) >= LARGEST_BATCH or batch.task.done():
-            batch = self._filling = _Batch()
-            # Not create_task: an eager task factory would send before the batch has filled.
-            batch.task = contextvars.Context().run(asyncio.Task, self._deliver(batch), loop=self._loop)
-            batch.task.add_done_callback(self._finished)
-            self._batches[batch.task] = batch
-            batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, self._delivered, 1)
-        reply = self._loop.create_future()
-        batch.packed += packed
-        batch.calls.append((reply, count))
-        batch.writes |= writes
-        return reply
+    def start_batch(self) -> _Batch:
+        batch = self.filling = _Batch()
+        # Not create_task: an eager task factory would send before the batch has filled.
+        batch.task = contextvars.Context().run(asyncio.Task, self._deliver(batch), loop=self._loop)
+        batch.task.add_done_callback(self._finished)
+        self._batches[batch.task] = batch
+        batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, self._delivered, 1)
+        return batch
 
     def disconnect_idle(self) -> None:
         async def sweep() -> None:
@@ -140,8 +143,8 @@ class _LoopPool:
                 reply.set_exception(error)
 
     def _seal(self, batch: _Batch) -> None:
-        if self._filling is batch:
-            self._filling = None
+        if self.filling is batch:
+            self.filling = None
 
     async def _deliver(self, batch: _Batch) -> None:
         if self._idle.empty() and len(self._connections) < min(CONNECTIONS_PER_LOOP, self._endpoint.max_connections):
@@ -180,18 +183,15 @@ async def _converse(connection: Any, batch: _Batch) -> None:
             await connection.connect()
         batch.written = True
         await connection.send_packed_command([b"".join(batch.packed)])
-        read = connection.read_response
+        read = connection.next_reply  # It gives an error reply instead of raising it.
         # A cancelled caller's replies are read like any others, so they can't reach the next caller.
         for reply, count in batch.calls:
-            replies = []
-            for _ in range(count):
-                try:
-                    replies.append(await read())
-                except ResponseError as error:
-                    replies.append(error.with_traceback(None))
+            replies = [await read()] if count == 1 else [await read() for _ in range(count)]
             batch.answered += 1
             if not reply.done():
                 reply.set_result(replies)
-    except BaseException:
+    except BaseException as error:
         await connection.disconnect(nowait=True)
+        if isinstance(error, OSError):
+            raise ConnectionError(f"Error while reading from Redis: {error}") from error
         raise

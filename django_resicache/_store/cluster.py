@@ -55,6 +55,7 @@ def _health(server: Server) -> tuple[bool, float]:
 
 
 class Cluster(Discovered):
+    may_split_keys = True
     interval = 5.0  # Redirects and failures bring news sooner.
 
     def __init__(self, seeds: Sequence[Endpoint], limits: Limits, events: Events) -> None:

@@ -23,6 +23,14 @@ _ASYNC_TWINS: dict[type, type] = {
 }
 
 
+class _ExposedParser(redis.asyncio.connection.DefaultParser):  # type: ignore[valid-type,misc]
+    """Lets a batch read its replies without the connection's two wrappers, which cost a tenth of a call."""
+
+    def on_connect(self, connection: Any) -> None:
+        super().on_connect(connection)
+        connection.next_reply = self.read_response
+
+
 @cache
 def _keywords(connection_class: type) -> set[str]:
     return {name for cls in connection_class.__mro__ for name in inspect.signature(cls).parameters}
@@ -66,7 +74,7 @@ class Endpoint:
     def async_connection(self) -> Any:
         """With no deadline but the site's own for connecting. The pool has one timer for a whole batch."""
         keywords = {"socket_connect_timeout": None, **self.keywords, "socket_timeout": None}
-        keywords.pop("parser_class", None)
+        keywords["parser_class"] = _ExposedParser
         return _ASYNC_TWINS[self.connection_class](**keywords)
 
     def ask_once(self, args: tuple[Any, ...], timeout: float) -> Any:

@@ -17,6 +17,7 @@ from .scripts import Args, Bulky, Script
 SET, ADD, REPLACE, DELETE = Script("set"), Script("add"), Script("replace"), Script("delete")
 EXPIRE, INCR, SWAP = Script("expire"), Script("incr"), Script("swap")
 
+SHORTEST_PLAIN_SET = 10_000  # ms. An entry that lasts less might expire before the command that follows it.
 BYTES_PER_SCRIPT = 256 * 1024
 
 
@@ -51,19 +52,18 @@ def write_one(link: Link, script: Script, key: bytes, *args: Any, mode: Mode = E
     return checked((yield from write(link, script, [((key,), args)], mode)))[0]
 
 
-def set_commands(link: Link, key: bytes, raw: bytes, ttl: int) -> list[Command]:
-    if len(raw) <= BYTES_PER_SCRIPT:
-        return [((key,), SET((key, link.companion(key, LEASE), link.companion(key, STALE)), ttl, raw))]
-    # A script would copy a large value twice. Revoking on both sides is as safe: see `_write_apart`.
-    plain = Bulky((b"SET", key, raw, *((b"PX", ttl) if ttl else ())))
-    return [*revocation(link, key), ((key,), plain), *revocation(link, key)]
+def plain_set(key: bytes, lease: bytes, stale: bytes, raw: bytes, ttl: int) -> tuple[Args, Args]:
+    """Cheaper than the script, which copies the value twice. Until the DEL, the new entry refuses every commit."""
+    plain = (b"SET", key, raw, b"PX", b"%d" % ttl) if ttl else (b"SET", key, raw)
+    return Bulky(plain) if len(raw) > BYTES_PER_SCRIPT else plain, (b"DEL", lease, stale)
 
 
 def set_one(link: Link, key: bytes, raw: bytes, ttl: int) -> Steps[None]:
-    replies = yield from link.send(set_commands(link, key, raw, ttl), EXACT_SET)
-    if isinstance(replies[0], TryAgainError):
-        replies = [(yield from _write_apart(link, key, SET([key], ttl, raw), EXACT_SET))]
-    checked(replies)
+    if link.may_split_keys or 0 < ttl < SHORTEST_PLAIN_SET:
+        yield from write_one(link, SET, key, ttl, raw, mode=EXACT_SET)
+    else:
+        lease, stale = companions(link, [key])
+        checked((yield from link.send([((key,), args) for args in plain_set(key, lease, stale, raw, ttl)], EXACT_SET)))
 
 
 def set_many(link: Link, values: Mapping[bytes, bytes], ttl: int) -> Steps[None]:

@@ -49,6 +49,10 @@ class Link(Protocol):
     def has_replicas(self) -> bool:
         """Whether exact reads may go to a server other than the primary."""
 
+    @property
+    def may_split_keys(self) -> bool:
+        """Whether an entry and its lease can be on two servers, as while a cluster slot migrates."""
+
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         """One reply per command. A failure may be raised, or stand in the place of the replies that it cost."""
 
@@ -65,10 +69,7 @@ class Wrapper:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-
-    @property
-    def has_replicas(self) -> bool:
-        return self._link.has_replicas
+        self.has_replicas, self.may_split_keys = link.has_replicas, link.may_split_keys
 
     def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
         return self._link.groups(keys)

@@ -40,7 +40,9 @@ class Names:
         if type(key) is not CacheKey:
             cache = self._cache
             prefix = cache.key_prefix if prefix is None else prefix
-            key = str(cache.key_func(key, prefix, cache.version if version is None else version))
+            version = cache.version if version is None else version
+            function = cache.key_func
+            key = f"{prefix}:{version}:{key!s}" if function is default_key_func else str(function(key, prefix, version))
         if _MARKER_TEXT in key:
             raise InvalidCacheKey(f'A cache key may not contain "{_MARKER_TEXT}", which is reserved.')
         return key.encode()

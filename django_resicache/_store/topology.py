@@ -18,7 +18,7 @@ class Topology(ABC):
     """A Link to servers that this process connects to."""
 
     only: Server | None = None  # Set if every command goes to one fixed server.
-    has_replicas = False
+    has_replicas = may_split_keys = False
 
     @abstractmethod
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]: ...
