@@ -75,8 +75,7 @@ class Tracker:
         self._commit, self._rollback = connection.commit, connection.rollback
         connection.commit, connection.rollback = self.commit, self.rollback
         self._open_cursors: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-        if connection.vendor == "sqlite":
-            self._chunked_cursor, connection.chunked_cursor = connection.chunked_cursor, self._noting_cursor
+        self._chunked_cursor: Any = None
         if transaction := self.current():
             transaction.wrote = True  # It began unobserved.
 
@@ -184,8 +183,12 @@ class Tracker:
         for action, items in self._undone_with_test.items():
             action(list(items))
 
-    def reset(self) -> None:
+    def connected(self) -> None:
         self._end(committed=False)
+        # Not sooner: `TestCase` replaces this method on the connections that it forbids, and puts it back later.
+        connection = self._connection
+        if connection.vendor == "sqlite" and self._chunked_cursor is None:
+            self._chunked_cursor, connection.chunked_cursor = connection.chunked_cursor, self._noting_cursor
 
     def _end(self, *, committed: bool, may_have_committed: bool = False) -> None:
         transaction, self._transaction = self._transaction, None
@@ -277,7 +280,7 @@ def on_commit(database: str, function: Callable[[], None]) -> bool:
 
 
 def _connected(connection: Any, **kwargs: Any) -> None:
-    tracker_of(connection).reset()
+    tracker_of(connection).connected()
 
 
 connection_created.connect(_connected)
