@@ -25,6 +25,7 @@ ADDED = 16  # Written by `add`, so it may be a lock or a replay guard.
 
 # Of an envelope with no extras, that stands for a value.
 PLAIN_ENDINGS = tuple(bytes([0, 0, 0, 0, flags, FORMAT]) + MAGIC for flags in (0, LOADED, ADDED))
+_ENDING = bytes([FORMAT]) + MAGIC
 _WINDOW = struct.Struct(">I14x")
 
 Tokens = tuple[tuple[bytes, bytes], ...]  # Tag keys, each with the token that it held.
@@ -112,10 +113,9 @@ def plain_window(raw: bytes) -> int | None:
 
 
 def unpack(raw: bytes) -> Entry:
-    found = format_of(raw)
-    if found is None:
-        return Entry(raw)
-    if found != FORMAT:
+    if not raw.endswith(_ENDING):
+        if (found := format_of(raw)) is None:
+            return Entry(raw)
         raise Undecodable(f"format version {found}; this release reads {FORMAT}")
     end = len(raw) - TRAILER.size
     if end < 0:

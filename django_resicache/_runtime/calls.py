@@ -33,6 +33,8 @@ _PIPELINES = (Pipeline, ClusterPipeline)
 
 def tag_names(tags: Tags | None) -> tuple[str, ...]:
     """One string is one tag: tags are often made from users' text, which may hold a comma."""
+    if type(tags) is str and tags:
+        return (tags,)
     listed = () if tags is None else (tags,) if isinstance(tags, str) or not isinstance(tags, Iterable) else tuple(tags)
     for tag in listed:
         if not isinstance(tag, str) or not tag:
@@ -71,7 +73,7 @@ class Calls:
         return timeout * 1000 if type(timeout) is int else parsing.milliseconds(timeout)
 
     def tags(self, tags: Tags | None) -> list[bytes]:
-        return self.names.tags(names) if (names := tag_names(tags)) else []
+        return list(self.names.tags(names)) if (names := tag_names(tags)) else []
 
     def is_page(self, key: object) -> bool:
         return isinstance(key, str) and key.startswith(django_pages.PREFIXES) and self.runtime.protect

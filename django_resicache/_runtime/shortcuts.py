@@ -152,17 +152,16 @@ def fresh_hit(
     if not server or server.breaker.silent_since or runtime.journal.owes or accept is _UNSURE:
         return None
     final = calls.names.key(key, version)
-    packed = pack_command((b"GET", final)) + pack_command((b"PTTL", final))
-    if not (tags or accept):
-        return server.protected, [packed], 2, _plain_hit, runtime, final
-    names = calls.names.tags(tags)
-    for name in names:
-        packed += pack_command((b"GET", name))
-    return server.protected, [packed], 2 + len(names), _checked_hit, runtime, (final, names, accept)
+    names = calls.names.tags(tags) if tags else ()
+    packed = [pack_command((b"MGET", final, *names)) + pack_command((b"PTTL", final))]
+    if names or accept:
+        return server.protected, packed, 2, _checked_hit, runtime, (final, names, accept)
+    return server.protected, packed, 2, _plain_hit, runtime, final
 
 
 def _plain_hit(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
-    raw, ttl = replies
+    found, ttl = replies
+    raw = found[0] if type(found) is list else None
     if type(raw) is not bytes or (window := plain_window(raw)) is None or runtime.codec.signer:
         return _checked_hit(runtime, (key, (), None), replies)
     if type(ttl) is not int or (ttl <= window and ttl != -1):
@@ -175,9 +174,10 @@ def _plain_hit(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
 def _checked_hit(
     runtime: Runtime, detail: tuple[bytes, Sequence[bytes], Callable[[Entry], bool] | None], replies: list[Any]
 ) -> Any:
-    (key, tags, accept), (raw, ttl, *tokens) = detail, replies
-    if type(raw) is not bytes or type(ttl) is not int or ttl == -2:
+    (key, tags, accept), (found, ttl) = detail, replies
+    if type(found) is not list or found[0] is None or type(ttl) is not int or ttl == -2:
         return _UNSURE
+    raw, *tokens = found
     try:
         entry = runtime.codec.open(key, raw)
         entry.ttl = ttl

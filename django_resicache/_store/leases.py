@@ -62,11 +62,21 @@ class LeaseStore:
 
     @_protected
     def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]:
-        commands = [command for key in keys for command in entries.read_with_ttl(key)]
-        commands += [((tag,), (b"GET", tag)) for tag in tags]
-        replies = yield from self._link.send(commands, PROTECTED_READ)
-        tokens = zip(tags, replies[2 * len(keys) :], strict=True)
-        return entries.stored_from(keys, replies), {tag: token or b"" for tag, token in tokens}
+        groups = list(self._link.groups([*keys, *tags]))
+        commands: list[Command] = [(group, (b"MGET", *group)) for group in groups]
+        commands += [((key,), (b"PTTL", key)) for key in keys]
+        replies = checked((yield from self._link.send(commands, PROTECTED_READ)))
+        raws = {
+            name: raw
+            for group, reply in zip(groups, replies, strict=False)
+            for name, raw in zip(group, reply, strict=True)
+        }
+        # A TTL of -2: it expired between the two commands.
+        found = [
+            Stored(key, None if ttl == -2 else raws[key], ttl)
+            for key, ttl in zip(keys, replies[len(groups) :], strict=True)
+        ]
+        return found, {tag: raws[tag] or b"" for tag in tags}
 
     @_protected
     def read_tags(self, names: Sequence[bytes], /) -> Steps[dict[bytes, bytes]]:

@@ -1,5 +1,6 @@
 """The names of the keys that we add beside the user's."""
 
+import functools
 import re
 from typing import Any
 
@@ -28,6 +29,13 @@ def owner_of(name: bytes) -> bytes:
     """The key that a companion belongs to. Any other key is its own."""
     key, _, rest = name.partition(MARKER)
     return key if (MARKER + rest).startswith(COMPANIONS) else name
+
+
+@functools.lru_cache(maxsize=1024)
+def _tag_keys(shared: bytes, tags: tuple[str, ...]) -> tuple[bytes, ...]:
+    if len(tags) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in tags):
+        raise ValueError(f"A call takes at most {MOST_TAGS} tags of {LONGEST_TAG} characters each.")
+    return tuple(shared + TAG + tag.encode() for tag in tags)
 
 
 class Names:
@@ -64,11 +72,11 @@ class Names:
         """What every key starts with, whoever the tenant is. Only Django's own key function lets us know."""
         return f"{self._cache.key_prefix}:".encode() if self._cache.key_func is default_key_func else b""
 
-    def tags(self, tags: tuple[str, ...]) -> list[bytes]:
-        if len(tags) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in tags):
-            raise ValueError(f"A call takes at most {MOST_TAGS} tags of {LONGEST_TAG} characters each.")
-        start = self.shared() + TAG
-        return [start + tag.encode() for tag in tags]
+    def tags(self, tags: tuple[str, ...]) -> tuple[bytes, ...]:
+        cache = self._cache
+        return _tag_keys(
+            f"{cache.key_prefix}:0:".encode() if cache.key_func is default_key_func else self.shared(), tags
+        )
 
     def everything(self) -> tuple[bytes, re.Pattern[bytes]] | None:
         """A glob for all the alias's keys, and a stricter test of what it finds. None if no pattern is safe."""

@@ -64,10 +64,14 @@ class CachedManager(models.Manager[M]):
 
     def get_cached(self, **lookup: Any) -> M:
         """By `pk`, or by one field in `lookups`. Raises `DoesNotExist`, which is cached for `NULL_TIMEOUT`."""
-        return run(self._get(lookup))
+        table = self._table()
+        instance: M = self._reader(table).get_sync(self._field(table, lookup), *lookup.values())
+        return instance
 
     async def aget_cached(self, **lookup: Any) -> M:
-        return await arun(self._get(lookup))
+        table = self._table()
+        instance: M = await arun(self._reader(table).get(self._field(table, lookup), *lookup.values()))
+        return instance
 
     def in_bulk_cached(self, ids: Iterable[Any]) -> dict[Any, M]:
         """As `in_bulk`, with one query for all the misses."""
@@ -124,8 +128,7 @@ class CachedManager(models.Manager[M]):
     def _database(self) -> str:
         return primary_for(self.model, self._db, self._hints)[0]  # type: ignore[attr-defined]
 
-    def _get(self, lookup: Mapping[str, Any]) -> Steps[M]:
-        table = self._table()
+    def _field(self, table: Table, lookup: Mapping[str, Any]) -> Any:
         name = next(iter(lookup), "").removesuffix("__exact")
         if len(lookup) != 1 or name not in table.findable:
             allowed = ", ".join(["pk", *sorted(field.name for field in table.lookups)])
@@ -133,7 +136,7 @@ class CachedManager(models.Manager[M]):
                 f"{self.model._meta.label}: get_cached takes exactly one of {allowed}; "
                 f"not {', '.join(lookup) or 'none'}. A unique field can be added to the manager's lookups."
             )
-        return self._reader(table).get(table.findable[name], *lookup.values())
+        return table.findable[name]
 
     def _in_bulk(self, ids: Iterable[Any]) -> Steps[dict[Any, M]]:
         if isinstance(ids, str) or not isinstance(ids, Iterable):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.db import connections, models, router
@@ -14,6 +15,7 @@ from django_resicache._aliases import protected_cache
 from django_resicache._core.envelope import Entry
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime import transactions
+from django_resicache._runtime.drivers import run
 from django_resicache._runtime.loading import Recipe, Timed
 from django_resicache._store import bloom
 from django_resicache._store.link import PROTECTED_READ, Ahead, batches
@@ -73,8 +75,24 @@ class Reader:
         elif value is not None:
             instance = yield from self._by_lookup(field, value)
         if instance is None:
-            raise self._model.DoesNotExist(f"{self._model._meta.object_name} matching query does not exist.")
+            raise self._missing()
         return instance
+
+    def get_sync(self, field: Any, value: Any) -> Any:
+        """`get`, which for a plain row by its key needs just one call, and so no steps."""
+        table = self._table
+        if self._direct or self._test or table.behind or field is not self._pk or type(value) not in (int, str, UUID):
+            return run(self.get(field, value))
+        text = text_of(prepare(field, value))
+        key = table.key(self._database, field, text)
+        recipe = self._recipe({key: text}, {text: value}, None)
+        entry = self._cache.get_or_set(key, recipe, self._settings.timeout, tags=table.tag(self._database))
+        if not (entry and entry[2]):
+            raise self._missing()
+        return self._model.from_db(self._database, table.attnames, entry[2])
+
+    def _missing(self) -> Any:
+        return self._model.DoesNotExist(f"{self._model._meta.object_name} matching query does not exist.")
 
     def in_bulk(self, pks: Iterable[Any]) -> Steps[dict[Any, Any]]:
         asked = {text_of(prepare(self._pk, pk)): pk for pk in pks if pk is not None}
@@ -164,31 +182,31 @@ class Reader:
             found: Found = yield orm(lambda: self._query(self._own_queryset(), asked, lambda row: row.pk))
             return found
 
-        table, database = self._table, self._database
-        texts = {table.key(database, self._pk, text): text for text in asked}
+        tag = self._table.tag(self._database)
+        texts = {self._table.key(self._database, self._pk, text): text for text in asked}
+        recipe = self._recipe(texts, asked, ahead)
+        if len(texts) == 1:
+            entries = [(yield self._call("get_or_set", next(iter(texts)), recipe, tag))]
+        else:
+            entries = (yield self._call("get_or_set_many", list(texts), recipe, tag)).values()
+        return self._inside_filter({entry[1]: self._instance(entry[2]) for entry in entries if entry and entry[2]})
 
-        def load(keys: Sequence[str]) -> dict[str, Any]:
-            columns = [*table.attnames, *[LAST_BATCH] * bool(table.behind)]
-            rows = self._query(
-                self._everything(),
-                {texts[key]: asked[texts[key]] for key in keys},
-                lambda row: row[0],
-                ["pk", *columns],
-            )
-            return {key: self._entry(texts[key], (row := rows.get(texts[key])) and row[1:]) for key in keys}
+    def _recipe(self, texts: Mapping[str, str], asked: Mapping[str, Any], ahead: Ahead | None) -> Recipe:
+        """`texts` is by key. For one key the loader takes no argument, as `get_or_set`'s doesn't."""
+        table = self._table
+
+        def load(keys: Sequence[str] | None = None) -> Any:
+            wanted = {texts[key]: asked[texts[key]] for key in keys or texts}
+            columns = ["pk", *table.attnames, *[LAST_BATCH] * bool(table.behind)]
+            rows = self._query(self._everything(), wanted, lambda row: row[0], columns)
+            entries = {key: self._entry(texts[key], (row := rows.get(texts[key])) and row[1:]) for key in keys or texts}
+            return entries if keys else entries.popitem()[1]
 
         def accept(entry: Entry) -> bool:
             return self._is_ours(entry) and entry.value[1] in asked
 
         screen = functools.partial(self._screen, texts) if table.bloom and self._cache._calls.runtime.protect else None
-        if len(texts) == 1:
-            (key,) = texts
-            recipe = Recipe(lambda: load([key])[key], self._settings.policy, accept, screen=screen, ahead=ahead)
-            entries = [(yield self._call("get_or_set", key, recipe, table.tag(database)))]
-        else:
-            recipe = Recipe(load, self._settings.policy, accept, screen=screen, ahead=ahead)
-            entries = (yield self._call("get_or_set_many", list(texts), recipe, table.tag(database))).values()
-        return self._inside_filter({entry[1]: self._instance(entry[2]) for entry in entries if entry and entry[2]})
+        return Recipe(load, self._settings.policy, accept, False, screen, ahead)
 
     def _screen(self, texts: Mapping[str, str], keys: Sequence[bytes]) -> Steps[list[bool]]:
         calls = self._cache._calls

@@ -26,6 +26,8 @@ _READABLE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 def text_of(prepared: Any) -> str:
     """One spelling for a key's value, given as the field prepares it for a query."""
+    if type(prepared) in (int, str):
+        return str(prepared)
     if isinstance(prepared, tuple):
         return repr([text_of(part) for part in prepared])
     if isinstance(prepared, Decimal):
@@ -112,6 +114,8 @@ class Table:
         return bool(field.primary_key)
 
     def key(self, database: str, field: Any, text: str) -> str:
+        if field is self.model._meta.pk and text.isascii() and text.isdigit() and len(text) <= 64:
+            return f"resicache.row.{database}.{self.name}:{text}"  # Nearly every key, and nothing below changes it.
         text = folded(field, database, text)
         column = f".{field.column}" if field in self.lookups else ""
         return (
