@@ -2,13 +2,14 @@
 
 import datetime
 import math
+import sys
 import threading
 import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -21,6 +22,7 @@ from .options import LocalLimits
 
 OVERHEAD = 400  # Bytes that Python needs for an item, beside its key and value.
 _IMMUTABLE = {str, bytes, int, float, bool, type(None), Decimal, uuid.UUID, datetime.date, datetime.timedelta}
+_COLLECTIONS = {list, set, tuple, frozenset}
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class _Item:
     expires: float = math.inf
     tokens: Tokens = ()
     copy: Callable[[], Any] | None = None  # Makes the value, once somebody has asked for it.
+    decoded: bool = False
     used: bool = False
 
 
@@ -85,9 +88,20 @@ class LocalTier:
             return None
         if entry.flags & ABSENT or (accept and not accept(entry)):
             return None
-        if not accept:
-            item.copy = _copier(entry.value)
+        if not (accept or item.decoded):
+            item.decoded = True
+            self._keep_decoded(key, item, entry.value)
         return (entry.value,)
+
+    def _keep_decoded(self, key: bytes, item: _Item, value: Any) -> None:
+        # Weighed as it is, since a compressed value can be far larger than its bytes.
+        if (copy := _copier(value)) and self._fits(size := item.size + _weight(value)):
+            with self._lock:
+                if self._items.get(key) is item:
+                    self._put(key, replace(item, copy=copy, size=size))
+
+    def _fits(self, size: int) -> bool:
+        return size <= self._limits.max_bytes // 4
 
     @contextmanager
     def reading(self, links: Mapping[bytes, Tracking]) -> Iterator[Ticket]:
@@ -112,9 +126,9 @@ class LocalTier:
                         entry = unpack(raw)
                     except Undecodable:
                         continue
-                    # Counted from before the read, so that it can only end early. The value may be kept decoded too.
+                    # Counted from before the read, so that it can only end early.
                     expires = ticket.began + (ttl - 1) / 1000 if ttl >= 0 else math.inf
-                    size = OVERHEAD + len(key) + 2 * len(raw)
+                    size = OVERHEAD + len(key) + len(raw)
                     self._put(key, _Item(raw, link, size, expires - entry.window / 1000, expires, entry.tokens))
             for tag, token in tags.items():
                 if token and (link := ticket.links.get(tag)):
@@ -122,7 +136,7 @@ class LocalTier:
 
     def _put(self, key: bytes, item: _Item) -> None:
         self._remove(key)
-        if item.size > self._limits.max_bytes // 4 or item.link.ended_at or item.fresh_until <= time.monotonic():
+        if not self._fits(item.size) or item.link.ended_at or item.fresh_until <= time.monotonic():
             return
         while len(self._items) >= self._limits.max_entries or self.size + item.size > self._limits.max_bytes:
             oldest, candidate = next(iter(self._items.items()))
@@ -153,6 +167,11 @@ def _ttl(item: _Item, now: float) -> int:
 
 def _is_immutable(value: Any) -> bool:
     return type(value) in _IMMUTABLE or (type(value) in (tuple, frozenset) and all(map(_is_immutable, value)))
+
+
+def _weight(value: Any) -> int:
+    members = [*value, *value.values()] if type(value) is dict else value if type(value) in _COLLECTIONS else ()
+    return sys.getsizeof(value) + sum(map(_weight, members))
 
 
 def _copier(value: Any) -> Callable[[], Any] | None:

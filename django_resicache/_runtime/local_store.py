@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from redis.exceptions import RedisError
+from redis.exceptions import AskError, MovedError, RedisError
 
 from django_resicache._core.events import Events
 from django_resicache._core.ports import Stored
@@ -17,6 +17,8 @@ from django_resicache._store.topology import Topology
 from django_resicache._store.tracking import Tracking
 
 from .local import LocalTier
+
+T = TypeVar("T")
 
 RELINK_AFTER = 0.5
 LINK_WAIT = 0.05
@@ -69,6 +71,11 @@ class Links:
                     found[key] = link
         return found
 
+    def moved(self, links: Mapping[bytes, Tracking]) -> list[bytes]:
+        """The keys that now belong to a server other than their link's."""
+        servers = {link: server for server, link in self._links.copy().items()}
+        return [key for key, link in links.items() if self._topology.primary_of(key) is not servers.get(link)]
+
     def _open(self, server: Server, key: bytes, old: Tracking | None) -> Tracking:
         def wanted() -> bool:
             self._topology.keep_current()  # Hits make no call that would.
@@ -109,14 +116,43 @@ class LocalStore(LeaseStore):
         self._events.emit("local_hit", count=len(found))
         if not (missing := [key for key in keys if key not in found]):
             return list(found.values()), {tag: token for _, tokens in copies.values() for tag, token in tokens}
-        with self._tier.reading((yield from self._links.for_keys([*missing, *tags]))) as ticket:
-            fetched, tokens = yield from super().read(missing, tags)
+        links = yield from self._links.for_keys([*missing, *tags])
+        with self._tier.reading(links) as ticket:
+            fetched, tokens = yield from self._from_linked(links, super().read(missing, tags))
             self._tier.keep(ticket, fetched, tokens)
         found |= {stored.key: stored for stored in fetched}
         return [found[key] for key in keys], tokens  # Only Redis's tokens: ours may be older than a fetched value.
 
     def read_tags(self, names: Sequence[bytes], /) -> Steps[dict[bytes, bytes]]:
-        with self._tier.reading((yield from self._links.for_keys(names))) as ticket:
-            tokens = yield from super().read_tags(names)
+        links = yield from self._links.for_keys(names)
+        with self._tier.reading(links) as ticket:
+            tokens = yield from self._from_linked(links, super().read_tags(names))
             self._tier.keep(ticket, (), tokens)
         return tokens
+
+    def _from_linked(self, links: Mapping[bytes, Tracking], read: Steps[T]) -> Steps[T]:
+        """Nothing may be kept that came from another server than its link's, which would never announce its change."""
+        if self._link.may_split_keys:
+            read = _noting_redirections(read, lambda: self._tier.forget(links))
+        result = yield from read
+        if moved := self._links.moved(links):
+            self._tier.forget(moved)
+        return result
+
+
+def _noting_redirections(steps: Steps[T], redirected: Callable[[], None]) -> Steps[T]:
+    """The cluster follows them by itself, and an ASK leaves no trace in its slot map."""
+    try:
+        effect = next(steps)
+        while True:
+            try:
+                reply = yield effect
+            except BaseException as error:
+                effect = steps.throw(error)
+            else:
+                if isinstance(reply, list) and any(isinstance(part, AskError | MovedError) for part in reply):
+                    redirected()
+                effect = steps.send(reply)
+    except StopIteration as end:
+        result: T = end.value
+        return result

@@ -46,7 +46,11 @@ class Tracking:
         self._thread = threading.Thread(target=self._run, name="resicache-tracking", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError:  # The process is ending, or has no thread to spare. Calls do without the tier.
+            self.ended_at = time.monotonic()
+            self._announce_start()
 
     def _run(self) -> None:
         connection = self._endpoint.connection(self._max_silence, protocol=3, parser_class=_PassingPushes)
