@@ -18,7 +18,7 @@ help:
 	@echo "make test-servers  run them on Valkey and the newest Redis"
 	@echo "make chaos         check the promises over 1,000,000 operations and 100 faults"
 	@echo "make lint          run ruff and mypy"
-	@echo "make bench         run the benchmarks"
+	@echo "make bench         run the benchmarks and draw docs/speed.svg; BENCHMARKS=speed runs one"
 
 demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo
@@ -37,8 +37,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.test redis postgres
-	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+# django-cachex needs Python 3.14, and django-vcache 3.12. docs/performance.md says how to get one.
+bench: $(VENV)/.bench redis postgres
+	@set -e; for name in $(BENCHMARKS); do printf 'From `benchmarks/%s.py`:\n\n' $$name; $(BIN)/python -m benchmarks.$$name; done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10 or later is needed; set PYTHON.")'
@@ -48,7 +49,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # Each stamp is named after an extra in pyproject.toml.
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]' $(foreach pin,$(PINS),'$(pin)')
 	@touch $@
 

@@ -24,21 +24,31 @@ PATIENCE = 60
 forking = multiprocessing.get_context("fork")
 
 
+def describe(server, *more_packages):
+    names = ("Django", "django-redis", "redis", "hiredis", *more_packages)
+    packages = ", ".join(f"{name} {version(name)}" for name in names)
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; "
+        f"Redis {server.client.info()['redis_version']}; Python {platform.python_version()}, {packages}\n"
+    )
+
+
+def configure(aliases):
+    dummy = {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}
+    settings.configure(CACHES={"default": dummy} | aliases, ALLOWED_HOSTS=["*"], SECRET_KEY="for benchmarks only")
+    django.setup()
+
+
 @contextmanager
 def site(backends=BACKENDS):
     """Django with an alias for each backend, on a new server. Gives the relay that `round_trips` needs."""
     with any_redis() as server, Relay(server.port) as relay:
-        aliases = {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}
+        aliases = {}
         for name, backend in backends.items():
             aliases[name] = {"BACKEND": backend, "LOCATION": server.url, "KEY_PREFIX": name}
             aliases[f"{name} relayed"] = aliases[name] | {"LOCATION": relay.url}
-        settings.configure(CACHES=aliases, ALLOWED_HOSTS=["*"], SECRET_KEY="for benchmarks only")
-        django.setup()
-        packages = ", ".join(f"{name} {version(name)}" for name in ("Django", "django-redis", "redis", "hiredis"))
-        print(
-            f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; "
-            f"Redis {server.client.info()['redis_version']}; Python {platform.python_version()}, {packages}\n"
-        )
+        configure(aliases)
+        describe(server)
         yield relay
 
 
@@ -98,6 +108,10 @@ def microseconds(calls, rounds=21, repeats=300):
                 call()
             times.append((time.perf_counter() - began) / repeats * 1e6)
     return [statistics.median(times) for times in samples]
+
+
+def p99(samples):
+    return statistics.quantiles(samples, n=100, method="inclusive")[-1]
 
 
 def print_table(header, rows):

@@ -1,0 +1,1 @@
+"""The example shop, with views that django-redis can serve too. `benchmarks.site` runs it."""
