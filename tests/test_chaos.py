@@ -6,6 +6,7 @@ from .chaos.checker import WRONG_PASSWORD, Promises, Rule, check
 from .chaos.history import Event, Fault, Kind, Recorded, Recorder
 from .chaos.report import summary
 from .chaos.run import Plan, run
+from .chaos.subjects import SUBJECTS
 from .support.servers import redis_binary
 
 WRITER, READER, ROW = 1, 2, 7
@@ -40,6 +41,22 @@ def test_a_backend_that_revokes_no_leases_is_caught(subject):
     result = run(Plan(subject, operations=5000, faults=0, only=("scripts flushed",), promises=Promises(replay=0)))
     assert Rule.ACKNOWLEDGED in {violation.rule for violation in result.verdict.violations}
     assert not result.passed
+
+
+@needs_own_server
+def test_the_in_process_tier_keeps_its_bound_through_faults():
+    quick, promises = ("partition", "connections closed"), Promises(staleness=SUBJECTS["local"].staleness)
+    result = run(Plan("local", operations=2000, faults=len(quick), only=quick, durations=(1.3,), promises=promises))
+    assert result.passed, "\n".join(summary(result))
+    assert result.verdict.tested[Rule.ACKNOWLEDGED]
+
+
+@needs_own_server
+def test_a_tier_that_hears_no_announcements_is_caught():
+    promises = Promises(replay=0, staleness=SUBJECTS["local-deaf"].staleness)
+    # The workload's own pattern deletes keep emptying the tier, so one short run may show nothing.
+    plans = (Plan("local-deaf", 2000, 2, seed, only=("scripts flushed",), promises=promises) for seed in range(10))
+    assert any(violation.rule is Rule.ACKNOWLEDGED for plan in plans for violation in run(plan).verdict.violations)
 
 
 @pytest.mark.parametrize("kind", [Kind.SET, Kind.DELETE, Kind.INVALIDATE, Kind.INVALIDATE_TAGS, Kind.DELETE_PATTERN])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from django_resicache._runtime.journal import Journal
 from django_resicache._store import entries
 from django_resicache._store.link import Wrapper
+from django_resicache._store.tracking import Tracking
 
 
 class _WrongCompanions(Wrapper):
@@ -25,10 +26,15 @@ def _remove_journal():
     Journal.record = lambda self, *_: self._events.emit("journalled")
 
 
+def _remove_announcements():
+    Tracking._hear = lambda self, message: None
+
+
 @dataclass(frozen=True)
 class Subject:
     ours: bool = True  # Otherwise it has no tags, bulk loads, `invalidate` or async calls of its own.
     patch: Callable[[], None] = lambda: None
+    staleness: float = 0  # With one, it has the in-process tier, and this is its MAX_SILENCE.
 
     def alias(self, url, options):
         # A short timeout, or every caller would sit out each fault in its first exact call.
@@ -36,12 +42,16 @@ class Subject:
         if not self.ours:
             return {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": url, "OPTIONS": common | options}
         own = {"EARLY_EXPIRATION": "sync", "STALE_IF_ERROR": 5}
+        if self.staleness:
+            own["LOCAL"] = {"MAX_SILENCE": self.staleness}
         return {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": url, "OPTIONS": common | own | options}
 
 
 SUBJECTS = {
     "resicache": Subject(),
+    "local": Subject(staleness=1),
     "django-redis": Subject(ours=False),
     "no-revocation": Subject(patch=_remove_revocation),
     "no-journal": Subject(patch=_remove_journal),
+    "local-deaf": Subject(patch=_remove_announcements, staleness=1),
 }
