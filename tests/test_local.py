@@ -491,3 +491,12 @@ def test_the_kill_switch_turns_it_off(make_cache):
     cache = make_cache(LOCAL=True, PROTECT=False)
     assert [read(cache) for _ in range(5)] == ["reloaded"] * 5
     assert not cache.counters()["local_hit"]
+
+
+@pytest.mark.parametrize("bulk", [False, True])
+def test_a_loader_is_never_given_a_late_copy(backend, other, deaf, bulk):
+    hold(backend)
+    other.set("k", "new")
+    assert read(backend) == "old"
+    inner = (lambda: backend.get_or_set_many(["k"], dict)["k"]) if bulk else (lambda: read(backend))
+    assert backend.get_or_set("outer", inner) == "new"

@@ -15,6 +15,7 @@ from typing import Any
 
 from django_resicache._core.codec import Codec
 from django_resicache._core.envelope import ABSENT, Entry, Tokens, Undecodable, unpack
+from django_resicache._core.flights import frames
 from django_resicache._core.ports import Stored
 from django_resicache._store.tracking import Tracking
 
@@ -70,13 +71,14 @@ class LocalTier:
 
     def stored(self, key: bytes) -> tuple[Stored, Tokens] | None:
         now = time.monotonic()
-        item = self._valid(key, now)
+        item = None if frames.get() else self._valid(key, now)
         return (Stored(key, item.raw, _ttl(item, now)), item.tokens) if item else None
 
     def value(self, key: bytes, accept: Callable[[Entry], bool] | None) -> tuple[Any] | None:
         """The caller's own copy of the value, in a tuple."""
         now = time.monotonic()
-        item = self._valid(key, now)
+        # Never for a loader: what it built from a copy that was a moment late would be stored for a whole timeout.
+        item = None if frames.get() else self._valid(key, now)
         if item is None:
             return None
         if item.copy and not accept:

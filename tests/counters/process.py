@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -32,6 +33,7 @@ def running(database, *arguments):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
     apps = ["django_resicache", "tests.counters"]
     settings.configure(INSTALLED_APPS=apps, SECRET_KEY="for tests only", **json.loads(os.environ["SITE_SETTINGS"]))
     django.setup()
