@@ -49,7 +49,8 @@ def bulk(redis, call, size):
     began = time.perf_counter()
     call()
     seconds = time.perf_counter() - began
-    longest = max((entry["duration"] for entry in redis.slowlog_get(-1)), default=SLOW_US)
+    logged = [entry for entry in redis.slowlog_get(-1) if not entry["command"].startswith(b"SLOWLOG")]  # The reset.
+    longest = max((entry["duration"] for entry in logged), default=SLOW_US)
     return f"{seconds / size * 1e6:.1f} µs, {longest / 1000:.1f} ms"
 
 
