@@ -500,3 +500,12 @@ def test_a_loader_is_never_given_a_late_copy(backend, other, deaf, bulk):
     assert read(backend) == "old"
     inner = (lambda: backend.get_or_set_many(["k"], dict)["k"]) if bulk else (lambda: read(backend))
     assert backend.get_or_set("outer", inner) == "new"
+
+
+def test_a_health_check_swallows_no_announcement(make_cache, other):
+    cache = make_cache("checked", LOCAL=PATIENT, CONNECTION_POOL_KWARGS={"health_check_interval": 1e-6})
+    for number in range(20):
+        hold(cache, value=number)
+        other.delete("k")
+        eventually(lambda: not is_local(cache, lambda: read(cache)), 5)
+        cache.delete("k")

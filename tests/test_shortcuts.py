@@ -189,3 +189,12 @@ def test_a_set_that_was_cancelled_is_journalled(make_cache, relay):
     asyncio.run(main())
     assert cache.counters()["journalled"] == 1
     assert cache.get_or_set("k", Loader()) != "old"
+
+
+def test_a_set_whose_reply_is_lost_is_not_sent_again(make_cache, relay, drive):
+    cache = drive(make_cache(location=relay.url))
+    cache.set("warm", 1)
+    relay.reset_next_reply()
+    with relay.recorded() as requests, pytest.raises(redis.ConnectionError):
+        cache.set("k", "once")
+    assert b"".join(requests).count(b"once") == 1

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from django_resicache._core.codec import Codec
@@ -35,7 +36,6 @@ class _Item:
     expires: float = math.inf
     tokens: Tokens = ()
     copy: Callable[[], Any] | None = None  # Makes the value, once somebody has asked for it.
-    decoded: bool = False
     used: bool = False
 
 
@@ -81,17 +81,17 @@ class LocalTier:
         item = None if frames.get() else self._valid(key, now)
         if item is None:
             return None
-        if item.copy and not accept:
-            return (item.copy(),)
         try:
+            if item.copy and not accept:
+                return (item.copy(),)
             entry = self._codec.open(key, item.raw)
             entry.ttl, entry.value = _ttl(item, now), self._codec.decode(entry)
         except Undecodable:
             return None
         if entry.flags & ABSENT or (accept and not accept(entry)):
             return None
-        if not (accept or item.decoded):
-            item.decoded = True
+        if not accept:
+            item.copy = partial(self._codec.decode, replace(entry, value=None))
             self._keep_decoded(key, item, entry.value)
         return (entry.value,)
 
@@ -130,7 +130,7 @@ class LocalTier:
                         continue
                     # Counted from before the read, so that it can only end early.
                     expires = ticket.began + (ttl - 1) / 1000 if ttl >= 0 else math.inf
-                    size = OVERHEAD + len(key) + len(raw)
+                    size = OVERHEAD + len(key) + len(raw) + _weight(entry.tokens)
                     self._put(key, _Item(raw, link, size, expires - entry.window / 1000, expires, entry.tokens))
             for tag, token in tags.items():
                 if token and (link := ticket.links.get(tag)):
@@ -167,8 +167,10 @@ def _ttl(item: _Item, now: float) -> int:
     return -1 if item.expires == math.inf else math.ceil((item.expires - now) * 1000)
 
 
-def _is_immutable(value: Any) -> bool:
-    return type(value) in _IMMUTABLE or (type(value) in (tuple, frozenset) and all(map(_is_immutable, value)))
+def _is_immutable(value: Any, depth: int = 4) -> bool:
+    if type(value) in (tuple, frozenset):
+        return depth > 0 and all(_is_immutable(member, depth - 1) for member in value)
+    return type(value) in _IMMUTABLE
 
 
 def _weight(value: Any) -> int:

@@ -62,8 +62,7 @@ def take(shortcut: Shortcut | None) -> Any:
         return NOT_TRIED
     lane, packed, count, answer, runtime, detail = shortcut
     try:
-        # All as reads are sent: a plain SET does no harm twice, and that saves asking whether the connection is open.
-        replies = lane.exchange(packed, count, False)
+        replies = lane.exchange(packed, count, answer is _was_set)
     except BaseException as error:
         return Undecided(packed, error)
     return Undecided(packed, replies) if (value := answer(runtime, detail, replies)) is _UNSURE else value
@@ -74,7 +73,7 @@ async def atake(shortcut: Shortcut | None) -> Any:
         return NOT_TRIED
     lane, packed, count, answer, runtime, detail = shortcut
     try:
-        replies = await lane.aexchange(packed, count, answer is _was_set)  # Resending a batch would repeat its writes.
+        replies = await lane.aexchange(packed, count, answer is _was_set)
     except GeneratorExit:
         raise
     except BaseException as error:

@@ -3,11 +3,12 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import redis
 import redis.asyncio
+from redis.connection import DefaultParser
 from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnection
 
 # These belong to redis-py's own pools, or would resend a command or stretch a deadline.
@@ -23,12 +24,22 @@ _ASYNC_TWINS: dict[type, type] = {
 }
 
 
-class _ExposedParser(redis.asyncio.connection.DefaultParser):  # type: ignore[valid-type,misc]
-    """Lets a batch read its replies without the connection's two wrappers, which cost a tenth of a call."""
+@cache
+def _exposed(parser_class: type) -> type:
+    """Lets the pools read replies without the connection's own wrappers, which cost a tenth of a call."""
 
-    def on_connect(self, connection: Any) -> None:
-        super().on_connect(connection)
-        connection.next_reply = self.read_response
+    def on_connect(parser: Any, connection: Any) -> None:
+        parser_class.on_connect(parser, connection)  # type: ignore[attr-defined]
+        connection.next_reply = parser.read_response
+
+    return type(parser_class.__name__, (parser_class,), {"on_connect": on_connect})
+
+
+def _reply_of(connection: Any) -> Any:
+    try:
+        return connection.read_response()
+    except redis.ResponseError as error:
+        return error.with_traceback(None)
 
 
 @cache
@@ -71,10 +82,18 @@ class Endpoint:
         deadlines = {"socket_timeout": timeout, "socket_connect_timeout": connect}
         return self.connection_class(**{**self.keywords, **deadlines, **changes})
 
+    def pooled_connection(self, timeout: float) -> Any:
+        """It has `next_reply()`, which gives an error reply instead of raising it. So has an async one."""
+        if self.connection_class in _ASYNC_TWINS:
+            return self.connection(timeout, parser_class=_exposed(self.keywords.get("parser_class", DefaultParser)))
+        connection = self.connection(timeout)
+        connection.next_reply = partial(_reply_of, connection)
+        return connection
+
     def async_connection(self) -> Any:
         """With no deadline but the site's own for connecting. The pool has one timer for a whole batch."""
         keywords = {"socket_connect_timeout": None, **self.keywords, "socket_timeout": None}
-        keywords["parser_class"] = _ExposedParser
+        keywords["parser_class"] = _exposed(redis.asyncio.connection.DefaultParser)
         return _ASYNC_TWINS[self.connection_class](**keywords)
 
     def ask_once(self, args: tuple[Any, ...], timeout: float) -> Any:

@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import ConnectionError, MaxConnectionsError, ResponseError, TimeoutError
+from redis.exceptions import ConnectionError, MaxConnectionsError, TimeoutError
 
 from .endpoint import Endpoint
 from .errors import UnsentTimeoutError
@@ -50,7 +50,7 @@ class Pool:
 
     def _make_or_wait(self) -> Any:
         if self._allowance.acquire(blocking=False):
-            return self._endpoint.connection(self._timeout)
+            return self._endpoint.pooled_connection(self._timeout)
         try:
             return self._idle.get(timeout=self._timeout)
         except queue.Empty:
@@ -66,7 +66,6 @@ def _drop_if_closed(connection: Any) -> None:
 
 
 def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
-    replies = []
     if not connection.is_connected:
         try:
             connection.connect()
@@ -74,12 +73,10 @@ def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
             raise UnsentTimeoutError(*error.args) from error
     try:
         connection.send_packed_command(packed)
-        for _ in range(count):
-            try:
-                replies.append(connection.read_response())
-            except ResponseError as error:
-                replies.append(error.with_traceback(None))  # Its traceback would hold this list.
-    except BaseException:
+        read = connection.next_reply
+        return [read()] if count == 1 else [read(), read()] if count == 2 else [read() for _ in range(count)]
+    except BaseException as error:
         connection.disconnect()  # An unread reply must never reach the next caller.
+        if isinstance(error, OSError):
+            raise ConnectionError(f"Error while reading from Redis: {error}") from error
         raise
-    return replies

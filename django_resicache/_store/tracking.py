@@ -53,7 +53,10 @@ class Tracking:
             self._announce_start()
 
     def _run(self) -> None:
-        connection = self._endpoint.connection(self._max_silence, protocol=3, parser_class=_PassingPushes)
+        # No health check: its own PING would read, and drop, announcements.
+        connection = self._endpoint.connection(
+            self._max_silence, protocol=3, parser_class=_PassingPushes, health_check_interval=0
+        )
         failure = None
         try:
             connection.send_command(
