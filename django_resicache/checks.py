@@ -14,10 +14,10 @@ from ._runtime.options import KNOWN
 
 @register(Tags.caches)
 def check_caches(app_configs: Any = None, **kwargs: Any) -> list[CheckMessage]:
-    return [message for alias in _aliases.ours() for message in _check_alias(alias)]
+    return [message for alias in _aliases.ours() for message in check_alias(alias)]
 
 
-def _check_alias(alias: str) -> Iterator[CheckMessage]:
+def check_alias(alias: str) -> Iterator[CheckMessage]:
     try:
         calls = _aliases.calls_of(alias)
         options = calls.runtime.options

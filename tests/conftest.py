@@ -142,7 +142,12 @@ def make_cache(settings, deployment):
         number = next(serial)
         alias = alias or (f"cache{number}" if number else "default")
         location, needed = (location, {}) if location else deployment
-        entries[alias] = {"BACKEND": BACKEND, "LOCATION": location, "OPTIONS": needed | options, "SERIAL": number}
+        entries[alias] = {
+            "BACKEND": BACKEND,
+            "LOCATION": location,
+            "OPTIONS": {"STATS": False} | needed | options,
+            "SERIAL": number,
+        }
         entries[alias].update(params)
         settings.CACHES = dict(entries)
         if needed.keys() & {"CLUSTER", "SENTINELS"}:  # A Stepper skips waits, also the one for discovery.

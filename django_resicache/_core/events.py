@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from logging import ERROR, INFO, WARNING
 
@@ -72,7 +73,20 @@ class Event:
     error: BaseException | None = None
 
 
-listeners: list[Callable[[Event], object]] = []
+Listener = Callable[[Event], object]
+
+listeners: list[Listener] = []
+_notifying: ContextVar[bool] = ContextVar("resicache_notifying", default=False)
+
+
+def listen(listener: Listener) -> None:
+    if listener not in listeners:
+        listeners.append(listener)
+
+
+def unlisten(listener: Listener) -> None:
+    if listener in listeners:
+        listeners.remove(listener)
 
 
 class Events:
@@ -99,7 +113,7 @@ class Events:
             self.seconds[name] += seconds
         if CATALOGUE[name][0] and self._is_news(name, key):
             self._log(name, key, error, detail)
-        if listeners and count and name != "listener_failed":
+        if listeners and count and not _notifying.get():  # A listener may use the cache itself.
             text = None if key is None else key.decode(errors="backslashreplace")
             self._notify(Event(name, self.alias, count, text, seconds, error))
 
@@ -111,11 +125,15 @@ class Events:
             self.counts[name] += 1
 
     def _notify(self, event: Event) -> None:
-        for listener in tuple(listeners):
-            try:
-                listener(event)
-            except Exception as error:
-                self.emit("listener_failed", error=error)
+        token = _notifying.set(True)
+        try:
+            for listener in tuple(listeners):
+                try:
+                    listener(event)
+                except Exception as error:
+                    self.emit("listener_failed", error=error)
+        finally:
+            _notifying.reset(token)
 
     def _is_news(self, name: str, key: bytes | None) -> bool:
         """A fault that repeats with every request gets a few lines a minute; the counters have the rest."""

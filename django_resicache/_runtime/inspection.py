@@ -42,6 +42,8 @@ def text_of(key: bytes) -> str:
 
 def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
     """From the trailers alone, so the values' size doesn't matter."""
+    if not keys:
+        return []
     link = runtime.topology  # Past the journal, which would write.
     commands: list[Command] = []
     for key in keys:

@@ -104,6 +104,7 @@ _OURS: dict[str, Callable[[Any], Any]] = {
     "CLEAR_PATTERN": parsing.text,
     "CLUSTER": parsing.flag,
     "LOCAL": _local,
+    "STATS": parsing.flag,
     "SIGNING": _signing,
     "ASSUME_NO_EVICTION": parsing.flag,
     "JOURNAL_SIZE": parsing.count,
@@ -139,6 +140,7 @@ class Options:
     protect: bool | None = None  # None: on, if django-redis could read our envelopes.
     clear_pattern: str | None = None
     local: LocalLimits | None = None
+    stats: bool = True
     signing: bool | str = False
     assume_no_eviction: bool = False
     journal_size: int = 100_000

@@ -26,6 +26,7 @@ from .journal import Journal
 from .local import LocalTier
 from .local_store import Forgetting, Links, LocalStore
 from .publisher import Publisher
+from .reporter import Reporter
 
 
 class Runtime:
@@ -62,6 +63,13 @@ class Runtime:
         self.keep_alive = self.heartbeat.keep_alive
         self.publisher = Publisher(config.alias, options, self.link, self.events)
         self.shorten_later = self.publisher.submit
+        self.reporter = Reporter(self.topology, self.names, self.events, self.state)
+
+    def state(self) -> dict[str, int]:
+        return {
+            "open_breakers": sum(server.breaker.open for server in self.topology.servers()),
+            "journal_depth": len(self.journal),
+        }
 
     def over(self, link: Link) -> Link:
         """The link that calls should use."""
@@ -86,13 +94,22 @@ class Runtime:
 
     def drain(self, timeout: float) -> bool:
         drained = [part.drain(timeout) for part in (self.background, self.journal, self.publisher)]
+        self.reporter.report()
         return all(drained)
 
     def close(self) -> None:
         self.pid = 0  # A backend that still holds this runtime asks for a new one.
         if self._links:
             self._links.close()
-        for part in (self.background, self.journal, self.publisher, self.heartbeat, self.topology, self.connections):
+        for part in (
+            self.reporter,
+            self.background,
+            self.journal,
+            self.publisher,
+            self.heartbeat,
+            self.topology,
+            self.connections,
+        ):
             part.close()
 
 
@@ -110,7 +127,11 @@ class Config:
 
     def runtime(self) -> Runtime:
         pid = os.getpid()
-        return self.runtimes.get(pid) or self.runtimes.setdefault(pid, Runtime(self))
+        if (runtime := self.runtimes.get(pid)) is None:
+            runtime = self.runtimes.setdefault(pid, Runtime(self))
+            if self.options.stats:
+                runtime.reporter.start()
+        return runtime
 
     def reset(self) -> None:
         """End this process's threads and connections, and forget its journal and counters."""
@@ -124,6 +145,12 @@ configs: dict[Hashable, Config] = {}
 def config_for(location: Any, params: Mapping[str, Any]) -> Config:
     key = _frozen(location), _frozen(params)
     return configs.get(key) or configs.setdefault(key, Config(location, params))
+
+
+def discard(config: Config) -> None:
+    config.reset()
+    for key in [key for key, known in configs.items() if known is config]:
+        del configs[key]
 
 
 def _frozen(value: Any) -> Any:
@@ -149,8 +176,14 @@ def runtimes() -> list[Runtime]:
     return [runtime for config in list(configs.values()) if (runtime := config.runtimes.get(os.getpid()))]
 
 
+def state_of(alias: str) -> dict[str, int]:
+    states = [runtime.state() for runtime in runtimes() if runtime.events.alias == alias]
+    return {name: sum(state[name] for state in states) for name in ("open_breakers", "journal_depth")}
+
+
 @atexit.register
 def _drain_at_exit() -> None:
     for runtime in runtimes():
         if not runtime.journal.drain(runtime.connections.socket_timeout):
             runtime.events.emit("journal_lost", count=len(runtime.journal))
+        runtime.reporter.report(ending=True)

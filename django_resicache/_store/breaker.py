@@ -1,5 +1,6 @@
 """One server's circuit breaker. A failed call only starts a probe; the probe's own PING decides."""
 
+import threading
 import time
 from collections.abc import Callable
 
@@ -30,6 +31,7 @@ class Breaker:
         self._probe_timeout = probe_timeout
         self._patience = patience  # How long exact calls keep trying.
         self._probing = Chore("probe", self._probe)
+        self._one_probe = threading.Lock()
         self._verdict: Signal[None] = new_signal()
         self.silent_since: float | None = None  # None: all is well, and calls need not ask.
         self.open = False
@@ -51,12 +53,18 @@ class Breaker:
             self.silent_since = time.monotonic() - silent_for
         self._probing.request()
 
+    def probe_now(self) -> None:
+        """On this thread, for a test that has just ended an outage."""
+        self._probe()
+
     def close(self) -> None:
         self._probing.stop()
 
     def _probe(self) -> float | None:
-        if self.silent_since is None:
-            return None
+        with self._one_probe:
+            return None if self.silent_since is None else self._decide()
+
+    def _decide(self) -> float | None:
         verdict, was_open, failure = self._verdict, self.open, None
         try:
             self._ping()

@@ -17,6 +17,7 @@ STALE = MARKER + b"stale"
 TASK = MARKER + b"task"
 TAG = MARKER + b"tag:"
 BEHIND = MARKER + b"behind:"
+STATS = MARKER + b"stats:"
 COMPANIONS = (LEASE, STALE, TASK)
 
 MOST_TAGS, LONGEST_TAG = 100, 1000

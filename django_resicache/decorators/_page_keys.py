@@ -1,6 +1,7 @@
 """Where a page is stored, and how all the copies of a URL are found."""
 
 import fnmatch
+import hashlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from django.conf import settings
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.http import HttpRequest
 from django.urls import get_resolver
+from django.utils.encoding import iri_to_uri
 from django.utils.timezone import get_current_timezone_name
 from django.utils.translation import get_language
 
@@ -76,6 +78,13 @@ def url_tags(url: Any) -> set[str]:
     return {
         url_tag(unquote(parts.path) or "/", without(parts.query, ignored)) for ignored in (None, *_filters.values())
     }
+
+
+def copies_of(url: str) -> list[str]:
+    """Patterns for the keys of a URL's pages. Those of Django's own `cache_page` need the scheme and the host."""
+    djangos = hashlib.md5(iri_to_uri(url).encode(), usedforsecurity=False).hexdigest()
+    ours = [f"{tag}.*" for tag in sorted(url_tags(url))]
+    return [*ours, f"views.decorators.cache.cache_page.*.{djangos}.*"] if urlsplit(url).netloc else ours
 
 
 def purge_page(url: str, *, cache: str | None = None) -> None:

@@ -3,10 +3,11 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.core.cache import DEFAULT_CACHE_ALIAS
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -14,14 +15,15 @@ from rich.table import Table
 from rich.text import Text
 
 from django_resicache._aliases import calls_of
+from django_resicache._runtime import inspection
 from django_resicache._runtime.calls import Calls
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.scanning import Scan
 
-# Exit codes. argparse uses 2.
-NOT_FOUND = FOUND_PROBLEMS = 1
-UNREACHABLE, MISCONFIGURED = 3, 4
+# Exit codes.
+NOT_FOUND = FOUND_PROBLEMS = CANCELLED = 1
+USAGE, UNREACHABLE, MISCONFIGURED = 2, 3, 4
 _PIPE_WIDTH = 250
 
 
@@ -45,6 +47,7 @@ class Session:
         self.alias, self.alias_given, self.as_json = alias or DEFAULT_CACHE_ALIAS, alias is not None, as_json
         self._command = command
         terminal = command.stdout.isatty()
+        self.interactive = terminal and not as_json
         self.console = Console(force_terminal=terminal, no_color=no_color, width=None if terminal else _PIPE_WIDTH)
 
     @property
@@ -55,6 +58,22 @@ class Session:
     def runtime(self) -> Runtime:
         return self.calls.runtime
 
+    def final_key(self, given: str, version: int | None) -> bytes:
+        """A key as the site writes it; or, if only that exists, as `keys` printed it."""
+        names = [self.calls.names.key(given, version)]
+        with suppress(ImproperlyConfigured):
+            names += filter(self.calls.everything().covers, [given.encode()])  # Never somebody else's key.
+        reports = run(inspection.describe(self.runtime, names))
+        return next((name for name, r in zip(names, reports, strict=True) if r.state != "missing" or r.lease), names[0])
+
+    def confirm(self, question: str) -> bool:
+        self._command.stderr.write(f"{plain(question).plain} [y/N] ", style_func=str, ending="")
+        self._command.stderr.flush()
+        try:
+            return input().strip().lower() in ("y", "yes")
+        except EOFError:
+            return False
+
     def warn(self, text: str) -> None:
         self._command.stderr.write(plain(text).plain)
 
@@ -62,12 +81,14 @@ class Session:
         with self.console.capture() as capture:
             self.console.print(*renderables)
         self._command.stdout.write(capture.get(), ending="")
+        self._command.stdout.flush()
 
     def say(self, text: str) -> None:
         self.show(plain(text))
 
-    def json(self, data: Any) -> None:
-        self._command.stdout.write(json.dumps(data, indent=2))
+    def json(self, data: Any, indent: int | None = 2) -> None:
+        self._command.stdout.write(json.dumps(data, indent=indent))
+        self._command.stdout.flush()
 
     def json_list(self, items: Iterable[Any]) -> None:
         """An item a line, as they come, so that memory stays flat."""

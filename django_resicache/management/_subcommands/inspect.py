@@ -1,36 +1,48 @@
-"""Show everything about one entry."""
+"""Show everything about one entry, or about the stored copies of a URL."""
 
 from argparse import ArgumentParser
+from itertools import islice
 from typing import Any
 
 from django.core.management import CommandError
 
+from django_resicache._store.names import MARKER
+from django_resicache.decorators._page_keys import copies_of
 from django_resicache.management._session import NOT_FOUND, Session, duration
 
 from . import _reports
 
+MOST_COPIES = 50
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("key", help="a key as the site passes it to the cache")
+    parser.add_argument("key", metavar="KEY_OR_URL", help="a key as the site passes it to the cache, a path or a URL")
+    parser.add_argument("--url", action="store_true", help="it is a URL, even if a key has that name")
     _reports.add_arguments(parser)
 
 
-def run(session: Session, *, key: str, value: bool, key_version: int | None, raw: bool, **_: Any) -> None:
-    # A key copied from `keys` already has its prefix and version.
-    names = [key.encode()] if raw else [session.calls.names.key(key, key_version), key.encode()]
-    reports = _reports.describe(session, names, value)
-    report = next((report for report in reports if report["state"] != "missing" or report["lease"]), reports[0])
+def run(session: Session, *, key: str, url: bool, value: bool, key_version: int | None, raw: bool, **_: Any) -> None:
+    name = key.encode() if raw else session.final_key(key, key_version)
+    (report,) = reports = _reports.describe(session, [name], value)
+    exists = report["state"] != "missing" or report["lease"]
+    if is_url := url or (not exists and key.startswith(("/", "http://", "https://"))):
+        globs = [session.calls.names.pattern(pattern) for pattern in copies_of(key)]
+        copies = (name for glob in globs for names in session.scan(glob) for name in names if MARKER not in name)
+        exists = reports = _reports.describe(session, list(islice(copies, MOST_COPIES)), value)
     if session.as_json:
-        session.json(report)
+        session.json(reports if is_url else report)
     else:
-        show(session, report)
-    if report["state"] == "missing" and not report["lease"]:
-        raise CommandError("There is no such entry.", returncode=NOT_FOUND)
+        for report in reports:
+            show(session, report)
+    if not exists:
+        whole_url = " A page of Django's own cache_page needs the whole URL." * (is_url and key.startswith("/"))
+        raise CommandError(f"There is no such {'page' if is_url else 'entry'}.{whole_url}", returncode=NOT_FOUND)
 
 
 def show(session: Session, report: dict[str, Any]) -> None:
     rows = [
         *_reports.cells(report).items(),
+        ("Age", duration(report["timeout"] - report["ttl"]) if report["timeout"] and report["ttl"] else None),
         ("Timeout", duration(report["timeout"])),
         ("Early window", duration(report["early_window"] or None)),
         *((f"Tag {tag}", state) for tag, state in report["tags"].items()),

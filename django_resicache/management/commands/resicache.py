@@ -9,10 +9,12 @@ from redis.exceptions import RedisError
 
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._store.errors import is_misconfiguration
-from django_resicache.management._session import MISCONFIGURED, UNREACHABLE, Session
-from django_resicache.management._subcommands import bloom, flush, inspect, keys
+from django_resicache.management._session import MISCONFIGURED, UNREACHABLE, USAGE, Session
+from django_resicache.management._subcommands import bloom, doctor, flush, inspect, keys, purge, stats, top
 
-SUBCOMMANDS = {module.__name__.rpartition(".")[2]: module for module in (keys, inspect, flush, bloom)}
+SUBCOMMANDS = {
+    module.__name__.rpartition(".")[2]: module for module in (keys, inspect, stats, top, purge, doctor, flush, bloom)
+}
 
 
 class Command(BaseCommand):
@@ -34,6 +36,8 @@ class Command(BaseCommand):
             SUBCOMMANDS[subcommand].run(Session(self, cache, json, options["no_color"]), **options)
         except (ImproperlyConfigured, InvalidCacheKey) as error:
             raise CommandError(error, returncode=MISCONFIGURED) from error
+        except (TypeError, ValueError) as error:  # A tag or a URL that the cache refuses.
+            raise CommandError(error, returncode=USAGE) from error
         except RedisError as error:
             code = MISCONFIGURED if is_misconfiguration(error) else UNREACHABLE
             raise CommandError(f"Redis failed: {error}", returncode=code) from error

@@ -1,0 +1,72 @@
+"""Sends this process's counters to Redis from a thread, so that no request pays for `resicache stats`."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from redis.exceptions import RedisError
+
+from django_resicache._core.chore import Chore
+from django_resicache._core.events import Events
+from django_resicache._store import figures
+from django_resicache._store.errors import certainly_did_not_run
+from django_resicache._store.link import Link
+from django_resicache._store.names import STATS, Names
+
+from .drivers import run
+
+INTERVAL = 5.0
+IDLE_INTERVAL = 60.0
+
+
+class Reporter:
+    def __init__(self, link: Link, names: Names, events: Events, state: Callable[[], dict[str, Any]]) -> None:
+        self._link, self._names, self._events, self._state = link, names, events, state
+        self._lock = threading.Lock()  # One report at a time, or a figure could be sent twice.
+        self._counts, self._microseconds = dict.fromkeys(events.counts, 0), dict.fromkeys(events.counts, 0)
+        self._reported: tuple[float, dict[str, Any]] | None = None
+        self._started: float | None = None
+        self._chore = Chore("stats", self._tick)
+
+    @property
+    def key(self) -> bytes:
+        return self._names.shared() + STATS + self._events.alias.encode()
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+        self._chore.request()
+
+    def _tick(self) -> float:
+        if self._started and time.monotonic() - self._started >= INTERVAL:
+            self.report()
+        return INTERVAL
+
+    def report(self, *, ending: bool = False) -> None:
+        if self._started is None:
+            return
+        with self._lock:
+            counts = self._events.counts.copy()
+            microseconds = {name: int(seconds * 1e6) for name, seconds in self._events.seconds.copy().items()}
+            state, last = self._state(), self._reported
+            due = last is not None and (ending or state != last[1] or time.monotonic() - last[0] > IDLE_INTERVAL)
+            if counts == self._counts and not due:
+                return
+            process = f"{socket.gethostname()}:{os.getpid()}"
+            news = _growth(counts, self._counts), _growth(microseconds, self._microseconds)
+            try:
+                run(figures.report(self._link, self.key, process, None if ending else state, *news))
+            except Exception as error:  # Also a tenant's key function that works only inside a request.
+                if not isinstance(error, RedisError) or certainly_did_not_run(error):
+                    return  # They go with the next report. Otherwise they may have arrived, and are not sent twice.
+            self._counts, self._microseconds, self._reported = counts, microseconds, (time.monotonic(), state)
+
+    def close(self) -> None:
+        self._started = None
+        self._chore.stop()
+
+
+def _growth(now: dict[str, int], before: dict[str, int]) -> dict[str, int]:
+    return {name: figure - before[name] for name, figure in now.items() if figure > before[name]}

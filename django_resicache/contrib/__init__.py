@@ -1,0 +1,1 @@
+"""Metrics for Prometheus and OpenTelemetry. Each needs its extra, and a call to its `install()`."""

@@ -1,0 +1,147 @@
+"""What a test can do to its cache."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import fakeredis
+from django.conf import settings
+from django.core.cache import DEFAULT_CACHE_ALIAS, caches
+from django.test import override_settings
+
+from django_resicache import _aliases
+from django_resicache._core import envelope
+from django_resicache._runtime import process
+from django_resicache._runtime.broker import Broker
+from django_resicache._runtime.drivers import run
+from django_resicache._runtime.process import Runtime
+from django_resicache._store.names import MARKER
+from django_resicache._store.scanning import Scan
+from django_resicache.decorators._page_keys import copies_of
+
+# They describe the real servers, or need what fakeredis lacks. `LOCAL` changes no result within one process.
+_REPLACED = (
+    *("CLIENT_CLASS", "CLUSTER", "SENTINELS", "SENTINEL_KWARGS", "USERNAME", "PASSWORD", "PARSER_CLASS", "LOCAL"),
+    *("CONNECTION_FACTORY", "CONNECTION_POOL_CLASS", "CONNECTION_POOL_KWARGS", "STATS", "ASSUME_NO_EVICTION"),
+)
+
+
+class _HeldTasks(Broker):
+    def __init__(self) -> None:
+        self.tasks: list[dict[str, Any]] = []
+
+    def notice_current_app(self) -> None:
+        pass
+
+    def publish(self, task: str, arguments: dict[str, Any], expires: float) -> None:
+        self.tasks.append(arguments)
+
+
+class CacheControl:
+    """Each method's `cache` is an alias."""
+
+    def __init__(self, servers: dict[str, Any]) -> None:
+        self._servers = servers
+        self._held = _HeldTasks()
+        for alias in servers:
+            self._runtime(alias).publisher.broker = self._held
+
+    def _runtime(self, alias: str) -> Runtime:
+        return _aliases.calls_of(alias).runtime
+
+    @property
+    def loads(self) -> int:
+        """How often a loader, a cached function, a cached view or a manager's query has run, on any alias."""
+        return sum(
+            self._runtime(alias).events.counts[name] for alias in self._servers for name in ("load", "load_failed")
+        )
+
+    @contextmanager
+    def outage(self, cache: str | None = None) -> Iterator[None]:
+        """Redis refuses connections for the block, for one alias or all. Afterwards the journal has been replayed."""
+        servers = [self._servers[cache]] if cache else list(self._servers.values())
+        for server in servers:
+            server.connected = False
+        try:
+            yield
+        finally:
+            for server in servers:
+                server.connected = True
+            for alias in self._servers:
+                runtime = self._runtime(alias)
+                for server in runtime.topology.servers():
+                    server.breaker.probe_now()
+                runtime.journal.drain(5)
+
+    def enter_early_window(
+        self, key: str | None = None, *, url: str | None = None, cache: str = DEFAULT_CACHE_ALIAS
+    ) -> int:
+        """Move an entry, a URL's pages, or else all that have one, to the start of the early window. Gives how many."""
+        client, moved = caches[cache].client.get_client(), 0  # type: ignore[attr-defined]
+        for name in self._names(cache, key, url):
+            raw = client.get(name) if client.type(name) == b"string" else None
+            if raw and (window := envelope.unpack(raw).window):
+                moved += client.pexpire(name, min(window, client.pttl(name)))
+        if not moved and (key or url):
+            raise LookupError(
+                f"{key or url!r} is not cached, or has no early window. A plain get_or_set gives a quick load none, "
+                "unless the call or the alias names early_expiration."
+            )
+        return moved
+
+    def expire(self, key: str | None = None, *, url: str | None = None, cache: str = DEFAULT_CACHE_ALIAS) -> int:
+        """Let the timeout of an entry, a URL's pages or all entries pass. Unlike a delete, it leaves stale copies."""
+        client = caches[cache].client.get_client()  # type: ignore[attr-defined]
+        return sum(client.delete(name) for name in self._names(cache, key, url) if client.pttl(name) > 0)
+
+    def _names(self, alias: str, key: str | None, url: str | None) -> list[bytes]:
+        calls = _aliases.calls_of(alias)
+        if key is not None:
+            return [calls.names.key(key)]
+        names = []
+        for pattern in copies_of(url) if url else ["*"]:
+            scan = Scan(calls.runtime.link, calls.names.pattern(pattern))
+            while (found := run(scan.next())) is not None:
+                names += [name for name in found if MARKER not in name]
+        return names
+
+    def run_tasks(self) -> list[str]:
+        """Do what a worker would: finish background reloads, run published tasks and flush write-behind changes.
+
+        Gives each early-expiration task's outcome, such as "shortened".
+        """
+        from django_resicache import tasks
+
+        for alias in self._servers:
+            self._runtime(alias).drain(30)
+        held, self._held.tasks = self._held.tasks, []
+        outcomes = [tasks.shorten_ttl.run(**arguments) for arguments in held]
+        tasks.flush.run()
+        return outcomes
+
+
+@contextmanager
+def isolated_cache() -> Iterator[CacheControl]:
+    """For the block, every ResiCache alias is empty and in memory. It keeps its other settings."""
+    entries, servers = dict(settings.CACHES), {}
+    by_location: dict[str, Any] = {}
+    for alias in _aliases.ours():
+        entry = entries[alias]
+        server = servers[alias] = by_location.setdefault(str(entry.get("LOCATION")), fakeredis.FakeServer())
+        options = {name: value for name, value in (entry.get("OPTIONS") or {}).items() if name.upper() not in _REPLACED}
+        options |= {
+            "CONNECTION_FACTORY": "django_redis.pool.ConnectionFactory",
+            "CONNECTION_POOL_KWARGS": {"connection_class": fakeredis.FakeRedisConnection, "server": server},
+            "ASSUME_NO_EVICTION": True,
+            "STATS": False,
+        }
+        entries[alias] = {**entry, "LOCATION": "redis://in-memory.invalid/0", "OPTIONS": options, "ALIAS": alias}
+    if not servers:
+        raise LookupError('No entry in CACHES has the BACKEND "django_resicache.cache.ResiCache".')
+    with override_settings(CACHES=entries):
+        configs = [_aliases.calls_of(alias).config for alias in servers]
+        try:
+            yield CacheControl(servers)
+        finally:
+            for config in configs:
+                process.discard(config)
