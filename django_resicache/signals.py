@@ -6,15 +6,22 @@
 Receivers run on the thread where it happened, which may be a request's. One that raises is logged and skipped.
 """
 
+import asyncio
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
+from asgiref.sync import async_to_sync
 from django.dispatch import Signal
 
 from ._core import parsing
 from ._core.events import CATALOGUE, Event, listen, unlisten
+from ._runtime.process import runtimes
 
 __all__ = ["Event", "cache_event"]
+
+_tasks: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
 
 
 class _EventSignal(Signal):
@@ -23,9 +30,8 @@ class _EventSignal(Signal):
     def connect(self, receiver: Any, sender: Any = None, *args: Any, **kwargs: Any) -> None:
         if sender is not None and sender not in CATALOGUE:
             raise ValueError(f"There is no cache event {sender!r}.{parsing.did_you_mean(str(sender), CATALOGUE)}")
-        super().connect(
-            receiver, sender and sys.intern(sender), *args, **kwargs
-        )  # Django compares senders by identity.
+        # Django compares senders by identity.
+        super().connect(receiver, sender and sys.intern(sender), *args, **kwargs)
         listen(self._forward)
 
     def disconnect(self, receiver: Any = None, sender: Any = None, *args: Any, **kwargs: Any) -> bool:
@@ -35,12 +41,38 @@ class _EventSignal(Signal):
         return found
 
     def _forward(self, event: Event) -> None:
-        for _, outcome in self.send_robust(sys.intern(event.name), event=event):
-            if isinstance(outcome, Exception):
-                raise outcome
+        """Not `send_robust`: it logs every failure, and can't reach an async receiver from an event loop's thread."""
+        sender = sys.intern(event.name)
+        plain, awaitable = cast(Any, self)._live_receivers(sender)
+        if not self.receivers:  # The last was weak, and has been collected.
+            unlisten(self._forward)
+            if self.receivers:  # Another thread has just connected one.
+                listen(self._forward)
+        for receiver in plain:
+            with _contained(event):
+                receiver(signal=self, sender=sender, event=event)
+        for receiver in awaitable:
+            try:
+                loop = asyncio.get_running_loop()
+            except RuntimeError:
+                async_to_sync(self._await)(receiver, sender, event)
+            else:
+                task = loop.create_task(self._await(receiver, sender, event))
+                _tasks.add(task)
+                task.add_done_callback(_tasks.discard)
 
-    def _log_robust_failure(self, *args: Any) -> None:
-        """Django would log every failure; the cache logs a few a minute, and counts them all."""
+    async def _await(self, receiver: Any, sender: str, event: Event) -> None:
+        with _contained(event):
+            await receiver(signal=self, sender=sender, event=event)
+
+
+@contextmanager
+def _contained(event: Event) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if owners := [runtime.events for runtime in runtimes() if runtime.events.alias == event.alias]:
+            owners[-1].emit("listener_failed", error=error)
 
 
 cache_event = _EventSignal()

@@ -89,6 +89,10 @@ def unlisten(listener: Listener) -> None:
         listeners.remove(listener)
 
 
+def _masked(text: str) -> str:
+    return _SECRET_LIKE.sub(r"\1...", text)
+
+
 class Events:
     """One alias's counters in this process."""
 
@@ -152,9 +156,10 @@ class Events:
         level, meaning = CATALOGUE[name]
         parts = [meaning, detail]
         if key is not None:
-            parts.append("key " + ascii(_SECRET_LIKE.sub(r"\1...", key[:200].decode(errors="replace"))))
+            parts.append("key " + ascii(_masked(key.decode(errors="replace"))[:200]))
         if error is not None:
-            parts.append(f"{type(error).__name__}: {error}")
+            text = str(error).partition(", with args beginning with")[0]  # Redis quotes a command that it lacks.
+            parts.append(f"{type(error).__name__}: {_masked(text)}")
         # A traceback helps where the site's own code raised.
         trace = error if name in ("early_reload_failed", "stale_served", "listener_failed") else None
         message = "; ".join(filter(None, parts))

@@ -12,6 +12,10 @@ from django_resicache._runtime.process import runtimes, state_of
 
 __all__ = ["install"]
 
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)  # The SDK's own suit milliseconds.
+
+_installed: dict[tuple[object, object], Callable[[], None]] = {}
+
 
 def _observe(name: str, options: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
     for alias in {runtime.events.alias for runtime in runtimes()}:
@@ -21,11 +25,18 @@ def _observe(name: str, options: metrics.CallbackOptions) -> Iterator[metrics.Ob
 def install(
     meter_provider: metrics.MeterProvider | None = None, tracer_provider: trace.TracerProvider | None = None
 ) -> Callable[[], None]:
-    """Call it once, as from `AppConfig.ready`. It returns a function that stops the recording."""
+    """Call it from `AppConfig.ready`; a second call changes nothing. It returns a function that ends recording."""
+    providers = meter_provider, tracer_provider
+    if providers in _installed:
+        return _installed[providers]
     meter = metrics.get_meter("django_resicache", __version__, meter_provider)
     tracer = trace.get_tracer("django_resicache", __version__, tracer_provider)
     events = meter.create_counter("resicache.events", "{event}", "Cache events.")
-    seconds = meter.create_histogram("resicache.event.duration", "s", "Load times, task queue delays and flush times.")
+    duration = "resicache.event.duration", "s", "Load times, task queue delays and flush times."
+    try:
+        seconds = meter.create_histogram(*duration, explicit_bucket_boundaries_advisory=_BUCKETS)
+    except TypeError:  # An older API, which takes no advice.
+        seconds = meter.create_histogram(*duration)
     for name in ("open_breakers", "journal_depth"):
         meter.create_observable_gauge(f"resicache.{name}", [partial(_observe, name)])
 
@@ -38,5 +49,11 @@ def install(
                 began = time.time_ns() - int(event.seconds * 1e9)
                 tracer.start_span("resicache load", attributes={"cache": event.alias}, start_time=began).end()
 
+    def uninstall() -> None:
+        unlisten(record)
+        if _installed.get(providers) is uninstall:
+            del _installed[providers]
+
     listen(record)
-    return partial(unlisten, record)
+    _installed[providers] = uninstall
+    return uninstall
