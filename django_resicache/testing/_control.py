@@ -127,7 +127,10 @@ def isolated_cache() -> Iterator[CacheControl]:
     by_location: dict[str, Any] = {}
     for alias in _aliases.ours():
         entry = entries[alias]
-        server = servers[alias] = by_location.setdefault(str(entry.get("LOCATION")), fakeredis.FakeServer())
+        # Locations stay distinct, or a nested block would put all aliases on one server.
+        fresh = f"redis://in-memory-{len(by_location)}.invalid/0", fakeredis.FakeServer()
+        location, server = by_location.setdefault(str(entry.get("LOCATION")), fresh)
+        servers[alias] = server
         options = {name: value for name, value in (entry.get("OPTIONS") or {}).items() if name.upper() not in _REPLACED}
         options |= {
             "CONNECTION_FACTORY": "django_redis.pool.ConnectionFactory",
@@ -135,7 +138,7 @@ def isolated_cache() -> Iterator[CacheControl]:
             "ASSUME_NO_EVICTION": True,
             "STATS": False,
         }
-        entries[alias] = {**entry, "LOCATION": "redis://in-memory.invalid/0", "OPTIONS": options, "ALIAS": alias}
+        entries[alias] = {**entry, "LOCATION": location, "OPTIONS": options, "ALIAS": alias}
     if not servers:
         raise LookupError('No entry in CACHES has the BACKEND "django_resicache.cache.ResiCache".')
     with override_settings(CACHES=entries):
