@@ -1,0 +1,42 @@
+site_name: django-resicache
+strict: true
+
+theme:
+  name: readthedocs
+  highlightjs: false # It would be fetched from a CDN.
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Overview: index.md
+  - Adopting:
+      - switching.md
+      - neighbours.md
+  - Using:
+      - functions.md
+      - views.md
+      - tags.md
+      - models.md
+      - write-behind.md
+      - bloom.md
+      - early-expiration.md
+      - local.md
+      - signing.md
+      - testing.md
+  - Operating:
+      - topologies.md
+      - outages.md
+      - observability.md
+      - command.md
+      - runbook.md
+  - Reference:
+      - options.md
+      - checks.md
+      - guarantees.md
+      - performance.md
+      - architecture.md
+      - chaos.md
