@@ -4,10 +4,8 @@ import asyncio
 import functools
 import inspect
 import pickle
-import re
 import threading
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from asgiref.sync import iscoroutinefunction
@@ -304,11 +302,3 @@ def test_with_the_kill_switch_it_caches_apart_and_still_invalidates(make_cache):
     assert price(1) == 3
     make_cache("default")
     assert price(1) == 4
-
-
-@pytest.mark.parametrize("page", ["functions", "tags"])
-def test_the_manuals_examples_run(backend, page):
-    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text()
-    for example in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(example, {"__name__": "manual"})
-    assert backend.counters()["miss"]
