@@ -228,3 +228,16 @@ def test_opentelemetry_gets_metrics_and_a_span_under_the_caller_s(cache):
     load, request = spans.get_finished_spans()
     assert (load.name, dict(load.attributes)) == ("resicache load", {"cache": "default"})
     assert load.parent.span_id == request.context.span_id
+
+
+def test_the_manual_s_examples_run(server):
+    page = (Path(__file__).parent.parent / "docs/observability.md").read_text()
+    caches = {"default": {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": server.url}}
+    script = [
+        *re.findall(r"```python\n(.*?)```", page, re.DOTALL),
+        "import django, django.conf, django.core.cache, prometheus_client",
+        f"django.conf.settings.configure(CACHES={caches!r}, LOGGING=LOGGING); django.setup()",
+        "django.core.cache.cache.get('key'); print(prometheus_client.generate_latest().decode())",
+    ]
+    output = subprocess.check_output([sys.executable, "-c", "\n".join(script)], text=True)
+    assert 'resicache_events_total{cache="default",event="miss"} 1.0' in output
