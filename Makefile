@@ -10,15 +10,17 @@ BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo test test-servers chaos lint bench redis postgres
+.PHONY: help demo test test-servers test-neighbours chaos lint docs bench redis postgres
 
 help:
-	@echo "make demo          run the example shop beside django-redis, with a Celery worker"
-	@echo "make test          run the tests"
-	@echo "make test-servers  run them on Valkey and the newest Redis"
-	@echo "make chaos         check the promises over 1,000,000 operations and 100 faults"
-	@echo "make lint          run ruff and mypy"
-	@echo "make bench         run the benchmarks and draw docs/speed.svg; BENCHMARKS=speed runs one"
+	@echo "make demo             run the example shop beside django-redis, with a Celery worker"
+	@echo "make test             run the tests"
+	@echo "make test-servers     run them on Valkey and the newest Redis"
+	@echo "make test-neighbours  run the backend under other Django packages, gunicorn and uvicorn"
+	@echo "make chaos            check the promises over 1,000,000 operations and 100 faults"
+	@echo "make lint             run ruff, mypy and import-linter"
+	@echo "make docs             build the manual in site/"
+	@echo "make bench            run the benchmarks and draw docs/speed.svg; BENCHMARKS=speed runs one"
 
 demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo
@@ -29,6 +31,11 @@ test: $(VENV)/.test redis postgres
 test-servers: $(VENV)/.test
 	PYTHON=$(BIN)/python .ci/other-servers $(ARGS)
 
+# In an environment of their own, since some of them hold Django back.
+test-neighbours: redis
+	@$(MAKE) --no-print-directory VENV=$(VENV)-neighbours $(VENV)-neighbours/.neighbours
+	$(VENV)-neighbours/bin/python -m pytest tests/neighbours tests/test_servers.py $(ARGS)
+
 chaos: $(VENV)/.test redis
 	$(BIN)/python -m tests.chaos $(ARGS)
 
@@ -36,6 +43,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
 
 # django-cachex needs Python 3.14, and django-vcache 3.12. docs/performance.md says how to get one.
 bench: $(VENV)/.bench redis postgres
@@ -49,7 +60,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # Each stamp is named after an extra in pyproject.toml.
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.docs $(VENV)/.neighbours: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]' $(foreach pin,$(PINS),'$(pin)')
 	@touch $@
 

@@ -1,0 +1,32 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    name: ${{ matrix.name }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { name: oldest, python: "3.10", run: 'make test PINS="Django==5.2.* redis==8.0.0"' }
+          - { name: newest, python: "3.14", run: 'make test PINS="Django==6.*"' }
+          - { name: neighbours, python: "3.14", run: 'make test-neighbours PINS="Django==6.*"' }
+          - { name: lint and docs, python: "3.14", run: make --keep-going lint docs }
+          - { name: fresh install, python: "3.14", run: .ci/fresh-install }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      # With Docker running, make would settle for containers, and the tests that stop a server would be skipped.
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq redis-server postgresql
+      - run: ${{ matrix.run }}
