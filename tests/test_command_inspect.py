@@ -76,7 +76,7 @@ def test_they_only_read_and_never_send_keys(make_cache, relay):
         resicache("keys", "--value")
         resicache("inspect", "k")
     sent = {command.split(b"\r\n")[2] for command in b"".join(requests).replace(b"\n:1:*", b"").split(b"\n*")}
-    assert sent == {b"SCAN", b"TYPE", b"PTTL", b"STRLEN", b"GETRANGE", b"HMGET", b"GET", b"MGET"}
+    assert {b"SCAN"} < sent <= {b"SCAN", b"TYPE", b"PTTL", b"STRLEN", b"GETRANGE", b"HMGET", b"GET", b"MGET"}
 
 
 def test_a_key_is_printed_as_text(backend):

@@ -46,25 +46,20 @@ def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
         return []
     link = runtime.topology  # Past the journal, which would write.
     commands: list[Command] = []
-    for key in keys:
-        lease = link.companion(key, LEASE)
-        questions = [
-            *((name, key) for name in (b"TYPE", b"PTTL", b"STRLEN")),
-            (b"GETRANGE", key, -TRAILER.size, -1),
-            (b"HMGET", lease, b"holder", b"scatter"),
-            (b"PTTL", lease),
-            (b"GET", link.companion(key, TASK)),
-        ]
-        commands += [((key,), args) for args in questions]
+    for key in keys:  # Only what every key needs: a listing may have a million.
+        questions = (b"PTTL", key), (b"STRLEN", key), (b"GETRANGE", key, -TRAILER.size, -1)
+        commands += [((key,), args) for args in (*questions, (b"PTTL", link.companion(key, LEASE)))]
     replies = checked(
         [None if is_wrong_type(reply) else reply for reply in (yield from link.send(commands, PRIMARY_READ))]
     )
 
     reports = []
-    for key, (kind, ttl, size, mark, lease, lease_ttl, task) in zip(
-        keys, zip(*[iter(replies)] * 7, strict=True), strict=True
-    ):
-        report = Report(text_of(key), "foreign", kind.decode(), lease=_lease_state(lease, lease_ttl))
+    for key, (ttl, size, mark, lease_ttl) in zip(keys, zip(*[iter(replies)] * 4, strict=True), strict=True):
+        report = Report(text_of(key), "foreign", "none" if ttl == -2 else "string")
+        if size is None:
+            report.type = (yield from ask(link, key, (b"TYPE", key), PRIMARY_READ)).decode()
+        if lease_ttl != -2:
+            report.lease = yield from _lease_state(runtime, key, lease_ttl)
         if ttl == -2:
             report.state = "missing"
         else:
@@ -74,7 +69,7 @@ def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
             try:
                 entry = yield from _envelope_of(runtime, key, mark)
                 entry.ttl = ttl
-                yield from _fill_in(runtime, report, entry, task)
+                yield from _fill_in(runtime, key, report, entry)
             except Undecodable:
                 report.state = "undecodable"
         reports.append(report)
@@ -87,35 +82,36 @@ def _envelope_of(runtime: Runtime, key: bytes, mark: bytes) -> Steps[Entry]:
     return envelope.unpack(mark)
 
 
-def _fill_in(runtime: Runtime, report: Report, entry: Entry, task: bytes | None) -> Steps[None]:
+def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Steps[None]:
     report.value_version = (entry.version and entry.version.hex()) or None
     report.timeout = entry.timeout / 1000 or None
     report.early_window, report.load_time = entry.window / 1000, entry.load_time / 1000
     report.loaded = bool(entry.flags & LOADED)
-    tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
-    report.tags = {
-        text_of(tag.partition(TAG)[2]): "valid" if tokens[tag] == token else "invalidated"
-        for tag, token in entry.tokens
-    }
-    # A task marker shows that "async" is in use for this entry, even if only its call asked for that.
-    announced = task == entry.version
-    shortens = announced or runtime.policy.early_expiration == "async"
+    if entry.tokens:
+        tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
+        report.tags = {
+            text_of(tag.partition(TAG)[2]): "valid" if tokens[tag] == token else "invalidated"
+            for tag, token in entry.tokens
+        }
     if "invalidated" in report.tags.values():
         report.state = "invalidated"
     elif not entry.due:
         report.state = "absent" if entry.flags & ABSENT else "fresh"
-    elif shortens and entry.ttl <= runtime.policy.grace_of(entry):
-        report.state = "grace"
     else:
-        report.state, report.pending_task = "early window", announced
+        # A task marker shows that "async" is in use for this entry, even if only its call asked for that.
+        task = yield from ask(runtime.topology, key, (b"GET", runtime.topology.companion(key, TASK)), PRIMARY_READ)
+        announced = task == entry.version
+        if (announced or runtime.policy.early_expiration == "async") and entry.ttl <= runtime.policy.grace_of(entry):
+            report.state = "grace"
+        else:
+            report.state, report.pending_task = "early window", announced
 
 
-def _lease_state(fields: list[bytes | None] | None, ttl: int) -> str | None:
-    if not fields or ttl == -2:
-        return None
-    holder, scatter = fields
+def _lease_state(runtime: Runtime, key: bytes, ttl: int) -> Steps[str]:
     if ttl <= TOKEN_LIFE:
         return "lapsed"
+    question = b"HMGET", runtime.topology.companion(key, LEASE), b"holder", b"scatter"
+    holder, scatter = yield from ask(runtime.topology, key, question, PRIMARY_READ)
     return "loading" if holder else "nobody waits" if scatter == b"1" else "backing off"
 
 

@@ -24,6 +24,8 @@ from django_resicache._store.scanning import Scan
 # Exit codes.
 NOT_FOUND = FOUND_PROBLEMS = CANCELLED = 1
 USAGE, UNREACHABLE, MISCONFIGURED = 2, 3, 4
+
+NARROW = 120  # A terminal with fewer columns gets less detail.
 _PIPE_WIDTH = 250
 
 
@@ -39,7 +41,7 @@ def duration(seconds: float | None) -> str | None:
     for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
 class Session:
@@ -71,7 +73,7 @@ class Session:
         self._command.stderr.flush()
         try:
             return input().strip().lower() in ("y", "yes")
-        except EOFError:
+        except (EOFError, KeyboardInterrupt):
             return False
 
     def warn(self, text: str) -> None:
@@ -98,10 +100,13 @@ class Session:
         self._command.stdout.write("\n]")
 
     @staticmethod
-    def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+    def table(
+        headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None, *, wrap: Sequence[str] = ()
+    ) -> Table:
+        """If `wrap` names columns, only those give way in a narrow terminal."""
         table = Table(title=title and plain(title), title_justify="left", show_header=any(headings))
         for heading in headings:
-            table.add_column(heading, overflow="fold")
+            table.add_column(heading, overflow="fold", no_wrap=bool(wrap) and heading not in wrap)
         for row in rows:
             table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
         return table
@@ -112,15 +117,16 @@ class Session:
         columns = (
             TextColumn("{task.description}"),
             BarColumn(),
-            TextColumn("{task.completed:,.0f}"),
+            TextColumn("{task.fields[done]}"),
             TimeElapsedColumn(),
         )
         quiet = not (self._command.stderr.isatty() and sys.stderr.isatty())
+        quiet |= self.as_json and self._command.stdout.isatty()  # The bar would be drawn among the items.
         with Progress(
             *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=quiet
         ) as bar:
-            task = bar.add_task(what, total=total)
-            yield lambda count: bar.advance(task, count)
+            task = bar.add_task(what, total=total, done="")
+            yield lambda count: bar.update(task, advance=count, done=f"{bar.tasks[0].completed + count:,.0f}")
 
     def scan(self, glob: bytes) -> Iterator[list[bytes]]:
         scan = Scan(self.runtime.topology, glob)

@@ -1,7 +1,7 @@
 """An entry's report, as `keys` and `inspect` print it."""
 
 from argparse import ArgumentParser
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
 from django.template.defaultfilters import filesizeformat
@@ -12,6 +12,7 @@ from django_resicache._runtime.drivers import run
 from django_resicache.management._session import Session, duration, plain
 
 _COLOURS = {"fresh": "green", "early window": "yellow", "grace": "yellow", "undecodable": "red", "invalidated": "red"}
+_FIELDS = [field.name for field in fields(inspection.Report)]
 LONGEST_VALUE = 2000
 
 
@@ -22,7 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def describe(session: Session, keys: list[bytes], with_value: bool) -> list[dict[str, Any]]:
-    reports = [asdict(report) for report in run(inspection.describe(session.runtime, keys))]
+    found = run(inspection.describe(session.runtime, keys))
+    reports = [{name: getattr(report, name) for name in _FIELDS} for report in found]  # `asdict` copies, slowly.
     for key, report in zip(keys, reports, strict=True):
         if with_value:
             report["value"] = None

@@ -57,10 +57,14 @@ def run(session: Session, *, timeout: float, **_: Any) -> None:
         if any(finding.check == "connection" and finding.status == "error" for finding in findings):
             code = UNREACHABLE
         else:
-            for part in (_rights(session), _models(session), _worker(session, timeout)):
-                findings.extend(part)
-    except ImproperlyConfigured:
-        code = MISCONFIGURED  # `_settings` has said why.
+            findings += (rights := list(_rights(session)))
+            if rights[0].status == "ok":  # The rest would only fail for the same reason.
+                findings += _models(session)
+                findings += _worker(session, timeout)
+    except ImproperlyConfigured as error:
+        code = MISCONFIGURED
+        if not any(finding.status == "error" for finding in findings):
+            findings.append(Finding("settings", "error", str(error), "The options are listed in docs/options.md."))
     except RedisError as error:
         findings.append(_failure("connection", error))
         code = MISCONFIGURED if is_misconfiguration(error) else UNREACHABLE
@@ -68,8 +72,11 @@ def run(session: Session, *, timeout: float, **_: Any) -> None:
     if session.as_json:
         session.json([finding._asdict() for finding in findings])
     else:
-        rows = [(check, plain(status, _COLOURS[status]), found, advice) for check, status, found, advice in findings]
-        session.show(session.table(["Check", "Status", "Found", "What to do"], rows))
+        rows = [
+            (check, plain(status, _COLOURS[status]), plain(found) + ("\n" if advice else "") + plain(advice, "bold"))
+            for check, status, found, advice in findings
+        ]
+        session.show(session.table(["Check", "Status", "Found, and what to do"], rows, wrap=("Found, and what to do",)))
     if any(finding.status == "error" for finding in findings):
         raise CommandError("The doctor found problems.", returncode=code)
 

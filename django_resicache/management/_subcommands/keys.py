@@ -7,12 +7,11 @@ from typing import Any
 
 from django_resicache._core import parsing
 from django_resicache._store.names import MARKER
-from django_resicache.management._session import Session
+from django_resicache.management._session import NARROW, Session
 
 from . import _reports
 
 TABLE_ROWS = 200
-NARROW = 120
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,9 +42,6 @@ def run(
         rows = [
             {heading: row[heading] for heading in used if heading not in ("Value version", "Load time")} for row in rows
         ]
-    table = session.table(list(rows[0]), [list(row.values()) for row in rows])
-    for column in table.columns[1:]:
-        column.no_wrap = column.header != "Value"
-    session.show(table)
+    session.show(session.table(list(rows[0]), [list(row.values()) for row in rows], wrap=("Key", "Value")))
     if len(found) > limit:
         session.say(f"There are more than these {limit}. Narrow the pattern, or use --limit or --json.")

@@ -116,13 +116,15 @@ def _targets(
 
     def by_pattern(given: str) -> _Target:
         glob = calls.names.pattern(given, key_version)
-        return _Target(
-            f"pattern {given}",
-            lambda: matching(glob),
-            lambda: drive(calls.delete_pattern(given, key_version, None, None, None)),
-        )
+
+        def remove() -> None:
+            with session.progress("Purging"):
+                drive(calls.delete_pattern(given, key_version, None, None, None))
+
+        return _Target(f"pattern {given}", lambda: matching(glob), remove)
 
     def by_tag(given: str) -> _Target:
+        calls.tags(given)  # A wrong one must fail before any target is removed.
         return _Target(
             f"tag {given}",
             lambda: carrying(lambda report: report.tags.get(given) == "valid"),
@@ -132,8 +134,12 @@ def _targets(
 
     def by_url(given: str) -> _Target:
         names, globs = url_tags(given), [calls.names.pattern(glob) for glob in copies_of(given)]
-        # The tags also stop a render that is under way. Django's own pages have none, and are deleted.
-        return _Target(f"URL {given}", lambda: matching(*globs), lambda: (drop_tags(names), delete(matching(*globs))))  # type: ignore[func-returns-value]
+
+        def remove() -> None:
+            drop_tags(names)  # This also stops a render that is under way. Django's own pages have no tags.
+            delete(matching(*globs))
+
+        return _Target(f"URL {given}", lambda: matching(*globs), remove)
 
     yield from (*map(by_key, keys + key), *map(by_pattern, pattern), *map(by_tag, tag), *map(by_url, url))
     if tagged:

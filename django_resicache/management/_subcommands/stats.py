@@ -2,7 +2,9 @@
 
 import time
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from redis.exceptions import RedisError
@@ -14,7 +16,8 @@ from django_resicache._core.events import CATALOGUE
 from django_resicache._runtime.drivers import run as drive
 from django_resicache._runtime.reporter import INTERVAL
 from django_resicache._store import figures
-from django_resicache.management._session import Session, duration, plain
+from django_resicache._store.behind import Depth
+from django_resicache.management._session import NARROW, Session, duration, plain
 from django_resicache.models._flushing import backlogs
 
 _ALWAYS = ("hit", "miss", "load", "merged", "fill_refused", "fallback")
@@ -46,7 +49,6 @@ def run(session: Session, *, watch: float | None, reset: bool, **_: Any) -> None
 def collect(session: Session) -> dict[str, Any]:
     found = drive(figures.read(session.runtime.topology, session.runtime.reporter.key))
     counts = dict.fromkeys(CATALOGUE, 0) | found.counts
-    depths = [(backlog, drive(backlog.queue.depth())) for backlog in backlogs(session.alias)]
     return {
         "period": found.period,
         "hit_rate": counts["hit"] / reads if (reads := counts["hit"] + counts["miss"]) else None,
@@ -55,12 +57,18 @@ def collect(session: Session) -> dict[str, Any]:
         "open_breakers": sum(state["open_breakers"] for state in found.processes.values()),
         "journal_depth": sum(state["journal_depth"] for state in found.processes.values()),
         "processes": found.processes,
-        "write_behind": [
-            {"model": backlog.table.model._meta.label, "database": backlog.database, **depth._asdict()}
-            for backlog, depth in depths
-            if any(depth)
-        ],
+        "write_behind": list(_backlogs(session)),
     }
+
+
+def _backlogs(session: Session) -> Iterator[dict[str, Any]]:
+    for backlog in backlogs(session.alias):
+        try:
+            depth = drive(backlog.queue.depth())._asdict()
+        except RedisError:  # One shard that is away must not hide the other figures.
+            depth = dict.fromkeys(Depth._fields)
+        if any(figure != 0 for figure in depth.values()):
+            yield {"model": backlog.table.model._meta.label, "database": backlog.database, **depth}
 
 
 def _watch(session: Session, interval: float) -> None:
@@ -73,34 +81,18 @@ def _watch(session: Session, interval: float) -> None:
             time.sleep(interval)
 
     before = None
-    try:
-        with Live(console=session.console, auto_refresh=False) if session.interactive else _Printing(session) as live:
-            for sample in samples():
-                if session.as_json:
-                    session.json(sample, indent=None)
-                elif "error" in sample:
-                    live.update(plain(f"Redis failed: {sample['error']}", "red"), refresh=True)
-                else:
-                    live.update(_render(session, sample, before), refresh=True)
-                    before = sample
-    except KeyboardInterrupt:
-        pass
-
-
-class _Printing:
-    """Stands in for a live display, in a pipe."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def __enter__(self) -> "_Printing":
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        pass
-
-    def update(self, renderable: Any, refresh: bool) -> None:
-        self._session.show(renderable)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        show: Callable[[Any], None] = session.show
+        if session.interactive:
+            show = partial(stack.enter_context(Live(console=session.console, auto_refresh=False)).update, refresh=True)
+        for sample in samples():
+            if session.as_json:
+                session.json(sample, indent=None)
+            elif "error" in sample:
+                show(plain(f"Redis failed: {sample['error']}", "red"))
+            else:
+                show(_render(session, sample, before))
+                before = sample
 
 
 def _render(session: Session, now: dict[str, Any], before: dict[str, Any] | None) -> Group:
@@ -112,10 +104,13 @@ def _render(session: Session, now: dict[str, Any], before: dict[str, Any] | None
             f"{(counts[name] - (before['events'].get(name, 0) if before else 0)) / period:,.1f}" if period > 0 else None
         )
 
-    def rows(names: list[str]) -> list[tuple[object, ...]]:
-        return [
+    def table(kind: str, mean: str, names: list[str]) -> Any:
+        headings = [kind, "Count", "Per second", mean, "Meaning"]
+        rows = [
             (name, f"{counts[name]:,}", rate(name), duration(means.get(name)), CATALOGUE[name][1]) for name in names
         ]
+        kept = 5 if session.console.width >= NARROW else 4  # Wrapped meanings would push rows off the screen.
+        return session.table(headings[:kept], [row[:kept] for row in rows], wrap=("Meaning",))
 
     shown = [name for name in CATALOGUE if counts[name] or name in _ALWAYS]
     tasks = [name for name in shown if name.startswith("task_")]
@@ -124,15 +119,10 @@ def _render(session: Session, now: dict[str, Any], before: dict[str, Any] | None
         f'Cache "{session.alias}" over {duration(now["period"])}: {hit_rate}; processes {len(now["processes"])}, '
         f"open breakers {now['open_breakers']}, journal depth {now['journal_depth']}."
     )
-    parts: list[Any] = [
-        plain(summary),
-        session.table(
-            ["Event", "Count", "Per second", "Mean time", "Meaning"], rows([n for n in shown if n not in tasks])
-        ),
-    ]
+    parts: list[Any] = [plain(summary), table("Event", "Mean time", [name for name in shown if name not in tasks])]
     if tasks:
-        parts.append(session.table(["Task", "Count", "Per second", "Mean queue delay", "Meaning"], rows(tasks)))
-        if counts["task_published"] and not any(means.get(name) for name in tasks):
+        parts.append(table("Task", "Mean queue delay", tasks))
+        if counts["task_published"] and not any(name in means for name in tasks):
             parts.append(plain("Tasks were published, but no worker has reported one. Run: resicache doctor", "yellow"))
     if now["write_behind"]:
         headings = ["Write-behind", "Database", "Pending rows", "In a batch", "Set aside"]

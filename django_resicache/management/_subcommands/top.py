@@ -5,7 +5,7 @@ import heapq
 import math
 import re
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ from django_resicache._runtime.drivers import run as drive
 from django_resicache._runtime.inspection import text_of
 from django_resicache._store import names
 from django_resicache._store.link import PRIMARY_READ, checked
+from django_resicache._store.scanning import Selection
 from django_resicache.management._session import Session, duration
 
 from ._reports import size
@@ -69,13 +70,9 @@ def group_of(name: bytes, start: re.Pattern[bytes], depth: int) -> str:
 def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: int, **_: Any) -> None:
     calls = session.calls
     start = re.compile(b"^" + re.escape(prefix) + rb"[^:]*:" if (prefix := calls.names.common_start()) else b"^")
-    try:
-        glob = b"*" if all else calls.names.pattern(pattern) if pattern else calls.everything().glob
-    except ImproperlyConfigured:
-        glob = b"*"
     groups: dict[str, _Group] = {}
     largest: list[tuple[int, bytes, int]] = []
-    for found in session.scan(glob):
+    for found in _scan(session, pattern, whole_database=all):
         for name, used, ttl in _measure(session, found):
             label = group_of(name, start, depth)
             group = groups.setdefault(label if label in groups or len(groups) < MOST_GROUPS else "(other)", _Group())
@@ -101,29 +98,43 @@ def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: 
         return
     session.say(f"{keys:,} keys use {size(used)}.")
     if keys:
-        rows = [(label, f"{group.keys:,}", size(group.bytes), *group.ttls.values()) for label, group in ranked]
-        session.show(session.table(["Group", "Keys", "Memory", *_TTL_NAMES], rows))
+        rows = [(label, f"{group.keys:,}", size(group.bytes), _spread(group)) for label, group in ranked]
+        session.show(session.table(["Group", "Keys", "Memory", "TTLs"], rows, wrap=("Group", "TTLs")))
         entry_rows = [
             (text_of(name), size(used), duration(ttl / 1000) if ttl >= 0 else "no expiry")
             for used, name, ttl in sorted(largest, reverse=True)
         ]
-        session.show(session.table(["Largest", "Memory", "TTL"], entry_rows))
+        session.show(session.table(["Largest", "Memory", "TTL"], entry_rows, wrap=("Largest",)))
+
+
+def _spread(group: _Group) -> str:
+    return ", ".join(f"{name}: {count:,}" for name, count in group.ttls.items() if count)
+
+
+def _scan(session: Session, pattern: str | None, *, whole_database: bool) -> Iterator[list[bytes]]:
+    selection = Selection(session.calls.names.pattern(pattern) if pattern else b"*")
+    if whole_database:
+        selection = Selection((pattern or "*").encode())
+    elif not pattern:
+        try:
+            selection = session.calls.everything()
+        except ImproperlyConfigured:
+            session.warn("KEY_FUNCTION does not tell this alias's keys from others, so this is the whole database.")
+    strict = selection.strict  # The glob for the prefix "shop" also finds the keys of "shop:eu".
+    for found in session.scan(selection.glob):
+        yield [name for name in found if strict is None or strict.fullmatch(name.partition(names.MARKER)[0])]
 
 
 def _measure(session: Session, found: Sequence[bytes]) -> list[tuple[bytes, int, int]]:
-    def each(names_: Sequence[bytes], *command: bytes) -> list[Any]:
-        commands = [((names.owner_of(name),), (*command, name)) for name in names_]
-        return drive(session.runtime.topology.send(commands, PRIMARY_READ)) if commands else []
+    """Each key's bytes and TTL, unless it has gone or is closed to this user."""
 
-    used = each(found, b"MEMORY", b"USAGE")
-    if any(isinstance(reply, ResponseError) for reply in used):  # A managed server, or an ACL, refuses it.
-        used = [
-            ours if isinstance(ours, int) else length for ours, length in zip(used, each(found, b"STRLEN"), strict=True)
-        ]
-    used, ttls = (
-        checked([None if isinstance(r, ResponseError) else r for r in replies])
-        for replies in (used, each(found, b"PTTL"))
-    )
-    return [
-        (name, count or 0, ttl) for name, count, ttl in zip(found, used, ttls, strict=True) if ttl not in (None, -2)
-    ]
+    def each(*command: bytes) -> list[Any]:
+        commands = [((names.owner_of(name),), (*command, name)) for name in found]
+        replies = drive(session.runtime.topology.send(commands, PRIMARY_READ)) if commands else []
+        return checked([None if isinstance(reply, ResponseError) else reply for reply in replies])
+
+    used = each(b"MEMORY", b"USAGE")
+    if not any(used):  # A managed server, or an ACL, refuses it.
+        used = each(b"STRLEN")
+    measured = zip(found, used, each(b"PTTL"), strict=True)
+    return [(name, count or 0, ttl) for name, count, ttl in measured if ttl not in (None, -2)]

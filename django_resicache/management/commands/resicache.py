@@ -1,3 +1,5 @@
+import os
+import sys
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
@@ -38,6 +40,8 @@ class Command(BaseCommand):
             raise CommandError(error, returncode=MISCONFIGURED) from error
         except (TypeError, ValueError) as error:  # A tag or a URL that the cache refuses.
             raise CommandError(error, returncode=USAGE) from error
+        except BrokenPipeError:  # As after `| head`. Python would fail again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except RedisError as error:
             code = MISCONFIGURED if is_misconfiguration(error) else UNREACHABLE
             raise CommandError(f"Redis failed: {error}", returncode=code) from error
