@@ -1,0 +1,1 @@
+"""The backend under the packages that Django sites run. A test is skipped if its package is not installed."""
