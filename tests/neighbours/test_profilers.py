@@ -113,3 +113,12 @@ def test_the_toolbar_lists_each_protected_call_once(relay):
     assert [call["name"] for call in panel.calls] == ["get_many", "get_many", "get_or_set", "get_or_set"]
     panel.generate_stats(request, HttpResponse())
     assert "get_or_set" in panel.content
+
+
+@project("sentry_sdk", apps=["tests.shop"])
+def test_sentry_sees_a_cached_manager(relay):
+    from tests.shop.models import Product
+    from tests.support.rows import cached
+
+    traced = start_sentry()
+    assert [traced(lambda: cached(Product, pk=1)) for _ in range(2)] == [(None, [False]), (None, [True])]
