@@ -13,13 +13,12 @@ from redis.exceptions import RedisError
 
 from ._client import Client, ShardedClient
 from ._core.policy import PolicyOptions
-from ._core.steps import Effect, Steps
+from ._core.steps import Steps
 from ._runtime import shortcuts
 from ._runtime.calls import Calls, Tags, key_list, tag_names
 from ._runtime.drivers import arun, run
-from ._runtime.loading import Load
-from ._runtime.pending import Pending
 from ._runtime.process import config_for
+from ._runtime.profilers import Lookup, Miss
 from ._runtime.shortcuts import Undecided, atake, take
 from ._store.borrowed import Queued
 
@@ -33,68 +32,6 @@ __all__ = ["ResiCache"]
 Version = int | None
 
 _RAISE: Any = object()
-
-
-class _Miss:
-    """An effect that does nothing. It marks the miss of a call that has no loader."""
-
-    def run(self) -> None:
-        pass
-
-    async def arun(self) -> None:
-        pass
-
-
-class _Lookup:
-    """A protected call, cut in two where it misses, so that profilers see its first half as a read.
-
-    Sentry and the debug toolbar put functions in place of an instance's `get` and `get_many`. This goes through
-    those as `client=`, and is the default too, since they take any other answer for a hit.
-    """
-
-    def __init__(self, steps: Steps[Any]) -> None:
-        self._steps = steps
-        self._outcome: Any = steps  # Then the effect that it stopped at, if any, and at last the call's result.
-
-    def __repr__(self) -> str:
-        return "<protected call>"
-
-    def read(self) -> Steps[None]:
-        if self._outcome is self._steps:
-            self._outcome = yield from self._advance(None, (Load, _Miss))
-
-    def finish(self) -> Steps[Any]:
-        yield from self.read()  # What replaced `get` need not have called it.
-        return (yield from self._advance(self._outcome, ())) if self._stopped else self._outcome
-
-    def as_get(self) -> Any:
-        run(self.read())
-        return self if self._stopped or type(self._outcome) is Pending else self._outcome
-
-    def as_get_many(self, keys: Iterable[str]) -> Any:
-        run(self.read())
-        if not self._stopped:
-            return self._outcome
-        missing = set(map(self._outcome._loader.names.get, self._outcome._keys))
-        return {key: None for key in keys if key not in missing}  # The steps still hold the values.
-
-    @property
-    def _stopped(self) -> bool:
-        return type(self._outcome) in (Load, _Miss)
-
-    def _advance(self, effect: Effect | None, stop_at: tuple[type, ...]) -> Steps[Any]:
-        try:
-            effect = effect or next(self._steps)
-            while type(effect) not in stop_at:
-                try:
-                    reply = yield effect
-                except BaseException as error:
-                    effect = self._steps.throw(error)
-                else:
-                    effect = self._steps.send(reply)
-        except StopIteration as end:
-            return end.value
-        return effect
 
 
 class ResiCache(RedisCache[Any]):
@@ -137,7 +74,7 @@ class ResiCache(RedisCache[Any]):
             raise ConnectionInterrupted(connection=None) from error
         if ignored is _RAISE or not self._ignore_exceptions:
             raise error
-        self._calls.runtime.events.counts["redis_error"] += 1
+        self._calls.runtime.events.emit("redis_error", error=error)
         if self.logger:
             self.logger.error("Exception ignored", exc_info=error)
         return ignored
@@ -157,7 +94,7 @@ class ResiCache(RedisCache[Any]):
         """The cached value, or else `default`. A callable runs once across all processes, and in an outage."""
         calls, tags = self._calls, tag_names(tags) if tags else ()
         if type(self.get) is FunctionType:
-            lookup = _Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=True))
+            lookup = Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=True))
             self.get(key, lookup, version=version, client=lookup)
             return run(lookup.finish())
         if self._has_local_tier:
@@ -180,7 +117,7 @@ class ResiCache(RedisCache[Any]):
     ) -> Any:
         calls, tags = self._calls, tag_names(tags) if tags else ()
         if type(self.get) is FunctionType:
-            lookup = _Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=False))
+            lookup = Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=False))
             await arun(lookup.read())  # A profiler's function can't await, so it learns only the outcome.
             self.get(key, lookup, version=version, client=lookup)
             return await arun(lookup.finish())
@@ -208,7 +145,7 @@ class ResiCache(RedisCache[Any]):
             return (yield from calls.get_or_set(calls.names.key(key, version), default, timeout, tags, options, sync))
         missing = object()
         if (value := (yield from self._exact(calls.get(key, missing, version, None), missing))) is missing:
-            yield _Miss()
+            yield Miss()
             yield from self._exact(calls.set(key, default, timeout, version, None, True, False, tags))
             value = yield from self._exact(calls.get(key, default, version, None), default)
         return value
@@ -228,7 +165,7 @@ class ResiCache(RedisCache[Any]):
         steps = self._calls.get_or_set_many(keys, loader, timeout, version, tags, options, sync=True)
         if type(self.get_many) is not FunctionType:
             return run(steps)
-        self.get_many(keys, version=version, client=(lookup := _Lookup(steps)))
+        self.get_many(keys, version=version, client=(lookup := Lookup(steps)))
         return dict(run(lookup.finish()))
 
     async def aget_or_set_many(
@@ -245,7 +182,7 @@ class ResiCache(RedisCache[Any]):
         steps = self._calls.get_or_set_many(keys, loader, timeout, version, tags, options, sync=False)
         if type(self.get_many) is not FunctionType:
             return await arun(steps)
-        await arun((lookup := _Lookup(steps)).read())
+        await arun((lookup := Lookup(steps)).read())
         self.get_many(keys, version=version, client=lookup)
         return dict(await arun(lookup.finish()))
 
@@ -269,7 +206,7 @@ class ResiCache(RedisCache[Any]):
         found = take(shortcuts.get(self._calls, key, default, version) if client is None else None)
         if type(found) is not Undecided:
             return found
-        if type(client) is _Lookup:
+        if type(client) is Lookup:
             return client.as_get()
         return run(self._exact(self._calls.get(key, default, version, client), default), found.stand_in)
 
@@ -280,7 +217,7 @@ class ResiCache(RedisCache[Any]):
         return await arun(self._exact(self._calls.get(key, default, version, client), default), found.stand_in)
 
     def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        if type(client) is _Lookup:
+        if type(client) is Lookup:
             return client.as_get_many(keys)
         return run(self._exact(self._calls.get_many(keys, version, client), {}))
 

@@ -5,6 +5,7 @@ import gc
 import os
 import threading
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 import redis
@@ -107,8 +108,9 @@ def test_memory_does_not_grow_with_the_keys_seen(cache):
 
     tracemalloc.start()
     try:
-        before = held_after(range(100))
-        assert held_after(range(100, 500)) - before < 400 * 40  # Less than one small object a key.
+        # A leak shows in every stretch. A loop's cancelled timers, which come and go, don't.
+        held = [held_after(range(start, start + 300)) for start in range(0, 1200, 300)]
+        assert min(after - before for before, after in pairwise(held)) < 300 * 40  # Less than one small object a key.
     finally:
         tracemalloc.stop()
 

@@ -74,6 +74,11 @@ class Load:
         self._watch = transactions.Watch()
         self._began = time.perf_counter()
 
+    @property
+    def missing(self) -> list[Any]:
+        """What a bulk loader is asked for."""
+        return [(self._loader.names or {})[key] for key in self._keys]
+
     def run(self) -> Loaded:
         with self.running():
             loaded = self._start()
@@ -102,8 +107,8 @@ class Load:
     def _start(self) -> Loaded | Awaitable[Any]:
         transactions.trackers()  # Picks up a connection that was opened before the backend was imported.
         self._began = time.perf_counter()
-        function, names = self._loader.function, self._loader.names
-        given = function() if names is None else function([names[key] for key in self._keys])
+        function = self._loader.function
+        given = function() if self._loader.names is None else function(self.missing)
         return given if inspect.isawaitable(given) else self.finish(given)
 
     def _start_on_thread(self) -> Loaded | Awaitable[Any]:

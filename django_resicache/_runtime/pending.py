@@ -23,28 +23,30 @@ class Pending:
 
     def finish(self, given: Any) -> Steps[bool]:
         """Whether it was stored."""
-        yield from _go_on(self._steps, self._steps.send, self._load.finish(given))
+        yield from advance(self._steps, self._steps.send, self._load.finish(given))
         return self._progress.stored
 
     def fail(self, error: BaseException) -> Steps[Any]:
         """Gives the good value or the stale copy, or raises the error."""
-        values = yield from _go_on(self._steps, self._steps.throw, error)
+        values = yield from advance(self._steps, self._steps.throw, error)
         return values[self._progress.call.keys[0]]
 
 
 def until_load(progress: Progress, steps: Steps[dict[bytes, Any]]) -> Steps[dict[bytes, Any]]:
-    outcome = yield from _go_on(steps, steps.send, None)
+    outcome = yield from advance(steps, steps.send, None, (Load,))
     return {progress.call.keys[0]: Pending(progress, steps, outcome)} if isinstance(outcome, Load) else outcome
 
 
-def _go_on(steps: Steps[Any], resume: Callable[[Any], Effect], reply: Any) -> Steps[Any]:
-    """As `yield from`, but for steps that have begun, and only up to their load."""
+def advance(
+    steps: Steps[Any], resume: Callable[[Any], Effect], reply: Any, stop_at: tuple[type, ...] = ()
+) -> Steps[Any]:
+    """As `yield from`, but for steps that have begun, and only up to an effect of those kinds, which it gives."""
     while True:
         try:
             effect = resume(reply)
         except StopIteration as end:
             return end.value
-        if isinstance(effect, Load):
+        if isinstance(effect, stop_at):
             return effect
         try:
             resume, reply = steps.send, (yield effect)
