@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from celery import Celery
 
 from .support.callers import Loader, entry_of, in_thread, make_due, raw_client, set_ttl
 from .support.relay import Relay
@@ -222,3 +223,14 @@ def test_a_process_exits_while_the_broker_is_silent(backend, broker, entry):
                 assert (process.communicate(timeout=20)[0], process.returncode) == (b"old\n", 0)
             finally:
                 process.kill()
+
+
+def test_a_brokers_password_is_never_logged(make_cache, caplog):
+    app = Celery("site", broker="redis://:hunter2/x@127.0.0.1:1/0", set_as_current=False)
+    cache = make_cache(EARLY_EXPIRATION="async", CELERY_APP=app)
+    cache.get_or_set("k", lambda: "v", 100)
+    make_due(cache, "k")
+    cache.get_or_set("k", lambda: "v", 100)
+    assert cache.drain()
+    assert "could not be published" in caplog.text
+    assert "hunter2" not in caplog.text

@@ -97,3 +97,7 @@ def test_exit_codes_tell_a_missing_key_from_an_outage_and_a_wrong_alias(backend,
             resicache(*arguments)
         assert raised.value.returncode == code
         assert "hunter2" not in str(raised.value)
+
+
+def test_djangos_own_options_may_come_last(backend):
+    assert "No key" in resicache("keys", "--no-color", "--traceback", "--settings", "tests.settings")

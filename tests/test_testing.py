@@ -8,11 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import redis
+from django.apps import apps
 from django.core.cache import caches
 from django.http import HttpResponse
+from django.test import override_settings
 from redis.exceptions import ConnectionError
 
 from django_resicache.decorators import cache_page, cached
+from django_resicache.models._invalidating import migrated
 from django_resicache.testing import isolated_cache
 
 from .conftest import BACKEND
@@ -195,3 +199,29 @@ def test_a_new_project_runs_the_manual_s_examples(tmp_path, nowhere, command, ve
     )
     assert done.returncode == 0, done.stdout
     assert verdict in done.stdout
+
+
+def test_isolation_may_end_before_a_later_override(backend, settings):
+    real, override = settings.CACHES, override_settings(UNRELATED=1)
+    with isolated_cache():
+        override.enable()
+    override.disable()
+    assert real == settings.CACHES
+
+
+def test_a_nested_outage_leaves_the_outer_one(backend):
+    with isolated_cache() as control, control.outage():
+        with control.outage():
+            pass
+        with pytest.raises(redis.ConnectionError):
+            caches["default"].get("k")
+
+
+def test_building_a_test_database_leaves_the_sites_redis_alone(make_cache, relay):
+    cache = make_cache("default", location=relay.url)
+    with relay.recorded() as requests:
+        migrated(apps.get_app_config("shop"), "default")
+        assert not requests
+        cache.get("these tests do use it")
+        migrated(apps.get_app_config("shop"), "default")
+    assert b"resicache.table" in b"".join(requests)

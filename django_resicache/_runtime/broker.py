@@ -56,6 +56,15 @@ class Broker:
     def publish(self, task: str, arguments: dict[str, Any], expires: float) -> None:
         app = self.find_app()
         app.loader.import_task_module("django_resicache.tasks")  # Autodiscovery runs only in workers.
+        try:
+            self._publish(app, task, arguments, expires)
+            return
+        except Exception as error:
+            kind = type(error).__name__
+        self.disconnect()
+        raise ConnectionError(f"publishing raised {kind}")  # Only the type: its text may quote the broker's password.
+
+    def _publish(self, app: Any, task: str, arguments: dict[str, Any], expires: float) -> None:
         if time.monotonic() - self._used > _IDLE_LIMIT:
             self.disconnect()
         self._connection = self._connection or app.connection_for_write(
@@ -63,19 +72,15 @@ class Broker:
         )
         self._used = time.monotonic()
         queue = {"queue": self._options.celery_queue} if self._options.celery_queue else {}
-        try:
-            app.tasks[task].apply_async(
-                kwargs=arguments,
-                connection=self._connection,
-                serializer="json",
-                retry=False,
-                ignore_result=True,
-                expires=expires,
-                **queue,
-            )
-        except Exception:
-            self.disconnect()
-            raise
+        app.tasks[task].apply_async(
+            kwargs=arguments,
+            connection=self._connection,
+            serializer="json",
+            retry=False,
+            ignore_result=True,
+            expires=expires,
+            **queue,
+        )
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None

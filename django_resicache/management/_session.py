@@ -19,7 +19,9 @@ from django_resicache._runtime import inspection
 from django_resicache._runtime.calls import Calls
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
+from django_resicache._store.names import MARKER
 from django_resicache._store.scanning import Scan
+from django_resicache.decorators._page_keys import copies_of
 
 # Exit codes.
 NOT_FOUND = FOUND_PROBLEMS = CANCELLED = 1
@@ -63,8 +65,9 @@ class Session:
     def final_key(self, given: str, version: int | None) -> bytes:
         """A key as the site writes it; or, if only that exists, as `keys` printed it."""
         names = [self.calls.names.key(given, version)]
-        with suppress(ImproperlyConfigured):
-            names += filter(self.calls.everything().covers, [given.encode()])  # Never somebody else's key.
+        if version is None:
+            with suppress(ImproperlyConfigured):
+                names += filter(self.calls.everything().covers, [given.encode()])  # Never somebody else's key.
         reports = run(inspection.describe(self.runtime, names))
         return next((name for name, r in zip(names, reports, strict=True) if r.state != "missing" or r.lease), names[0])
 
@@ -134,3 +137,10 @@ class Session:
             while (names := run(scan.next())) is not None:
                 advance(len(names))
                 yield names
+
+    def entries(self, *globs: bytes) -> Iterator[list[bytes]]:
+        """Without the keys that we add."""
+        return ([name for name in names if MARKER not in name] for glob in globs for names in self.scan(glob))
+
+    def pages(self, url: str) -> Iterator[list[bytes]]:
+        return self.entries(*map(self.calls.names.pattern, copies_of(url)))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from django.core import mail
 from django.core.exceptions import ValidationError
 from django.db.migrations import RunPython, RunSQL
 from django.db.models.expressions import Col
@@ -159,6 +160,9 @@ def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> No
     ran_code = any(isinstance(step, RunSQL | RunPython) for migration, _ in plan or () for step in migration.operations)
     for table in registry.tables.values() if plan != [] else ():
         if table.model._meta.app_label == app_config.label and (cache := protected_cache(table.alias)):
+            # A test database is no reason to touch the site's Redis, unless these tests have been reading from it.
+            if hasattr(mail, "outbox") and not cache._calls.runtime.events.counts["miss"]:
+                continue
             AfterCommit(cache._calls.runtime)(keys_for(table, cache._calls, using, None, None))
             if table.bloom and ran_code:
                 run(_bloom.note_new_rows(table, cache._calls, using, None))

@@ -7,7 +7,7 @@ from typing import Any
 import fakeredis
 from django.conf import settings
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
-from django.test import override_settings
+from django.test.signals import setting_changed
 
 from django_resicache import _aliases
 from django_resicache._core import envelope
@@ -60,13 +60,14 @@ class CacheControl:
     def outage(self, cache: str | None = None) -> Iterator[None]:
         """Redis refuses connections for the block, for one alias or all. Afterwards the journal has been replayed."""
         servers = [self._servers[cache]] if cache else list(self._servers.values())
+        before = [(server, server.connected) for server in servers]
         for server in servers:
             server.connected = False
         try:
             yield
         finally:
-            for server in servers:
-                server.connected = True
+            for server, connected in before:
+                server.connected = connected
             for alias in self._servers:
                 runtime = self._runtime(alias)
                 for server in runtime.topology.servers():
@@ -121,6 +122,23 @@ class CacheControl:
 
 
 @contextmanager
+def _caches_setting(entries: dict[str, Any]) -> Iterator[None]:
+    """Not `override_settings`, which must end in the reverse order of others; pytest's fixtures don't promise that."""
+    holder, original = settings._wrapped, settings.CACHES
+
+    def assign(value: dict[str, Any], *, enter: bool) -> None:
+        holder.CACHES = value
+        vars(settings).pop("CACHES", None)
+        setting_changed.send(type(holder), setting="CACHES", value=value, enter=enter)
+
+    assign(entries, enter=True)
+    try:
+        yield
+    finally:
+        assign(original, enter=False)
+
+
+@contextmanager
 def isolated_cache() -> Iterator[CacheControl]:
     """For the block, every ResiCache alias is empty and in memory. It keeps its other settings."""
     entries, servers = dict(settings.CACHES), {}
@@ -141,7 +159,7 @@ def isolated_cache() -> Iterator[CacheControl]:
         entries[alias] = {**entry, "LOCATION": location, "OPTIONS": options, "ALIAS": alias}
     if not servers:
         raise LookupError('No entry in CACHES has the BACKEND "django_resicache.cache.ResiCache".')
-    with override_settings(CACHES=entries):
+    with _caches_setting(entries):
         configs = [_aliases.calls_of(alias).config for alias in servers]
         try:
             yield CacheControl(servers)

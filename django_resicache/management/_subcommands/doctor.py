@@ -263,22 +263,25 @@ def _worker(session: Session, timeout: float) -> Iterator[Finding]:
         }
         try:
             broker.publish(SHORTEN_TASK, arguments | {"sent": time.time()}, timeout + 60)
-        except Exception as error:  # Only its type: the text may quote the broker's URL.
+        except ConnectionError as error:
             yield Finding(
                 "broker",
                 severity,
-                f"Publishing raised {type(error).__name__}.",
+                f"It failed: {error}.",
                 "Check broker_url, and that the broker is running.",
             )
             return
         yield Finding("broker", "ok", "It took a task.")
-        while drive(ask(runtime.link, key, (b"PTTL", key), PRIMARY_READ)) > 30_000:
+        while (ttl := drive(ask(runtime.link, key, (b"PTTL", key), PRIMARY_READ))) > 30_000:
             if time.monotonic() - began > timeout:
                 queue = runtime.options.celery_queue or app.conf.task_default_queue
                 advice = f"Start one with the same settings: celery -A <project> worker -Q {queue}"
                 yield Finding("worker", severity, f"None ran the task in {timeout:g} s.", advice)
                 return
             time.sleep(0.02)
+        if ttl < 0:
+            yield Finding("worker", severity, "The probe was evicted or deleted first.", "Run the doctor again.")
+            return
         yield Finding("worker", "ok", f"One shortened a TTL after {duration(time.monotonic() - began)}.")
     finally:
         broker.disconnect()

@@ -1,13 +1,11 @@
 """Show everything about one entry, or about the stored copies of a URL."""
 
 from argparse import ArgumentParser
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from django.core.management import CommandError
 
-from django_resicache._store.names import MARKER
-from django_resicache.decorators._page_keys import copies_of
 from django_resicache.management._session import NOT_FOUND, Session, duration
 
 from . import _reports
@@ -26,8 +24,7 @@ def run(session: Session, *, key: str, url: bool, value: bool, key_version: int 
     (report,) = reports = _reports.describe(session, [name], value)
     exists = report["state"] != "missing" or report["lease"]
     if is_url := url or (not exists and key.startswith(("/", "http://", "https://"))):
-        globs = [session.calls.names.pattern(pattern) for pattern in copies_of(key)]
-        copies = (name for glob in globs for names in session.scan(glob) for name in names if MARKER not in name)
+        copies = chain.from_iterable(session.pages(key))
         exists = reports = _reports.describe(session, list(islice(copies, MOST_COPIES)), value)
     if session.as_json:
         session.json(reports if is_url else report)

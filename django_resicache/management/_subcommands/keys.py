@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 
 from django_resicache._core import parsing
-from django_resicache._store.names import MARKER
 from django_resicache.management._session import NARROW, Session
 
 from . import _reports
@@ -24,8 +23,8 @@ def run(
     session: Session, *, pattern: str, limit: int | None, value: bool, key_version: int | None, raw: bool, **_: Any
 ) -> None:
     def reports() -> Iterator[dict[str, Any]]:
-        for names in session.scan(pattern.encode() if raw else session.calls.names.pattern(pattern, key_version)):
-            found = _reports.describe(session, [name for name in names if MARKER not in name], value)
+        for names in session.entries(pattern.encode() if raw else session.calls.names.pattern(pattern, key_version)):
+            found = _reports.describe(session, names, value)
             yield from (report for report in found if report["state"] != "missing")
 
     if session.as_json:

@@ -11,11 +11,11 @@ from django_resicache._runtime import inspection
 from django_resicache._runtime.drivers import run as drive
 from django_resicache._store import tags as tag_store
 from django_resicache._store.link import EXACT_WRITE
-from django_resicache._store.names import MARKER
-from django_resicache.decorators._page_keys import copies_of, url_tags
+from django_resicache.decorators._page_keys import url_tags
 from django_resicache.management._session import CANCELLED, USAGE, Session
 
 SAMPLE = 10
+_PAGE_HINT = " A page needs --url, and one of Django's own cache_page the whole URL."
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +55,9 @@ def run(session: Session, *, dry_run: bool, interactive: bool, **options: Any) -
         session.json({"dry_run": dry_run, "targets": results})
         return
     for line, result in zip(lines, results, strict=True):
+        if result["entries"] == 0:
+            session.say(f"Nothing is stored for {result['target']}.{_PAGE_HINT * ('/' in result['target'])}")
+            continue
         session.say(f"{'Would purge' if dry_run else 'Purged'} {line}.")
         for key in result["sample"] if dry_run else ():
             session.say(f"  {key}")
@@ -82,9 +85,6 @@ def _targets(
 ) -> Iterator[_Target]:
     calls, runtime = session.calls, session.runtime
 
-    def matching(*globs: bytes) -> Iterator[Sequence[bytes]]:
-        return ([name for name in names if MARKER not in name] for glob in globs for names in session.scan(glob))
-
     def having(
         test: Callable[[inspection.Report], object], batches: Iterator[Sequence[bytes]]
     ) -> Iterator[Sequence[bytes]]:
@@ -97,7 +97,7 @@ def _targets(
 
     def carrying(test: Callable[[inspection.Report], object]) -> Iterator[Sequence[bytes]]:
         everything = calls.everything()
-        return having(test, (list(filter(everything.covers, names)) for names in matching(everything.glob)))
+        return having(test, (list(filter(everything.covers, names)) for names in session.entries(everything.glob)))
 
     def delete(batches: Iterator[Sequence[bytes]]) -> None:
         for names in batches:
@@ -121,7 +121,7 @@ def _targets(
             with session.progress("Purging"):
                 drive(calls.delete_pattern(given, key_version, None, None, None))
 
-        return _Target(f"pattern {given}", lambda: matching(glob), remove)
+        return _Target(f"pattern {given}", lambda: session.entries(glob), remove)
 
     def by_tag(given: str) -> _Target:
         calls.tags(given)  # A wrong one must fail before any target is removed.
@@ -133,13 +133,13 @@ def _targets(
         )
 
     def by_url(given: str) -> _Target:
-        names, globs = url_tags(given), [calls.names.pattern(glob) for glob in copies_of(given)]
+        names = url_tags(given)
 
         def remove() -> None:
             drop_tags(names)  # This also stops a render that is under way. Django's own pages have no tags.
-            delete(matching(*globs))
+            delete(session.pages(given))
 
-        return _Target(f"URL {given}", lambda: matching(*globs), remove)
+        return _Target(f"URL {given} (on all hosts)", lambda: session.pages(given), remove)
 
     yield from (*map(by_key, keys + key), *map(by_pattern, pattern), *map(by_tag, tag), *map(by_url, url))
     if tagged:

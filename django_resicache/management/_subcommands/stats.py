@@ -101,7 +101,9 @@ def _render(session: Session, now: dict[str, Any], before: dict[str, Any] | None
 
     def rate(name: str) -> str | None:
         return (
-            f"{(counts[name] - (before['events'].get(name, 0) if before else 0)) / period:,.1f}" if period > 0 else None
+            f"{(counts[name] - (before['events'].get(name, 0) if before else 0)) / period:,.1f}"
+            if period >= (0.001 if before else INTERVAL)
+            else None
         )
 
     def table(kind: str, mean: str, names: list[str]) -> Any:

@@ -29,6 +29,11 @@ class Command(BaseCommand):
         for name, module in SUBCOMMANDS.items():
             subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
             _add_common(subparser, SUPPRESS, SUPPRESS)
+            # Django's own, which people type last.
+            subparser.add_argument("--settings", "--pythonpath", default=SUPPRESS, help=SUPPRESS)
+            subparser.add_argument("-v", "--verbosity", type=int, default=SUPPRESS, help=SUPPRESS)
+            for flag in ("--traceback", "--no-color", "--force-color"):
+                subparser.add_argument(flag, action="store_true", default=SUPPRESS, help=SUPPRESS)
             module.add_arguments(subparser)
 
     def handle(self, *args: Any, subcommand: str, cache: str | None, json: bool, **options: Any) -> None:
