@@ -72,10 +72,10 @@ def whole_database(redis):
             }
         )
         sweeps.append({"`delete_pattern`": bulk(redis, partial(cache.delete_pattern, "item:*"), size)})
-        assert not redis.dbsize()
+        assert redis.dbsize() <= 1  # The hash of `resicache stats`.
         fill(0, size)
         sweeps[-1]["`clear`"] = bulk(redis, cache.clear, size)
-        assert not redis.dbsize()
+        assert redis.dbsize() <= 1  # The hash of `resicache stats`.
     print_columns("Keys in Redis", DATABASE_SIZES, single)
     print_columns("Keys removed: time per key, longest command", DATABASE_SIZES, sweeps)
 
