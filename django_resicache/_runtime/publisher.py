@@ -31,6 +31,12 @@ class _Job(NamedTuple):
     ttl: int
 
 
+def publish_shortening(broker: Broker, alias: str, key: bytes, version: bytes, grace: int, useful_for: float) -> None:
+    """The message that `tasks.shorten_ttl` takes. `grace` is in ms, and `useful_for` in seconds."""
+    arguments = {"alias": alias, "key": key.decode(), "version": version.hex(), "grace": grace, "sent": time.time()}
+    broker.publish(SHORTEN_TASK, arguments, useful_for + CLOCK_ALLOWANCE)
+
+
 class Publisher:
     def __init__(self, alias: str | None, options: Options, link: Link, events: Events) -> None:
         self._alias, self._link, self._events = alias, link, events
@@ -85,9 +91,8 @@ class Publisher:
             raise LookupError("this backend is not in CACHES, so a worker could not find it")
         if not run(early.announce(self._link, key, job.version)):
             return
-        arguments = {"alias": self._alias, "key": key.decode(), "version": job.version.hex(), "grace": job.grace}
         try:
-            self.broker.publish(SHORTEN_TASK, arguments | {"sent": time.time()}, job.ttl / 1000 + CLOCK_ALLOWANCE)
+            publish_shortening(self.broker, self._alias, key, job.version, job.grace, job.ttl / 1000)
         except Exception:
             with suppress(RedisError):
                 run(early.retract(self._link, key))

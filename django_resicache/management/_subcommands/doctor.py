@@ -15,7 +15,7 @@ from django_resicache._core import parsing
 from django_resicache._core.envelope import LOADED, Entry, new_token, pack, unpack
 from django_resicache._runtime.broker import Broker
 from django_resicache._runtime.drivers import run as drive
-from django_resicache._runtime.publisher import SHORTEN_TASK
+from django_resicache._runtime.publisher import publish_shortening
 from django_resicache._store import bloom, entries
 from django_resicache._store.errors import is_misconfiguration
 from django_resicache._store.link import PRIMARY_READ, ask, checked
@@ -255,14 +255,8 @@ def _worker(session: Session, timeout: float) -> Iterator[Finding]:
     drive(entries.set_one(runtime.link, key, raw, life))
     try:
         began = time.monotonic()
-        arguments = {
-            "alias": session.alias,
-            "key": key.decode(),
-            "version": (unpack(raw).version or b"").hex(),
-            "grace": 30_000,
-        }
         try:
-            broker.publish(SHORTEN_TASK, arguments | {"sent": time.time()}, timeout + 60)
+            publish_shortening(broker, session.alias, key, unpack(raw).version or b"", 30_000, timeout)
         except ConnectionError as error:
             yield Finding(
                 "broker",
