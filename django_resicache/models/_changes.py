@@ -28,6 +28,11 @@ def name_prepared(prepared: Any) -> str:
     return json.dumps([text_of(part) for part in prepared] if isinstance(prepared, tuple) else text_of(prepared))
 
 
+def pk_named(row: str) -> str | tuple[str, ...]:
+    pk = json.loads(row)
+    return tuple(pk) if isinstance(pk, list) else str(pk)
+
+
 def parse(table: Table, arguments: Mapping[str, Any]) -> list[Change]:
     label = table.model._meta.label
     if not arguments:
@@ -93,6 +98,6 @@ def show(table: Table, instance: Any, changes: Iterable[Change]) -> None:
 def write(table: Table, database: str, row: str, changes: Iterable[Change]) -> None:
     """A row that has been deleted matches nothing, and stays deleted."""
     model = table.queue_model  # Not a child that shares its queue: that one lacks its siblings' rows.
-    meta, pk = model._meta, json.loads(row)
+    meta = model._meta
     values = {change.field: _after(meta.get_field(change.field), change, F(change.field)) for change in changes}
-    models.QuerySet(model, using=database).filter(pk=tuple(pk) if isinstance(pk, list) else pk).update(**values)
+    models.QuerySet(model, using=database).filter(pk=pk_named(row)).update(**values)

@@ -4,7 +4,6 @@ A batch's number comes from the database's ledger, and is recorded there in the 
 Flushers hold the ledger's row lock meanwhile, so they take turns, and one that finds a batch can tell its state.
 """
 
-import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -135,7 +134,7 @@ def _is_database_trouble(error: Exception) -> bool:
 
 def _forget_cached_rows(backlog: Backlog, batch: Batch) -> None:
     """The commit has tried this, but may have only journalled it. A cached row must not outlive its batch."""
-    texts = [text_of(tuple(pk)) if isinstance(pk, list) else pk for pk in map(json.loads, batch.rows)]
+    texts = [text_of(_changes.pk_named(row)) for row in batch.rows]
     for table in registry.written[backlog.table.queue_model._meta.db_table]:
         if table.alias == backlog.table.alias and table.shares_pk(backlog.table.queue_model):
             keys = [table.key(backlog.database, table.model._meta.pk, text) for text in texts]
