@@ -1,6 +1,5 @@
 """The cache backend. Each sync method and its async twin drive the same steps."""
 
-import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from types import FunctionType
@@ -12,6 +11,7 @@ from django_redis.exceptions import ConnectionInterrupted
 from redis.exceptions import RedisError
 
 from ._client import Client, ShardedClient
+from ._core.compat import Unpack
 from ._core.policy import PolicyOptions
 from ._core.steps import Steps
 from ._runtime import shortcuts
@@ -21,11 +21,6 @@ from ._runtime.process import config_for
 from ._runtime.profilers import Lookup, Miss
 from ._runtime.shortcuts import Undecided, atake, take
 from ._store.borrowed import Queued
-
-if sys.version_info >= (3, 11):
-    from typing import Unpack
-else:
-    from typing_extensions import Unpack
 
 __all__ = ["ResiCache"]
 

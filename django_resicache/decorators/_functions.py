@@ -4,7 +4,6 @@ import copy
 import functools
 import inspect
 import pkgutil
-import sys
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
@@ -15,6 +14,7 @@ from redis.exceptions import RedisError
 
 from django_resicache._aliases import protected_cache
 from django_resicache._core import parsing, policy
+from django_resicache._core.compat import Unpack
 from django_resicache._core.digests import digest
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Steps
@@ -25,11 +25,6 @@ from django_resicache._runtime.loading import Private, Recipe
 from django_resicache._store import globs
 
 from . import _identity
-
-if sys.version_info >= (3, 11):
-    from typing import Unpack
-else:
-    from typing_extensions import Unpack
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")

@@ -7,7 +7,6 @@ goes on to a key that includes its own values of those headers. So there is no s
 import functools
 import inspect
 import re
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from django.http import HttpRequest
 
 from django_resicache._aliases import protected_cache
 from django_resicache._core import parsing, policy
+from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.calls import Tags, tag_names
@@ -30,11 +30,6 @@ from django_resicache.cache import ResiCache
 
 from . import _http, _identity, _page_keys, _privacy
 from ._rendering import Render
-
-if sys.version_info >= (3, 11):
-    from typing import Unpack
-else:
-    from typing_extensions import Unpack
 
 View = TypeVar("View", bound=Callable[..., Any])
 

@@ -1,6 +1,5 @@
 """`CachedManager`."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from django.db.models.signals import class_prepared
 
 from django_resicache._aliases import protected_cache
 from django_resicache._core import parsing, policy
+from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
 from django_resicache._core.steps import Steps
 from django_resicache._runtime import transactions
@@ -22,11 +22,6 @@ from ._invalidating import keys_for
 from ._reading import Reader, primary_for
 from ._settings import Settings
 from ._tables import Table, prepare, registry
-
-if sys.version_info >= (3, 11):
-    from typing import Unpack
-else:
-    from typing_extensions import Unpack
 
 M = TypeVar("M", bound=models.Model)
 
