@@ -131,13 +131,13 @@ class Fetch(Progress):
         return [flight for frame in self._enclosing for flight in frame.flights]
 
     def _would_deadlock(self, flight: Flight) -> bool:
-        own = self._own_flights()
+        own, chain = self._own_flights(), flight.chain()
         if self.call.loader.blocks_thread:
             # A task can't go on while this call blocks its loop, or the one thread that runs its sync code.
             blocked = {threading.get_ident(), *(mine.thread for mine in own)}
-            if any(needed.thread in blocked for needed in flight.chain()):
+            if any(needed.thread in blocked for needed in chain):
                 return True
-        return not flight.chain().isdisjoint(own)
+        return not chain.isdisjoint(own)
 
     def _claim(self, wants: list[Want]) -> Steps[list[Want]]:
         """The wants that should load now, with a token or without."""

@@ -12,7 +12,7 @@ from redis.exceptions import RedisError
 
 from django_resicache._core import parsing
 from django_resicache._runtime.drivers import run as drive
-from django_resicache.management._session import FOUND_PROBLEMS, UNREACHABLE, Session, plain
+from django_resicache.management._session import FOUND_PROBLEMS, UNREACHABLE, Session
 from django_resicache.models._flushing import Backlog, backlogs, flush
 
 SHOWN = 100
@@ -91,7 +91,7 @@ def _report(session: Session, alias: str | None, written: int, list_rows: bool =
     if session.as_json:
         session.json({"written": written, "set_aside": total, "rows": shown[:SHOWN]})
         return total
-    session.show(plain(f"Rows written: {written}. Set aside: {total}."))
+    session.say(f"Rows written: {written}. Set aside: {total}.")
     if shown:
         session.show(
             session.table(["Model", "Database", "Primary key", "Error"], [list(row.values()) for row in shown[:SHOWN]])

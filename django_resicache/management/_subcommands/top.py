@@ -81,7 +81,7 @@ def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: 
             (heapq.heappush if len(largest) < limit else heapq.heappushpop)(largest, (used, name, ttl))
 
     ranked = heapq.nlargest(limit, groups.items(), key=lambda item: item[1].bytes)
-    entries = [
+    entries: list[dict[str, Any]] = [
         {"key": text_of(name), "bytes": used, "ttl": ttl / 1000 if ttl >= 0 else None}
         for used, name, ttl in sorted(largest, reverse=True)
     ]
@@ -100,10 +100,7 @@ def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: 
     if keys:
         rows = [(label, f"{group.keys:,}", size(group.bytes), _spread(group)) for label, group in ranked]
         session.show(session.table(["Group", "Keys", "Memory", "TTLs"], rows, wrap=("Group", "TTLs")))
-        entry_rows = [
-            (text_of(name), size(used), duration(ttl / 1000) if ttl >= 0 else "no expiry")
-            for used, name, ttl in sorted(largest, reverse=True)
-        ]
+        entry_rows = [(e["key"], size(e["bytes"]), duration(e["ttl"]) or "no expiry") for e in entries]
         session.show(session.table(["Largest", "Memory", "TTL"], entry_rows, wrap=("Largest",)))
 
 
