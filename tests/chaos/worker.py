@@ -6,11 +6,13 @@ import os
 import threading
 import time
 import traceback
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import django
 from django.conf import settings
 from django.core.cache import caches
+
+from django_resicache._runtime.drivers import arun, run
 
 from .history import Recorder
 from .subjects import SUBJECTS
@@ -38,8 +40,7 @@ class Board:
     def operating(self, caller):
         self.busy_since[caller] = time.monotonic()
         try:
-            with suppress(StopIteration):
-                yield
+            yield
         except Exception:  # One that no operation expects. The run reports the exit status.
             traceback.print_exc()
             os._exit(1)
@@ -50,29 +51,13 @@ class Board:
 def _call(caller, number, board):
     while not board.stop.value:
         with board.operating(number):
-            steps = caller.next_operation()
-            call = next(steps)
-            while True:
-                try:
-                    result = call()
-                except Exception as error:
-                    call = steps.throw(error)
-                else:
-                    call = steps.send(result)
+            run(caller.next_operation())
 
 
 async def _acall(caller, number, board):
     while not board.stop.value:
         with board.operating(number):
-            steps = caller.next_operation()
-            call = next(steps)
-            while True:
-                try:
-                    result = await call()
-                except Exception as error:
-                    call = steps.throw(error)
-                else:
-                    call = steps.send(result)
+            await arun(caller.next_operation())
         await asyncio.sleep(0)  # A call that is answered in the process need not yield to the loop.
 
 

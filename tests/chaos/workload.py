@@ -6,8 +6,11 @@ import random
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 from redis.exceptions import AuthenticationError, RedisError
+
+from django_resicache._core.steps import Either
 
 from .history import Kind
 
@@ -48,8 +51,8 @@ class Caller:
         return self._random.choices(self._operations, self._weights)[0]()
 
     def _call(self, name, *arguments, **options):
-        method = getattr(self._cache, "a" * self._is_async + name)
-        return lambda: method(*arguments, **options)
+        call = partial(getattr(self._cache, "a" * self._is_async + name), *arguments, **options)
+        return Either(call, call)
 
     def _tags(self, row):
         return {"tags": [f"group:{row // GROUP}"]} if self._ours and row // GROUP % 2 else {}
