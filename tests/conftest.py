@@ -17,7 +17,7 @@ from .support.callers import ThroughAsync
 from .support.deployments import DEPLOYMENTS, replicate
 from .support.postgres import any_postgres, postgres_available
 from .support.relay import Relay
-from .support.servers import RedisServer, any_redis, redis_binary
+from .support.servers import RedisServer, any_redis, skip_without_binary
 
 BACKEND = "django_resicache.cache.ResiCache"
 
@@ -91,8 +91,7 @@ def server(shared_server):
 @pytest.fixture
 def start_server():
     """Starts servers that the test may do anything to."""
-    if not redis_binary():
-        pytest.skip("needs redis-server or valkey-server on PATH")
+    skip_without_binary()
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(RedisServer(*arguments, **options))
 
@@ -109,8 +108,7 @@ def shared_deployment():
 
     @functools.cache
     def start(name):
-        if not redis_binary():
-            pytest.skip("needs redis-server or valkey-server on PATH")
+        skip_without_binary()
         return stack.enter_context(DEPLOYMENTS[name]())
 
     with ExitStack() as stack:

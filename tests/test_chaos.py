@@ -7,11 +7,10 @@ from .chaos.history import Event, Fault, Kind, Recorded, Recorder
 from .chaos.report import summary
 from .chaos.run import Plan, run
 from .chaos.subjects import SUBJECTS
-from .support.servers import redis_binary
+from .support.servers import skip_without_binary
 
 WRITER, READER, ROW = 1, 2, 7
 OUTAGE = [Fault("partition", 9, 15)]
-needs_own_server = pytest.mark.skipif(not redis_binary(), reason="needs redis-server or valkey-server on PATH")
 
 
 def change(kind=Kind.DELETE, began=10, ended=11, acknowledged=True):
@@ -26,8 +25,8 @@ def broken(*events, **context):
     return [violation.rule for violation in check(events, **context).violations]
 
 
-@needs_own_server
 def test_promises_hold_through_faults():
+    skip_without_binary()
     quick = ("partition", "frozen", "reset in mid-reply", "demoted", "scripts flushed", "holder killed")
     result = run(Plan(operations=2000, faults=len(quick), only=quick, durations=(0.7,), seed=1))
     assert result.passed, "\n".join(summary(result))
@@ -35,24 +34,24 @@ def test_promises_hold_through_faults():
     assert result.verdict.tested[Rule.OWN_JOURNAL]
 
 
-@needs_own_server
 @pytest.mark.parametrize("subject", ["django-redis", "no-revocation"])
 def test_a_backend_that_revokes_no_leases_is_caught(subject):
+    skip_without_binary()
     result = run(Plan(subject, operations=5000, faults=0, only=("scripts flushed",), promises=Promises(replay=0)))
     assert Rule.ACKNOWLEDGED in {violation.rule for violation in result.verdict.violations}
     assert not result.passed
 
 
-@needs_own_server
 def test_the_in_process_tier_keeps_its_bound_through_faults():
+    skip_without_binary()
     quick, promises = ("partition", "connections closed"), Promises(staleness=SUBJECTS["local"].staleness)
     result = run(Plan("local", operations=2000, faults=len(quick), only=quick, durations=(1.3,), promises=promises))
     assert result.passed, "\n".join(summary(result))
     assert result.verdict.tested[Rule.ACKNOWLEDGED]
 
 
-@needs_own_server
 def test_a_tier_that_hears_no_announcements_is_caught():
+    skip_without_binary()
     promises = Promises(replay=0, staleness=SUBJECTS["local-deaf"].staleness)
     # The workload's own pattern deletes keep emptying the tier, so one short run may show nothing.
     plans = (Plan("local-deaf", 2000, 2, seed, only=("scripts flushed",), promises=promises) for seed in range(10))

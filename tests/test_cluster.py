@@ -15,7 +15,7 @@ from django_resicache._store.names import COMPANIONS, owner_of
 from .support.callers import Loader, Stepper, lease_name, runtime_of
 from .support.commands import resicache_json
 from .support.deployments import Cluster, Migration, cluster_command
-from .support.servers import eventually, redis_binary
+from .support.servers import eventually, skip_without_binary
 from .support.traffic import Traffic
 
 pytestmark = pytest.mark.topologies("cluster")
@@ -32,8 +32,7 @@ def cluster(shared_deployment, deployment):
 
 @pytest.fixture
 def own_cluster():
-    if not redis_binary():
-        pytest.skip("needs redis-server or valkey-server on PATH")
+    skip_without_binary()
     with Cluster() as cluster:
         yield cluster
 

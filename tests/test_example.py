@@ -8,15 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from .support.servers import redis_binary
+from .support.servers import skip_without_binary
 
 ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="module")
 def demo():
-    if not redis_binary():
-        pytest.skip("needs redis-server or valkey-server on PATH")
+    skip_without_binary()
     command = [sys.executable, "-m", "example_project.demo"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:

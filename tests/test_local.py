@@ -21,7 +21,7 @@ from django_resicache.decorators import cache_page, cached, purge_page
 from .shop.models import Product
 from .support.callers import Loader, Stepper, entry_of, raw_client, runtime_of, set_ttl
 from .support.deployments import Migration, Sentinel, replicate
-from .support.servers import eventually, redis_binary
+from .support.servers import eventually, skip_without_binary
 from .support.site import site_fixture as site_fixture
 
 PATIENT = {"MAX_SILENCE": 30}  # A busy machine must not end a link that a test counts on.
@@ -396,8 +396,8 @@ def test_a_child_has_its_own_copies_and_link(backend, other):
     assert (read(backend), backend.counters()["local_link_lost"]) == ("new", 0)
 
 
-@pytest.mark.skipif(not redis_binary(), reason="needs redis-server or valkey-server on PATH")
 def test_it_follows_a_sentinel_failover_though_every_call_is_a_hit(make_cache):
+    skip_without_binary()
     with Sentinel() as servers:
         (primary,), (replica,) = servers.primaries, servers.replicas
         cache = make_cache(location=servers.location, LOCAL=PATIENT, **servers.options)

@@ -6,7 +6,7 @@ from redis.exceptions import AuthenticationError, ConnectionError
 
 from .support.callers import Loader, runtime_of
 from .support.deployments import Sentinel, replicate
-from .support.servers import HOST, eventually, free_port, redis_binary
+from .support.servers import HOST, eventually, free_port, skip_without_binary
 from .support.traffic import Traffic
 
 pytestmark = pytest.mark.topologies("sentinel")
@@ -14,8 +14,7 @@ pytestmark = pytest.mark.topologies("sentinel")
 
 @pytest.fixture
 def site():
-    if not redis_binary():
-        pytest.skip("needs redis-server or valkey-server on PATH")
+    skip_without_binary()
     with Sentinel() as site:
         yield site
 

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from unittest import SkipTest
 
 import redis
 from redis.backoff import NoBackoff
@@ -35,6 +36,11 @@ def eventually(condition, seconds=10, what=None):
 def redis_binary():
     """`REDIS_SERVER` names another build to test against."""
     return os.environ.get("REDIS_SERVER") or shutil.which("redis-server") or shutil.which("valkey-server")
+
+
+def skip_without_binary():
+    if not redis_binary():
+        raise SkipTest("needs redis-server or valkey-server on PATH")
 
 
 class RedisServer:
