@@ -13,6 +13,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.views.decorators.cache import cache_page as django_cache_page
 
+from django_resicache._runtime import shortcuts
 from django_resicache._runtime.options import LocalLimits
 from django_resicache._store import tracking
 from django_resicache._store.server import Exchange
@@ -92,6 +93,16 @@ def test_protected_calls_are_served_without_redis(cache, server, tags):
     with no_reads(server):
         assert cache.get_or_set("k", Loader(), tags=tags) == "old"
         assert many() == {"x": 1, "y": None}
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked", "served"),
+    [((), ("a",), False), (("a",), ("a", "b"), False), (("a", "b"), ("b",), True), (("a",), (), True)],
+)
+def test_the_shortcut_serves_only_a_copy_that_has_the_calls_tags(backend, stored, asked, served):
+    hold(backend, tags=stored)
+    found = shortcuts.local_hit(backend._calls, "k", Loader(), None, {}, asked)
+    assert found == ("old" if served else shortcuts.NOT_TRIED)
 
 
 def test_a_bulk_call_mixes_copies_reads_and_loads(cache, other):

@@ -74,13 +74,20 @@ class LocalTier:
         item = None if frames.get() else self._valid(key, now)
         return (Stored(key, item.raw, _ttl(item, now)), item.tokens) if item else None
 
-    def value(self, key: bytes, accept: Callable[[Entry], bool] | None) -> tuple[Any] | None:
-        """The caller's own copy of the value, in a tuple."""
+    def value(
+        self, key: bytes, accept: Callable[[Entry], bool] | None, tags: tuple[bytes, ...] = ()
+    ) -> tuple[Any] | None:
+        """The caller's own copy of the value, in a tuple. None if there is no copy that carries all of `tags`."""
         now = time.monotonic()
         # Never for a loader: what it built from a copy that was a moment late would be stored for a whole timeout.
         item = None if frames.get() else self._valid(key, now)
         if item is None:
             return None
+        if tags:
+            carried = dict(item.tokens)
+            for tag in tags:
+                if tag not in carried:
+                    return None  # It was stored before the call had this tag, so invalidating the tag would miss it.
         try:
             if item.copy and not accept:
                 return (item.copy(),)

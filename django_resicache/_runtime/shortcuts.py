@@ -123,12 +123,15 @@ def _was_set(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
     return True
 
 
-def local_hit(calls: Calls, key: str, loader: Any, version: int | None, options: Mapping[str, Any]) -> Any:
+def local_hit(
+    calls: Calls, key: str, loader: Any, version: int | None, options: Mapping[str, Any], tags: tuple[str, ...] = ()
+) -> Any:
     """The answer, or an Undecided. Only the steps' read fills the tier."""
     runtime = calls.runtime
     if runtime.local is None or (accept := _acceptor(loader, options)) is _UNSURE:
         return NOT_TRIED
-    if (found := runtime.local.value(calls.names.key(key, version), accept)) is None:
+    tag_keys = calls.names.tags(tags) if tags else ()
+    if (found := runtime.local.value(calls.names.key(key, version), accept, tag_keys)) is None:
         return NOT_TRIED
     runtime.events.count("hit")
     runtime.events.count("local_hit")
