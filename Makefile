@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: help demo test test-servers test-neighbours chaos lint docs bench redis postgres
+.PHONY: help demo test test-servers test-neighbours chaos lint docs bench redis postgres mariadb mariadb-server
 
 help:
 	@echo "make demo             run the example shop beside django-redis, with a Celery worker"
@@ -25,7 +25,7 @@ help:
 demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo
 
-test: $(VENV)/.test redis postgres
+test: $(VENV)/.test redis postgres mariadb
 	$(BIN)/python -m pytest $(ARGS)
 
 test-servers: $(VENV)/.test
@@ -60,7 +60,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # Each stamp is named after an extra in pyproject.toml.
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.docs $(VENV)/.neighbours: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(addprefix $(VENV)/.,test test-mariadb lint bench docs neighbours): $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]' $(foreach pin,$(PINS),'$(pin)')
 	@touch $@
 
@@ -87,3 +87,16 @@ postgres:
 	elif has pacman; then $(SUDO) pacman -S --noconfirm postgresql; \
 	elif has apk; then $(SUDO) apk add postgresql; \
 	else echo "No known package manager. Install PostgreSQL, and run this again." >&2; exit 1; fi
+
+# The driver is compiled, so it comes after the server and its headers. Without them, the tests on MariaDB are skipped.
+mariadb: mariadb-server
+	@if pkg-config --exists libmariadb 2>/dev/null; then $(MAKE) --silent $(VENV)/.test-mariadb; fi
+
+mariadb-server:
+	@has() { PATH="$$PATH:/usr/sbin:/usr/libexec" command -v "$$1" >/dev/null; }; \
+	if has mariadbd && pkg-config --exists libmariadb 2>/dev/null; then exit 0; fi; \
+	if has mysqld && ! has mariadbd; then echo "MariaDB would replace this machine's MySQL: skipping its tests."; \
+	elif has apt-get; then $(SUDO) apt-get update -qq && \
+		$(SUDO) apt-get install -y -qq mariadb-server-core libmariadb-dev pkg-config gcc python3-dev; \
+	elif has brew; then brew install mariadb pkgconf; \
+	else echo "Install MariaDB 10.11 or later, its headers and pkg-config. Until then its tests are skipped."; fi

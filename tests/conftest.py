@@ -15,6 +15,7 @@ from django_resicache._store.link import PRIMARY_READ
 
 from .support.callers import ThroughAsync
 from .support.deployments import DEPLOYMENTS, replicate
+from .support.mariadb import MariaDBServer, mariadb_available
 from .support.postgres import any_postgres, postgres_available
 from .support.relay import Relay
 from .support.servers import RedisServer, any_redis, skip_without_binary
@@ -31,7 +32,7 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "database" in metafunc.fixturenames:
         chosen = metafunc.definition.get_closest_marker("databases")
-        aliases = chosen.args if chosen else ("default", "postgres")
+        aliases = chosen.args if chosen else ("default", "postgres", "mariadb")
         metafunc.parametrize("database", [database_parameter(alias) for alias in aliases], indirect=True)
     # The nearest marker wins, so a test can narrow its module's.
     for marker in metafunc.definition.iter_markers():
@@ -43,6 +44,8 @@ def pytest_generate_tests(metafunc):
 def database_parameter(alias):
     if alias == "postgres" and not postgres_available():
         return pytest.param(alias, marks=pytest.mark.skip("needs PostgreSQL's programs, or Docker"))
+    if alias == "mariadb" and not mariadb_available():
+        return pytest.param(alias, marks=pytest.mark.skip("needs MariaDB and its driver: run `make mariadb`"))
     marks = pytest.mark.django_db(transaction=True, databases=[alias])
     return pytest.param(alias, marks=marks, id="sqlite" if alias == "default" else alias)
 
@@ -56,10 +59,20 @@ def postgres_server():
 
 
 @pytest.fixture(scope="session")
+def mariadb_server():
+    """The server behind the "mariadb" alias."""
+    with MariaDBServer() as server:
+        connections.settings["mariadb"].update(server.settings)
+        yield server
+
+
+@pytest.fixture(scope="session")
 def django_db_modify_db_settings(request, django_db_modify_db_settings_parallel_suffix):
     markers = (marker for item in request.session.items for marker in item.iter_markers("django_db"))
-    if any("postgres" in marker.kwargs.get("databases", ()) for marker in markers):
-        request.getfixturevalue("postgres_server")
+    wanted = {alias for marker in markers for alias in marker.kwargs.get("databases", ())}
+    for alias in ("postgres", "mariadb"):
+        if alias in wanted:
+            request.getfixturevalue(f"{alias}_server")
 
 
 class RouteTo:
@@ -69,7 +82,7 @@ class RouteTo:
 
 @pytest.fixture
 def database(request, settings):
-    """An alias with real transactions, where every query goes: SQLite, then PostgreSQL. Pass it to `atomic`."""
+    """An alias with real transactions, where every query goes: SQLite, PostgreSQL, MariaDB. Pass it to `atomic`."""
     if request.param != "default":
         settings.DATABASE_ROUTERS = [RouteTo(request.param)]
     return request.param

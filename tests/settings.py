@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 SECRET_KEY = "for tests only"
 USE_TZ = True
 ALLOWED_HOSTS = ["*"]
@@ -19,6 +21,8 @@ DATABASES = {
     # A fixture starts the server, and says where it is, if any test asks for this alias.
     "postgres": {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "TEST": {"DEPENDENCIES": []}},
 }
+if find_spec("MySQLdb"):  # Django imports every alias's driver. `make mariadb` installs this one.
+    DATABASES["mariadb"] = {"ENGINE": "django.db.backends.mysql", "NAME": "site", "TEST": {"DEPENDENCIES": []}}
 TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates"}]
 # Fixtures put the real backend in, once they know their server's port.
 CACHES = {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}

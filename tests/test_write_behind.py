@@ -33,7 +33,8 @@ def test_a_hundred_updates_touch_only_redis_and_become_one_update(database):
     assert (len(queries), stored(), shown()) == (0, 0, 100)
     with CaptureQueriesContext(connections[database]) as queries:
         assert flush() == 1
-    assert sum(query["sql"].startswith('UPDATE "counters_post"') for query in queries) == 1
+    update = f"UPDATE {connections[database].ops.quote_name(Post._meta.db_table)}"
+    assert sum(query["sql"].startswith(update) for query in queries) == 1
     assert (stored(), shown(), flush()) == (100, 100, 0)
 
 

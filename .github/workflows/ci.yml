@@ -28,5 +28,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       # With Docker running, make would settle for containers, and the tests that stop a server would be skipped.
-      - run: sudo apt-get update -qq && sudo apt-get install -y -qq redis-server postgresql
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq redis-server postgresql mariadb-server-core libmariadb-dev
       - run: ${{ matrix.run }}
