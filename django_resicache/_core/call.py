@@ -40,10 +40,18 @@ class Progress:
         self.stored = False  # Its own result was accepted.
         self.values: dict[bytes, Any] = {}
 
-    def check(self, found: Sequence[Stored], known: Mapping[bytes, bytes] | None = None) -> Steps[dict[bytes, Entry]]:
+    def check(
+        self,
+        found: Sequence[Stored],
+        known: Mapping[bytes, bytes] | None = None,
+        stale_ms: Mapping[bytes, int] | None = None,
+    ) -> Steps[dict[bytes, Entry]]:
         """The entries that this call may return."""
         site = self.site
         entries = yield from examine(found, site.codec, site.events, site.store.read_tags, known)
+        if stale_ms:
+            for key, entry in entries.items():
+                entry.stale_ms = stale_ms[key]
         return {key: entry for key, entry in entries.items() if self.accepts(entry)}
 
     def accepts(self, entry: Entry) -> bool:

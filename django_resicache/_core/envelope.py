@@ -48,6 +48,7 @@ class Entry:
     tokens: Tokens = ()
     signature: bytes = b""
     ttl: int = -1  # As Redis reported it with the read; negative if there is none, or nobody asked.
+    stale_ms: int = 0  # For a stale copy: how long ago its entry expired.
     value: Any = None
 
     @property

@@ -90,7 +90,8 @@ def _stale_copies(progress: Progress, wants: Sequence[Want]) -> Steps[dict[bytes
     if wants and limit and not progress.offline:
         with suppress(Unavailable):
             found = yield from progress.site.store.read_stale([want.key for want in wants], limit)
-            return (yield from progress.check(found))
+            stale_ms = {copy.key: ms for copy, ms in found.items()}
+            return (yield from progress.check(list(found), stale_ms=stale_ms))
     return {}
 
 

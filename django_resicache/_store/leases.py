@@ -83,15 +83,15 @@ class LeaseStore:
         return tags.read(self._link, names, PROTECTED_READ)
 
     @_protected
-    def read_stale(self, keys: Sequence[bytes], limit: int) -> Steps[list[Stored]]:
+    def read_stale(self, keys: Sequence[bytes], limit: int) -> Steps[dict[Stored, int]]:
+        """The stale copies that are within the limit, each with the ms since its entry expired."""
         link, size = self._link, _STALE_SUFFIX.size
         commands = [c for key in keys for c in entries.read_with_ttl(key, link.companion(key, STALE_COPY))]
-        found = entries.stored_from(keys, (yield from link.send(commands, PROTECTED_READ)))
-        return [
-            Stored(key, raw[:-size])
-            for key, raw, ttl in found
-            if raw and len(raw) > size and _STALE_SUFFIX.unpack(raw[-size:])[0] - ttl <= limit
-        ]
+        copies = {}
+        for key, raw, ttl in entries.stored_from(keys, (yield from link.send(commands, PROTECTED_READ))):
+            if raw and len(raw) > size and (stale_ms := _STALE_SUFFIX.unpack(raw[-size:])[0] - ttl) <= limit:
+                copies[Stored(key, raw[:-size])] = max(0, stale_ms)
+        return copies
 
     @_protected
     def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | None]]:
