@@ -1,13 +1,15 @@
 """Protected calls and invalidations inside database transactions."""
 
+from contextlib import contextmanager
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, connection, connections, transaction
 
 from django_resicache._runtime import transactions
 
-from .shop.models import Product
+from .shop.models import Category, Product
 from .support.postgres import elsewhere
 from .support.rows import sql
 
@@ -100,6 +102,7 @@ def test_a_snapshot_is_stored_only_if_it_is_newer_than_the_lease(backend, databa
     assert backend.get("k") == stored
 
 
+@pytest.mark.databases("default", "postgres")
 def test_with_autocommit_off_a_failed_commit_runs_no_hook(database):
     ran = []
     transaction.set_autocommit(False, database)
@@ -137,3 +140,121 @@ def test_an_open_iterator_on_sqlite_is_an_old_snapshot(backend, tmp_path, django
         backend.get_or_set("after", load)
         wal.close()
     assert backend.get_many(["during", "after"]) == {"after": (1,)}
+
+
+@pytest.mark.databases("default", "postgres")
+def test_a_write_to_one_table_does_not_stop_loads_of_another_from_being_stored(backend, database):
+    with transaction.atomic(database):
+        Group.objects.create(name="draft")
+        backend.get_or_set("other", lambda: list(Category.objects.all()))
+        backend.get_or_set("same", lambda: list(names()))
+        backend.get_or_set("subquery", lambda: Category.objects.filter(pk__in=Group.objects.values("pk")).count())
+    assert backend.get_many(["other", "same", "subquery"]) == {"other": []}
+
+
+@contextmanager
+def created(database, statements, drops):
+    for statement in statements:
+        sql(database, statement)
+    try:
+        yield
+    finally:
+        for statement in drops:
+            sql(database, statement)
+
+
+def count_of(database, source):
+    with connections[database].cursor() as cursor:
+        cursor.execute(f"SELECT count(*) FROM {source}")
+        return cursor.fetchone()[0]
+
+
+def test_a_write_is_seen_through_a_view(backend, database):
+    with created(database, ["CREATE VIEW teams AS SELECT * FROM auth_group"], ["DROP VIEW teams"]):
+        with transaction.atomic(database):
+            Group.objects.create(name="draft")
+            assert backend.get_or_set("k", lambda: count_of(database, "TEAMS" if database != "mariadb" else "teams"))
+        assert backend.get("k") is None
+
+
+def test_a_write_is_seen_through_a_trigger(backend, database):
+    log = "INSERT INTO audit VALUES (1)"
+    statements = ["CREATE TABLE audit (n integer)"]
+    drops = ["DROP TRIGGER note", "DROP TABLE audit"]
+    if database == "postgres":
+        statements += [
+            f"CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {log}; RETURN NEW; END'",
+            "CREATE TRIGGER note AFTER INSERT ON auth_group FOR EACH ROW EXECUTE FUNCTION note()",
+        ]
+        drops[0] = "DROP FUNCTION note CASCADE"
+    else:
+        statements += [f"CREATE TRIGGER note AFTER INSERT ON auth_group FOR EACH ROW BEGIN {log}; END"]
+    with created(database, statements, drops):
+        with transaction.atomic(database):
+            Group.objects.create(name="draft")
+            assert backend.get_or_set("k", lambda: count_of(database, "audit")) == 1
+        assert backend.get("k") is None
+
+
+def test_a_write_is_seen_through_a_cascade(backend, database):
+    statements = [
+        "CREATE TABLE owners (id integer PRIMARY KEY)",
+        "CREATE TABLE pets (owner integer, FOREIGN KEY (owner) REFERENCES owners (id) ON DELETE CASCADE)",
+        "INSERT INTO owners VALUES (1)",
+        "INSERT INTO pets VALUES (1)",
+    ]
+    with created(database, statements, ["DROP TABLE pets", "DROP TABLE owners"]):
+        with transaction.atomic(database):
+            sql(database, "DELETE FROM owners")
+            assert backend.get_or_set("k", lambda: count_of(database, "pets")) == 0
+        assert backend.get("k") is None
+
+
+@pytest.mark.databases("postgres")
+def test_a_write_is_seen_through_a_function(backend, database):
+    function = "CREATE FUNCTION teams() RETURNS SETOF auth_group STABLE LANGUAGE sql AS 'TABLE auth_group'"
+    with created(database, [function], ["DROP FUNCTION teams"]):
+        with transaction.atomic(database):
+            Group.objects.create(name="draft")
+            assert backend.get_or_set("k", lambda: count_of(database, "teams()")) == 1
+        assert backend.get("k") is None
+
+
+def read_and_roll_back(database):
+    with transaction.atomic(database), transaction.atomic(database):
+        Group.objects.create(name="draft")
+        seen = list(names())
+        transaction.set_rollback(True, database)
+    return seen
+
+
+def test_what_a_savepoint_rolled_back_is_not_stored(backend, database):
+    assert backend.get_or_set("k", lambda: read_and_roll_back(database)) == ["draft"]
+    assert backend.get("k") is None
+
+
+@pytest.mark.django_db
+def test_nor_is_it_inside_a_test_case(backend):
+    def load():
+        with transaction.atomic():
+            Group.objects.create(name="draft")
+            seen = list(names())
+            transaction.set_rollback(True)
+        return seen
+
+    assert backend.get_or_set("k", load) == ["draft"]
+    assert backend.get("k") is None
+
+
+@pytest.mark.databases("postgres", "mariadb")
+def test_nor_is_what_a_closed_connection_rolled_back(backend, database):
+    def load():
+        with transaction.atomic(database):
+            Group.objects.create(name="draft")
+            seen = list(names())
+            connections[database].close()
+        Group.objects.count()
+        return seen
+
+    assert backend.get_or_set("k", load) == ["draft"]
+    assert backend.get("k") is None

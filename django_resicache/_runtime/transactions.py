@@ -18,11 +18,15 @@ from weakref import WeakKeyDictionary
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from .uncommitted import UncommittedWrites
+
 _COMMENTS = r"(?:\s|\(|/\*(?:[^*]|\*(?!/))*\*/|--[^\n]*\n)*"
 _NEUTRAL = re.compile(
     r"\s*(?:SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SHOW|PRAGMA|SET\b(?!.*(?:ISOLATION|SNAPSHOT)))", re.I | re.S
 )
 _READ = re.compile(_COMMENTS + r"(?:SELECT|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))", re.I | re.S)
+_LOCKING = re.compile(r"\bFOR (?:NO KEY |KEY )?(?:UPDATE|SHARE)\b|\bLOCK IN\b|_LOCK\w*\(", re.I)
+_SAVEPOINT = re.compile(r"\s*(SAVEPOINT|RELEASE|ROLLBACK TO)(?: SAVEPOINT)? (\S+)", re.I)
 
 Action = Callable[[list[Any]], None]
 
@@ -30,20 +34,39 @@ Action = Callable[[list[Any]], None]
 @dataclass(eq=False, slots=True)
 class Transaction:
     scope: Hashable
+    session: object  # The driver's connection.
+    writes: UncommittedWrites
     first_read: float | None = None
-    wrote: bool = False
+    locked: bool = False  # By a read. Writes lock too.
     committed: bool = False
     sees_snapshot: bool | None = None
     superseded: set[tuple[bytes, str, str]] = field(default_factory=set)  # Write-behind: queue, row and field.
     pending: dict[Action, set[Any]] = field(default_factory=dict)
+    # A rollback to a savepoint undoes whatever is stamped with that savepoint's moment, or a later one.
+    moment: int = 0
+    savepoints: dict[str, int] = field(default_factory=dict)
+    hooks: list[tuple[int, Callable[[], None]]] = field(default_factory=list)
+    readers: "WeakKeyDictionary[Watch, int]" = field(default_factory=WeakKeyDictionary)  # Loads that saw its writes.
+
+    def follow_savepoint(self, command: str, name: str) -> None:
+        if command == "SAVEPOINT":
+            self.moment += 1
+            self.savepoints[name] = self.moment
+        elif command == "RELEASE":
+            self.savepoints.pop(name, None)
+        else:
+            since = self.savepoints.get(name, 0)
+            self.hooks = [hook for hook in self.hooks if hook[0] < since]
+            for watch, moment in self.readers.items():
+                watch.outdated |= moment >= since
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Watch:
     """Tells whether what a loader read is fit for other callers."""
 
     began: float = field(default_factory=time.monotonic)
-    written: set[Transaction] = field(default_factory=set)
+    written: set[Transaction] = field(default_factory=set)  # Those whose uncommitted writes it may have seen.
     outdated: bool = False
 
     @property
@@ -77,7 +100,7 @@ class Tracker:
         self._open_cursors: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
         self._chunked_cursor: Any = None
         if transaction := self.current():
-            transaction.wrote = True  # It began unobserved.
+            transaction.writes.add_unknown()  # It began unobserved.
 
     def _noting_cursor(self) -> Any:
         """On SQLite, an `iterator()` pins a snapshot for the whole connection, even outside a transaction."""
@@ -112,14 +135,28 @@ class Tracker:
             blocks = connection.atomic_blocks[depth:]
             scope = (blocks and (blocks[0], *connection.savepoint_ids[depth - 1 : depth])) or False
         if self._transaction and self._transaction.scope != scope:
-            self._end(committed=True)
+            # Closing a connection rolls back. Turning autocommit on again commits.
+            is_open = connection.connection is self._transaction.session and not connection.closed_in_transaction
+            self._end(committed=is_open, may_have_committed=True)
         if scope and not self._transaction:
-            self._transaction = Transaction(scope)
+            self._transaction = Transaction(scope, connection.connection, UncommittedWrites(connection))
         return self._transaction
 
     def has_written(self) -> bool:
         transaction = self._transaction
-        return bool(transaction and transaction.wrote and self.current() is transaction)
+        return bool(transaction and transaction.writes and self.current() is transaction)
+
+    def may_block_others(self) -> bool:
+        """Whether another thread or process may be waiting for this connection, or for one of its locks."""
+        connection, transaction = self._connection, self._transaction
+        if connection.connection is None:
+            return False
+        if connection.in_atomic_block and connection.vendor == "sqlite":  # Even a reader can keep a writer waiting.
+            return not self.in_test_case
+        if transaction and (transaction.writes or transaction.locked) and self.current() is transaction:
+            return True
+        pool = connection.pool if connection.vendor == "postgresql" else None
+        return bool(pool and pool.get_stats()["requests_waiting"])
 
     def at_commit(self, action: Action, items: Iterable[Any]) -> bool:
         """Have the action called once with all such items, before the site's hooks. False if no transaction is open."""
@@ -144,12 +181,14 @@ class Tracker:
     def note_raw_write(self, action: Action, items: list[Any]) -> None:
         """The site says that it wrote. COPY, or a SELECT of a function that writes, doesn't show as a write."""
         if transaction := self.current():
-            transaction.wrote = True
+            transaction.writes.add_unknown()
         if self.in_test_case:
             self._undone_with_test.setdefault(action, set()).update(items)
 
     def on_commit(self, function: Callable[[], None]) -> bool:
         """Django's hook, which a savepoint's rollback cancels. False if there is no commit to wait for."""
+        if not self._connection.settings_dict["AUTOCOMMIT"]:
+            self._connection.ensure_connection()  # Its transaction begins with it.
         waits = self.current() is not None and self._connection.in_atomic_block and not self.in_test_case
         if waits and self._connection.commit_on_exit:
             # Ahead of the site's own: one of those that raises cancels the rest, and a slow one delays them.
@@ -158,7 +197,7 @@ class Tracker:
             self._connection.on_commit(_Hook(function), robust=True)
             hooks.insert(place, hooks.pop())
         elif (transaction := self.current()) and not self.in_test_case:  # Autocommit is off: Django runs no hook.
-            self.at_commit(lambda _: function() if transaction.committed else None, ())
+            transaction.hooks.append((transaction.moment, function))
         else:
             return False
         return True
@@ -197,23 +236,36 @@ class Tracker:
             if committed or may_have_committed:
                 for action, items in transaction.pending.items():
                     action(list(items))
+            for _, hook in transaction.hooks if committed else ():
+                hook()
 
     def _execute(self, execute: Callable[..., Any], sql: Any, *args: Any) -> Any:
+        text = sql if isinstance(sql, str) else ""
+        savepoint = _SAVEPOINT.match(text)
+        # Before `current`: inside a `TestCase`, that takes the end of an `atomic` block for a commit.
+        if savepoint and self._transaction:
+            self._transaction.follow_savepoint(savepoint[1].upper(), savepoint[2])
         transaction = self.current()
         if self._undone_with_test and transaction is None and str(sql).startswith("ROLLBACK"):
             self._undo_test_writes()
         for watch in watches.get() if self._open_cursors else ():
             if any(opened < watch.began for opened in self._open_cursors.values()) and self._ask_isolation():
                 watch.outdated = True
-        if transaction is None or _NEUTRAL.match(text := sql if isinstance(sql, str) else ""):
+        if transaction is None or _NEUTRAL.match(text):
             return execute(sql, *args)
         self.introduce()
-        transaction.wrote = transaction.wrote or not _READ.match(text)
+        if not _READ.match(text):
+            transaction.writes.add(text)
+        elif not transaction.locked:
+            transaction.locked = bool(_LOCKING.search(text))
         first_read = transaction.first_read = transaction.first_read or time.monotonic()
+        loads = watches.get()
+        sees_writes = bool(loads) and (not _READ.match(text) or transaction.writes.visible_to(text))
         result = execute(sql, *args)
-        for watch in watches.get():
-            if transaction.wrote:
+        for watch in loads:
+            if sees_writes:
                 watch.written.add(transaction)
+                transaction.readers[watch] = transaction.moment
             if first_read < watch.began and self.sees_snapshot(transaction):
                 watch.outdated = True
         return result
@@ -275,8 +327,7 @@ def note_raw_write(database: str, action: Action, items: list[Any]) -> None:
 
 def on_commit(database: str, function: Callable[[], None]) -> bool:
     trackers()
-    tracker = _in_context.get().get(database)
-    return tracker is not None and tracker.on_commit(function)
+    return (_in_context.get().get(database) or tracker_of(connections[database])).on_commit(function)
 
 
 def _connected(connection: Any, **kwargs: Any) -> None:
