@@ -93,7 +93,7 @@ class ResiCache(RedisCache[Any]):
             self.get(key, lookup, version=version, client=lookup)
             return run(lookup.finish())
         if self._has_local_tier:
-            found = shortcuts.local_hit(calls, key, default, version, options)
+            found = shortcuts.local_hit(calls, key, default, version, options, tags)
         else:
             found = take(shortcuts.fresh_hit(calls, key, default, version, tags, options))
         if type(found) is not Undecided:
@@ -117,7 +117,7 @@ class ResiCache(RedisCache[Any]):
             self.get(key, lookup, version=version, client=lookup)
             return await arun(lookup.finish())
         if self._has_local_tier:
-            found = shortcuts.local_hit(calls, key, default, version, options)
+            found = shortcuts.local_hit(calls, key, default, version, options, tags)
         else:
             found = await atake(shortcuts.fresh_hit(calls, key, default, version, tags, options))
         if type(found) is not Undecided:

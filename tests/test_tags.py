@@ -3,6 +3,7 @@
 import pytest
 from django.db import transaction
 
+from django_resicache._store.leases import TAG_LIFE_DURING_LOAD
 from django_resicache._store.names import TAG
 from django_resicache._store.tags import MARGIN
 
@@ -123,7 +124,7 @@ def test_tag_keys_expire_with_their_entries(backend, servers):
     backend.get_or_set("loaded", lambda: 1, 0.5, tags="b")
     lives = [client.pttl(name) for client, name in tag_keys(servers)]
     assert lives
-    assert all(0 < life <= 5000 + MARGIN for life in lives)
+    assert all(0 < life <= TAG_LIFE_DURING_LOAD + MARGIN for life in lives)
     backend.invalidate_tags("b", "never used")
     eventually(lambda: not tag_keys(servers))
 
@@ -188,3 +189,26 @@ def test_a_tag_must_be_text(backend, tags):
     for write in WRITES.values():
         with pytest.raises(TypeError, match="A tag must be text"):
             write(backend, "k", tags)
+
+
+def test_an_entry_that_lacks_one_of_the_calls_tags_is_a_miss(cache, other):
+    other.get_or_set("k", lambda: "from before the deploy", tags="a")
+    assert cache.get_or_set("k", lambda: "new", tags=["a", "q"]) == "new"
+    assert other.get_or_set("k", Loader(), tags="a") == other.get_or_set("k", Loader()) == "new"
+    cache.invalidate_tags("q")
+    assert cache.get("k") is None
+
+
+def test_nor_is_such_a_load_shared(backend):
+    leader = Stepper.get_or_set(backend, "k", lambda: "untagged")
+    while not backend._calls.runtime.flights.active:
+        leader.step()
+    follower = Stepper.get_or_set(backend, "k", lambda: "tagged", tags="q").to_wait()
+    assert (leader.finish(), follower.finish()) == ("untagged", "tagged")
+
+
+@on_one_server
+def test_nor_is_its_local_copy_served(make_cache, drive):
+    cache = drive(make_cache(LOCAL=True))
+    eventually(lambda: cache.get_or_set("k", lambda: "old") and cache.counters()["local_hit"])
+    assert cache.get_or_set("k", lambda: "new", tags="q") == "new"

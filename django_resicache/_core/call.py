@@ -23,7 +23,8 @@ class Want:
     leads: Flight | None = None
     follows: Flight | None = None
     alone: bool = False  # It takes no part in flights.
-    forced: bool = False  # It waits for no lease either.
+    forced: bool = False  # It waits for no lease, and follows only a flight whose result it can share.
+    awaited: bytes = b""  # The token of another process's load, which it is waiting for.
     failures: int = 0  # Of flights that it followed.
     token: bytes = b""
     waited: bool = False
@@ -52,7 +53,7 @@ class Progress:
         if stale_ms:
             for key, entry in entries.items():
                 entry.stale_ms = stale_ms[key]
-        return {key: entry for key, entry in entries.items() if self.accepts(entry)}
+        return {key: entry for key, entry in entries.items() if entry.has_tags(self.call.tags) and self.accepts(entry)}
 
     def accepts(self, entry: Entry) -> bool:
         if entry.flags & ABSENT:
@@ -74,6 +75,11 @@ class Progress:
         if want.leads:
             self.site.flights.end(want.leads, ending)
             want.leads = None
+
+    def note_wasted_load(self, want: Want) -> None:
+        """An invalidation overtook the load that it ran or waited for. The next might fare no better."""
+        want.forced = True
+        self.site.flights.contention.note_wasted_load(want.key, self.began)
 
     def go_offline(self) -> None:
         if not self.offline:

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,10 @@ class Entry:
     @property
     def due(self) -> bool:
         return self.window > 0 and 0 <= self.ttl <= self.window
+
+    def has_tags(self, tags: Collection[bytes]) -> bool:
+        """An entry that lacks one of a call's tags would survive that tag's invalidation."""
+        return not tags or dict(self.tokens).keys() >= set(tags)
 
     @property
     def age(self) -> int:

@@ -119,7 +119,7 @@ def _store(progress: Progress, wants: Sequence[Want], tokens: Tokens, loaded: Lo
     winners: dict[bytes, Entry] = {}
     if fills:
         try:
-            winners = yield from _commit(progress, fills, tokens)
+            winners = yield from _commit(progress, fills, tokens, load_time)
         except Exception as error:  # A failed write-back never fails the call.
             progress.site.events.emit("fill_failed", wants[0].key, error=error)
             yield from _release(progress, list(fills), Release.SCATTER, load_time)
@@ -130,24 +130,33 @@ def _store(progress: Progress, wants: Sequence[Want], tokens: Tokens, loaded: Lo
             progress.answer_from(want, winner)
         else:
             progress.answer(want, result.value, absent=result.absent)
-            shared = Ending.SCATTER if result.payload is None else Shared(result.payload, result.absent)
-            progress.end_flight(want, shared)
+            if result.payload is None:
+                progress.end_flight(want, Ending.SCATTER)
+            else:
+                progress.end_flight(want, Shared(result.payload, result.absent, frozenset(progress.call.tags)))
 
 
-def _commit(progress: Progress, fills: dict[Want, Fill], tokens: Tokens) -> Steps[dict[bytes, Entry]]:
+def _commit(progress: Progress, fills: dict[Want, Fill], tokens: Tokens, load_time: int) -> Steps[dict[bytes, Entry]]:
     """The good values that are stored instead of ours."""
     store, events = progress.site.store, progress.site.events
     if tokens:
         longest = max(f.ttl + f.stale for f in fills.values()) if all(f.ttl for f in fills.values()) else 0
         if not (yield from store.cover_tags(tokens, longest)):
             events.emit("fill_refused", count=len(fills))
-            yield from _release(progress, list(fills), Release.CANCELLED)
+            for want in fills:
+                progress.note_wasted_load(want)
+            # Those who waited go on together. One after the other, each might be refused in turn.
+            yield from _release(progress, list(fills), Release.SCATTER, load_time)
             return {}
     replies = yield from store.commit(list(fills.values()))
     refused: list[Stored] = [reply for reply in replies if reply]
     progress.stored = len(refused) < len(replies)
     for want in fills:
         want.token = b""
-    for stored in refused:
-        events.emit("fill_refused", stored.key)
-    return (yield from progress.check(refused))
+    winners = yield from progress.check(refused)
+    for want, reply in zip(fills, replies, strict=True):
+        if reply:
+            events.emit("fill_refused", want.key)
+            if want.key not in winners:
+                progress.note_wasted_load(want)
+    return winners

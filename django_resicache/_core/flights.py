@@ -2,11 +2,13 @@
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from .contention import Contention
 from .steps import Signal, new_signal
 
 
@@ -22,12 +24,13 @@ class Shared:
 
     payload: bytes
     absent: bool
+    tags: frozenset[bytes]
 
 
 @dataclass(eq=False, slots=True)
 class Flight:
     key: bytes
-    overdue: bool  # Its leader has given up waiting for anybody else.
+    urgency: int  # 0 while its leader still waits for other loads. `Fetch` raises it as time passes.
     thread: int = field(default_factory=threading.get_ident)
     load_began: float = math.inf
     waits_for: "Flight | None" = None  # Set while its loader follows another flight.
@@ -58,23 +61,37 @@ frames: ContextVar[tuple[Frame, ...]] = ContextVar("resicache_frames", default=(
 
 class Flights:
     def __init__(self) -> None:
-        self._lock = threading.Lock()  # Guards `active`, and each flight's one ending. Never held during a load.
+        # Guards `active`, `_polled_keys` and each flight's one ending. Never held during a load.
+        self._lock = threading.RLock()  # Re-entrant: the collector may close a call's steps while it is held.
         self.active: dict[bytes, Flight] = {}
+        self._polled_keys = 0
+        self.contention = Contention()
 
-    def join(self, key: bytes, *, overdue: bool) -> tuple[Flight, bool]:
-        """The key's flight, and whether the caller leads it. The first overdue caller displaces a slow leader."""
+    def join(self, key: bytes, urgency: int) -> tuple[Flight, bool]:
+        """The key's flight, and whether the caller leads it. A more urgent caller displaces a slow leader."""
         with self._lock:
             flight = self.active.get(key)
-            if flight and (flight.overdue or not overdue):
+            if flight and flight.urgency >= urgency:
                 return flight, False
-            flight = self.active[key] = Flight(key, overdue)
+            flight = self.active[key] = Flight(key, urgency)
             return flight, True
 
-    def declare_overdue(self, flight: Flight) -> bool:
-        """False if another caller got there first."""
+    def raise_urgency(self, flight: Flight, urgency: int) -> bool:
+        """False if another caller has displaced its leader."""
         with self._lock:
-            flight.overdue = self.active.get(flight.key) is flight
-            return flight.overdue
+            flight.urgency = max(flight.urgency, urgency)
+            return self.active.get(flight.key) is flight
+
+    @contextmanager
+    def polling(self, keys: int) -> Iterator[int]:
+        """Around a pause between two polls of Redis. Gives the number of keys that the whole process is polling."""
+        with self._lock:
+            total = self._polled_keys = self._polled_keys + keys
+        try:
+            yield total
+        finally:
+            with self._lock:
+                self._polled_keys -= keys
 
     def end(self, flight: Flight, ending: Ending | Shared = Ending.READ_AGAIN) -> None:
         with self._lock:

@@ -32,6 +32,13 @@ class Claim(NamedTuple):
     seen: bytes  # The mark of the entry that the caller would replace.
     patience: str  # "wait"; "early": it holds a good value; "force": it waits for nobody.
     heartbeat: int = HEARTBEAT
+    awaited: bytes = b""  # The token of the load that the caller has been waiting for.
+
+
+class Busy(NamedTuple):
+    """Another caller is loading."""
+
+    token: bytes
 
 
 class Grant(NamedTuple):
@@ -66,7 +73,7 @@ class Store(Protocol):
     def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]: ...
     def read_tags(self, tags: Sequence[bytes]) -> Steps[dict[bytes, bytes]]: ...
     def read_stale(self, keys: Sequence[bytes], limit: int) -> Steps[dict[Stored, int]]: ...
-    def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | None]]: ...
+    def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]: ...
     def release(self, leases: Sequence[Lease], how: Release, scatter: int) -> Steps[None]: ...
     def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]: ...
     def add(self, key: bytes, raw: bytes, ttl: int, seen: bytes) -> Steps[Stored | None]: ...
@@ -94,6 +101,9 @@ class Loader(Protocol):
         """An effect that gives `Loaded`."""
 
     def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> None: ...
+
+    def may_block_loads(self) -> bool:
+        """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""
 
     @property
     def blocks_thread(self) -> bool:

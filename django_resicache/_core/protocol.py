@@ -10,12 +10,16 @@ from .call import Progress, Want
 from .envelope import ABSENT, Entry, Undecodable, mark_of, new_token
 from .filling import fill
 from .flights import Ending, Flight, Shared, frames
-from .ports import SCATTER, Call, Claim, Grant, Lease, Release, Site, Stored, Unavailable
+from .ports import SCATTER, Busy, Call, Claim, Grant, Lease, Release, Site, Stored, Unavailable
 from .steps import Sleep, Steps, Wait
 
 FIRST_POLL, SLOWEST_POLL = 0.005, 0.025
+POLLS_PER_SECOND = 1000  # For a whole process: one that waits for many keys polls each less often.
 # Past WAIT_TIMEOUT one caller per process loads. The others lose nothing by waiting for it rather than loading too.
-OVERDUE_WAIT = 30.0
+# In case that load hangs, one more caller tries after each OVERDUE_WAIT, and after MOST_TRIES they all do.
+OVERDUE_WAIT = 120.0
+MOST_TRIES = 3
+BLOCKING_WAIT = 0.5  # The longest wait of a caller that the load may itself be waiting for.
 
 
 class Fetch(Progress):
@@ -24,7 +28,8 @@ class Fetch(Progress):
     def __init__(self, site: Site, call: Call) -> None:
         super().__init__(site, call)
         self._deadline = self.began + call.policy.wait_timeout
-        self._overdue = False
+        self._tries = 0  # How many deadlines have passed.
+        self._polled_keys = 0
         self._poll = FIRST_POLL
         self._enclosing = [frame for frame in frames.get() if frame.running]
 
@@ -53,6 +58,8 @@ class Fetch(Progress):
                 if not possible:
                     self.site.events.emit("bloom_denied", want.key)
                     self.answer(want, None)
+        for want in wants:
+            want.forced = self.site.flights.contention.is_contested(want.key)
         return (yield from self.resolve(wants))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:
@@ -70,7 +77,10 @@ class Fetch(Progress):
 
     def _round(self, wants: list[Want]) -> Steps[None]:
         self._watch_clock(wants)
+        self._stop_blocking(wants)
         for want in wants:
+            if want.leads and want.forced and not self.site.flights.raise_urgency(want.leads, self._urgency(want)):
+                self.end_flight(want)
             if not (want.leads or want.follows or want.alone):
                 self._merge(want)
         # Loading comes before waiting: two bulk calls that each held a lease and waited for the other's would stall.
@@ -98,34 +108,42 @@ class Fetch(Progress):
             return {}
 
     def _watch_clock(self, wants: Sequence[Want]) -> None:
-        late = time.monotonic() - self._deadline
-        if late < 0:
+        if time.monotonic() < self._deadline:
             return
-        gave_up = late >= OVERDUE_WAIT or not self.call.policy.wait_timeout
+        self._tries += 1
+        self._deadline += OVERDUE_WAIT
         for want in wants:
-            if not self._overdue and want.waited:
+            if self._tries == 1 and want.waited:
                 self.site.events.emit("wait_timeout", want.key)
-            if gave_up or not self._overdue:
-                want.follows = None
-            if want.leads and not self.site.flights.declare_overdue(want.leads):
-                self.end_flight(want)
-            want.alone |= gave_up
-            want.forced = True
-        self._overdue = True
+            want.follows, want.forced = None, True
+            want.alone |= self._tries > MOST_TRIES or not self.call.policy.wait_timeout
+
+    def _stop_blocking(self, wants: Sequence[Want]) -> None:
+        """A caller that holds what the load needs, such as the pool's last connection, must not wait for it."""
+        if time.monotonic() - self.began >= BLOCKING_WAIT and self.call.loader.may_block_loads():
+            for want in wants:
+                want.follows, want.alone, want.forced = None, True, True
+
+    def _urgency(self, want: Want) -> int:
+        return max(self._tries, int(want.forced))
 
     def _merge(self, want: Want) -> None:
         if not want.stores:
             want.alone = True
             return
-        flight, leading = self.site.flights.join(want.key, overdue=self._overdue)
+        flight, leading = self.site.flights.join(want.key, self._urgency(want))
         if leading:
             want.leads = flight
         elif want.good:
             self.answer_from(want, want.good)
-        elif self._would_deadlock(flight):
+        elif self._would_deadlock(flight) or (want.forced and not self._tries and not self._may_share(flight)):
             want.alone = want.forced = True
         else:
             want.follows = flight
+
+    def _may_share(self, flight: Flight) -> bool:
+        """A caller that began after the load did may also have begun after an invalidation that the load missed."""
+        return self.began < flight.load_began
 
     def _own_flights(self) -> list[Flight]:
         return [flight for frame in self._enclosing for flight in frame.flights]
@@ -145,7 +163,7 @@ class Fetch(Progress):
         asking = [want for want in wants if want.stores]
         if asking and not self.offline:
             try:
-                return ready + (yield from self._ask(asking))
+                return ready + (yield from self._ask_sparingly(asking))
             except Unavailable:
                 self.go_offline()
             except GeneratorExit:
@@ -161,9 +179,26 @@ class Fetch(Progress):
                 self.answer_from(want, want.good)
         return [want for want in wants if not want.answered]
 
+    def _ask_sparingly(self, wants: list[Want]) -> Steps[list[Want]]:
+        """Of the keys that wait for the same bulk load, one is polled. The others follow once that has news."""
+        polled, others, awaited = [], [], set()
+        for want in wants:
+            if want.awaited in awaited and not want.forced:
+                others.append(want)
+            else:
+                polled.append(want)
+                if want.awaited:
+                    awaited.add(want.awaited)
+        ready = yield from self._ask(polled)
+        running = {want.awaited for want in polled if not (want.answered or want.token)}
+        self._polled_keys = len(running)
+        if due := [want for want in others if want.awaited not in running]:
+            ready += yield from self._ask(due)
+        return ready
+
     def _ask(self, wants: list[Want]) -> Steps[list[Want]]:
         self.holder = self.holder or new_token()
-        claims = [Claim(w.key, w.seen, "early" if w.good else "force" if w.forced else "wait") for w in wants]
+        claims = [Claim(want.key, want.seen, _patience(want), awaited=want.awaited) for want in wants]
         replies = yield from self.site.store.claim(claims, self.holder)
         entries = yield from self.check([reply for reply in replies if isinstance(reply, Stored)])
         ready = []
@@ -171,38 +206,45 @@ class Fetch(Progress):
             if isinstance(reply, Grant):
                 want.token = reply.token
                 ready.append(want)
+                if want.awaited not in (b"", reply.token):
+                    self.note_wasted_load(want)
                 if not reply.exclusive:
                     self.end_flight(want, Ending.SCATTER)
             elif entry := entries.get(want.key) or want.good:
                 self.answer_from(want, entry)
-            elif reply is None:
-                want.waited = True
+            elif isinstance(reply, Busy):
+                want.waited, want.awaited = True, reply.token
             else:
                 want.seen = mark_of(reply.raw)
-                if time.monotonic() > self._deadline + 1:  # Somebody keeps storing what this call rejects.
+                # Somebody keeps storing what this call rejects.
+                if time.monotonic() > self.began + self.call.policy.wait_timeout + 1:
                     ready.append(want)
         return ready
 
     def _wait(self, wants: list[Want]) -> Steps[None]:
-        left = max(0.0, self._deadline + OVERDUE_WAIT * self._overdue - time.monotonic())
+        left = min(max(0.0, self._deadline - time.monotonic()), BLOCKING_WAIT)
         if any(not want.follows for want in wants):
-            yield Sleep(min(self._poll, left))
-            self._poll = min(self._poll * 2, SLOWEST_POLL)
+            with self.site.flights.polling(self._polled_keys) as polled_keys:
+                yield Sleep(min(self._poll, left))
+            slowest = min(max(SLOWEST_POLL, polled_keys / POLLS_PER_SECOND), BLOCKING_WAIT)
+            self._poll = min(self._poll * 2, slowest)
         elif followed := wants[0].follows:
             yield from self._follow(wants[0], followed, left)
 
-        woken = []
+        woken = {}
         for want in wants:
-            if want.follows:
+            if flight := want.follows:
                 want.waited = True
-                if want.follows.ended.done():
-                    self._hear(want, want.follows)
-                    woken.append(want)
-        woken = [want for want in woken if not want.answered]
-        entries = yield from self._read(woken)
-        for want in woken:
+                if flight.ended.done():
+                    self._hear(want, flight)
+                    if not want.answered:
+                        woken[want] = flight.ended.result()
+        entries = yield from self._read(list(woken))
+        for want, ending in woken.items():
             if entry := entries.get(want.key):
                 self.answer_from(want, entry)
+            elif isinstance(ending, Shared) and not self.offline:
+                self.note_wasted_load(want)
 
     def _follow(self, want: Want, followed: Flight, seconds: float) -> Steps[None]:
         own = self._own_flights()
@@ -223,10 +265,16 @@ class Fetch(Progress):
         ending = flight.ended.result()
         want.failures += ending is Ending.FAILED
         want.alone = ending is Ending.SCATTER or want.failures > 1
-        # A caller that began after the load did may also have begun after an invalidation that the load missed.
-        if isinstance(ending, Shared) and self.began < flight.load_began:
+        want.forced |= ending is not Ending.FAILED and not self.offline  # It has waited for one load: that is enough.
+        if isinstance(ending, Shared) and self._may_share(flight) and ending.tags.issuperset(self.call.tags):
             entry = Entry(ending.payload, b"", flags=ABSENT * ending.absent)
             with suppress(Undecodable):
                 entry.value = self.site.codec.decode(entry)
                 if self.accepts(entry):
                     self.answer_from(want, entry)
+
+
+def _patience(want: Want) -> str:
+    if want.good:
+        return "early"
+    return "force" if want.forced else "wait"

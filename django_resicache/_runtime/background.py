@@ -70,7 +70,7 @@ class Background:
         try:
             if threading.main_thread().is_alive():  # Reloads that are only queued don't hold up the exit.
                 # Only asgiref can hand its `Local`s, which hold the language and often the tenant, to another thread.
-                asyncio.run(sync_to_async(work, thread_sensitive=False, context=context)())
+                context.run(asyncio.run, sync_to_async(work, thread_sensitive=False)())
         except Exception as error:
             self._events.emit("early_reload_failed", key, error=error)
         finally:

@@ -1,7 +1,7 @@
 """Keeps the leases of this process's running loads alive, from one thread."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from redis.exceptions import RedisError
@@ -41,18 +41,26 @@ class Heartbeat:
         started_by = time.monotonic() - INTERVAL / 2  # Most loads end before they need a beat.
         loads, paused = self._loads.copy(), self._paused
         self._paused = {frame for frame in loads if not frame.running}
+        running = {}
         for frame, (began, leases, tokens) in loads.items():
-            with suppress(Unavailable, RedisError):
-                if frame in paused and not frame.running:
+            if frame in paused and not frame.running:
+                with suppress(Unavailable, RedisError):
                     self._give_up(frame, leases)
-                elif began < started_by:
-                    self._renew(frame, leases, tokens)
+            elif began < started_by:
+                running[frame] = leases, tokens
+        if running:
+            with suppress(Unavailable, RedisError):
+                self._renew(running)
         return INTERVAL if self._loads else None
 
-    def _renew(self, frame: Frame, leases: Sequence[Lease], tokens: Tokens) -> None:
-        revoked = {lease.key for lease in run(self._store.renew(leases, tokens))}
-        flights = frame.owner
-        flights.abandon(f.key for f in frame.flights if f.key in revoked and flights.active.get(f.key) is f)
+    def _renew(self, loads: Mapping[Frame, tuple[Sequence[Lease], Tokens]]) -> None:
+        """All in one exchange: a round trip each would outlast the heartbeat when there are thousands."""
+        all_leases = [lease for leases, _ in loads.values() for lease in leases]
+        all_tokens = tuple({token for _, tokens in loads.values() for token in tokens})
+        revoked = set(run(self._store.renew(all_leases, all_tokens)))
+        for frame, (leases, _) in loads.items():
+            keys, flights = {lease.key for lease in leases if lease in revoked}, frame.owner
+            flights.abandon(f.key for f in frame.flights if f.key in keys and flights.active.get(f.key) is f)
 
     def _give_up(self, frame: Frame, leases: Sequence[Lease]) -> None:
         """Its response was dropped before it was rendered, as when a middleware answers instead."""

@@ -62,6 +62,9 @@ class SiteLoader:
     def load(self, keys: Sequence[bytes], frame: Frame) -> "Load":
         return Load(self, keys, frame)
 
+    def may_block_loads(self) -> bool:
+        return any(tracker.may_block_others() for tracker in transactions.trackers())
+
     def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> None:
         self.runtime.background.submit(keys, steps, sync=self.blocks_thread)
 

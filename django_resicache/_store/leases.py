@@ -3,13 +3,13 @@
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError, RedisError
 
 from django_resicache._core.envelope import Tokens
 from django_resicache._core.events import Events
-from django_resicache._core.ports import HEARTBEAT, Claim, Fill, Grant, Lease, Release, Stored, Unavailable
+from django_resicache._core.ports import HEARTBEAT, Busy, Claim, Fill, Grant, Lease, Release, Stored, Unavailable
 from django_resicache._core.steps import Steps
 
 from . import entries, tags
@@ -26,6 +26,8 @@ CLAIM, RENEW, RELEASE, COMMIT = Script("claim"), Script("renew"), Script("releas
 
 _FROM_A_CLUSTER = (MovedError, ClusterCrossSlotError)
 TOKEN_LIFE = 60_000  # ms, as in lua/lease.lua.
+# A load's tags last as long as its token, so a load that starves the heartbeat can still store.
+TAG_LIFE_DURING_LOAD = TOKEN_LIFE + HEARTBEAT
 # Follows a stale copy: for how long it outlives the entry. A reader may allow less than the writer did.
 _STALE_SUFFIX = struct.Struct(">Q")
 
@@ -42,6 +44,13 @@ def _protected(
             raise Unavailable(f"{type(error).__name__}: {error}") from error
 
     return steps
+
+
+def _claim_outcome(key: bytes, reply: bytes | list[Any]) -> Stored | Grant | Busy:
+    if isinstance(reply, list):
+        return Stored(key, *reply)
+    kind, token = reply[:1], reply[1:]
+    return Busy(token) if kind == b"?" else Grant(token, exclusive=kind == b"!")
 
 
 class LeaseStore:
@@ -94,15 +103,13 @@ class LeaseStore:
         return copies
 
     @_protected
-    def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | None]]:
+    def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]:
         commands = [
-            ((c.key,), CLAIM([c.key, self._lease(c.key)], c.seen, holder, c.patience, c.heartbeat)) for c in claims
+            ((c.key,), CLAIM([c.key, self._lease(c.key)], c.seen, holder, c.patience, c.heartbeat, c.awaited))
+            for c in claims
         ]
         replies = checked((yield from self._link.send(commands, PROTECTED_WRITE)))
-        return [
-            Stored(claim.key, *reply) if isinstance(reply, list) else reply and Grant(reply[1:], reply[:1] == b"!")
-            for claim, reply in zip(claims, replies, strict=True)
-        ]
+        return [_claim_outcome(claim.key, reply) for claim, reply in zip(claims, replies, strict=True)]
 
     @_protected
     def renew(self, leases: Sequence[Lease], tokens: Tokens) -> Steps[list[Lease]]:
@@ -110,7 +117,7 @@ class LeaseStore:
         commands: list[Command] = [
             ((key,), RENEW([self._lease(key)], token, me, HEARTBEAT)) for key, token, me in leases
         ]
-        replies = yield from self._link.send(commands + tags.extension(tokens, tags.DURING_LOAD), PROTECTED_WRITE)
+        replies = yield from self._link.send(commands + tags.extension(tokens, TAG_LIFE_DURING_LOAD), PROTECTED_WRITE)
         return [lease for lease, reply in zip(leases, replies, strict=False) if reply == 0]
 
     @_protected
@@ -141,7 +148,7 @@ class LeaseStore:
 
     @_protected
     def take_tags(self, names: Sequence[bytes], /) -> Steps[Tokens]:
-        return tags.take(self._link, names, tags.DURING_LOAD, PROTECTED_WRITE)
+        return tags.take(self._link, names, TAG_LIFE_DURING_LOAD, PROTECTED_WRITE)
 
     @_protected
     def cover_tags(self, tokens: Tokens, ttl: int) -> Steps[bool]:

@@ -12,7 +12,6 @@ from .scripts import Script
 
 TAG = Script("tag")
 
-DURING_LOAD = 5000  # ms. The heartbeat extends it.
 MARGIN = 500  # ms by which a tag outlives its entries, which are written a moment later.
 
 

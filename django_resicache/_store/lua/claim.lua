@@ -1,8 +1,9 @@
 -- Read again, and take the lease if there is still something to load.
--- KEYS: entry, lease.  ARGV: the mark that the caller saw, its id, its patience, the heartbeat in ms.
--- Reply: {stored bytes, TTL} if another value has come; the token behind '!' (exclusive) or '+'; nil: wait.
+-- KEYS: entry, lease.
+-- ARGV: the mark that the caller saw, its id, its patience, the heartbeat in ms, the token that it has waited for or ''.
+-- Reply: {stored bytes, TTL} if another value has come; or the token, behind '!' (exclusive), '+' (shared) or '?' (wait).
 -- include: trailer lease
-local seen, caller, patience, heartbeat = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local seen, caller, patience, heartbeat, awaited = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local mark = mark_of(KEYS[1])
 if mark ~= '' and mark ~= seen then return {redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1])} end
 
@@ -15,12 +16,17 @@ if not token then
 end
 
 if redis.call('PTTL', KEYS[2]) > TOKEN_LIFE then
-  if patience == 'early' then return false end
+  if patience == 'early' then return '?' .. token end
   if lease[3] == '1' then
     redis.call('HSET', KEYS[2], 'lent', '1')
     return '+' .. token
   end
-  if patience == 'wait' and lease[2] ~= '' then return false end
+  -- Under another token, the load that the caller waited for was revoked. Nobody waits for a second one.
+  if patience == 'wait' and lease[2] ~= '' and (awaited == '' or awaited == token) then
+    -- So a holder that is cancelled must leave its token for a successor. A full server may refuse this.
+    if awaited == '' then redis.pcall('HSETNX', KEYS[2], 'lent', '1') end
+    return '?' .. token
+  end
 end
 -- A takeover keeps the token, so a holder that was only slow can still store.
 redis.call('HSET', KEYS[2], 'holder', caller, 'scatter', '0', 'lent', '1')
