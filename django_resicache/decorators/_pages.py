@@ -8,13 +8,12 @@ import functools
 import inspect
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS
-from django.core.exceptions import SynchronousOnlyOperation
 from django.http import HttpRequest
 
 from django_resicache._aliases import protected_cache
@@ -62,34 +61,53 @@ class _Rules:
 
 @dataclass(slots=True)
 class _Ask:
-    """An effect: call the site's `vary_on` or `tags`."""
+    """An effect: call the site's `vary_on` or `tags`, and convert what it returns.
+
+    For an async view, sync code runs on the request's thread, as it does for a sync view. On the event loop it would
+    see another database connection, and so no tenant. Converting is sync code too: it evaluates a lazy result.
+    """
 
     function: Callable[[], Any]
+    convert: Callable[[Any], object]
 
-    def run(self) -> Any:
+    def run(self) -> object:
+        answer = self._call()
+        return self.convert(async_to_sync(_awaited)(answer)) if inspect.isawaitable(answer) else answer
+
+    async def arun(self) -> object:
+        answer = self.function() if iscoroutinefunction(self.function) else await sync_to_async(self._call)()
+        if not inspect.isawaitable(answer):
+            return answer
+        answer = await answer
+        return self.convert(answer) if _is_literal(answer) else await sync_to_async(self.convert)(answer)
+
+    def _call(self) -> object:
+        """The converted answer, or else an awaitable for one that is still to be converted."""
         answer = self.function()
-        return async_to_sync(_awaited)(answer) if inspect.isawaitable(answer) else answer
-
-    async def arun(self) -> Any:
-        try:
-            answer = self.function()
-        except SynchronousOnlyOperation:  # It used the ORM, as `request.user` does.
-            answer = await sync_to_async(self.function)()
-        return await answer if inspect.isawaitable(answer) else answer
+        return answer if inspect.isawaitable(answer) else self.convert(answer)
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
+def _is_literal(value: object) -> bool:
+    """Whether converting it is sure to run none of the site's code."""
+    items = cast(Sequence[object], value) if type(value) in (list, tuple) else [value]
+    return all(type(item) in (str, int, bool, type(None)) for item in items)
+
+
+def _describe_owner(value: object) -> str:
+    try:
+        return _identity.describe(value)
+    except _identity.NoIdentity as problem:
+        raise TypeError(f"vary_on returned {problem}. Return what identifies it, such as its primary key.") from None
+
+
 def _owner(rules: _Rules, given: Any) -> Steps[str]:
     if rules.vary_on is None:
         return ""
-    value = yield _Ask(functools.partial(rules.vary_on, given))
-    try:
-        owner: str = yield _Ask(functools.partial(_identity.describe, value))
-    except _identity.NoIdentity as problem:
-        raise TypeError(f"vary_on returned {problem}. Return what identifies it, such as its primary key.") from None
+    owner: str = yield _Ask(functools.partial(rules.vary_on, given), _describe_owner)
     return owner
 
 
@@ -112,7 +130,7 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
     owner = yield from _owner(rules, given)
     tags = rules.tags
     if callable(tags):
-        tags = tag_names((yield _Ask(functools.partial(tags, given, *args, **kwargs))))
+        tags = yield _Ask(functools.partial(tags, given, *args, **kwargs), tag_names)
     url_tag = _page_keys.url_tag(request.path, query)
     key = f"{url_tag}.{_page_keys.copy_name(given, request, query, rules.key_prefix, owner)}"
     if rules.personal.get(key, 0) > time.monotonic() and _privacy.has_credentials(request):

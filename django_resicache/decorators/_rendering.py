@@ -1,6 +1,7 @@
 """A page's load: run the view, decide who may see the result, and hand it to the protocol."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,14 +9,14 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpRequest, QueryDict
-from django.utils.cache import get_max_age, patch_cache_control, patch_vary_headers, set_response_etag
+from django.utils.cache import patch_cache_control, patch_vary_headers, set_response_etag
 
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.loading import Private, Timed
 from django_resicache._runtime.pending import Pending
 
-from . import _http, _privacy
+from . import _attributes, _freshness, _http, _privacy
 from ._page_keys import CREDENTIALS, SESSION, variant_of, vary_names
 
 # The view's answer, not its failure: an old copy must not be served in its place.
@@ -38,6 +39,7 @@ class Render:
         self._conditions = {name: request.META[name] for name in _http.CONDITIONS if name in request.META}
         self.was_personal: Callable[[], None] = lambda: None
         self._observer = _privacy.Observer(request)
+        self._began = time.monotonic()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -84,6 +86,9 @@ class Render:
         elif pending := self._take():
             page = yield from pending.fail(error)
             if page.variant == variant_of(self._request, page.vary):
+                if page.ttl >= 0:  # An early reload failed. The page was read before it, and has aged since.
+                    spent_ms = int((time.monotonic() - self._began) * 1000)
+                    page = page._replace(age=page.age + spent_ms, ttl=max(0, page.ttl - spent_ms))
                 return _http.serve(self._request, page)
         raise error
 
@@ -99,7 +104,8 @@ class Render:
         if not hasattr(response, "streaming"):  # Django will say that the view returned no response.
             yield from self._give_up()
             return response
-        timeout = self._lifetime(response)
+        default_ms = settings.CACHE_MIDDLEWARE_SECONDS * 1000
+        timeout = _freshness.lifetime_ms(response, timeout_ms=self._timeout, default_ms=default_ms)
         reason = (yield from self._refusal(response)) or (None if timeout > 0 else "cache-control")
         if reason or not self._pending:
             yield from self._give_up()
@@ -114,15 +120,14 @@ class Render:
 
     def _conditional(self, response: Any) -> Any:
         self._request.META.update(self._conditions)  # A deferred render ends inside `running`.
-        # A stream is left alone: only the server may close it.
-        return response if response.streaming else _http.conditional(self._request, response)
-
-    def _lifetime(self, response: Any) -> int:
-        limits = [limit for limit in (self._timeout, _http.allowed_lifetime(response)) if limit is not None]
-        return min(limits, default=settings.CACHE_MIDDLEWARE_SECONDS * 1000)
+        return _http.conditional(self._request, response)
 
     def _refusal(self, response: Any) -> Steps[str | None]:
-        if reason := _http.refusal(response) or self._observer.never_shared(response):
+        if reason := _freshness.refusal(response):
+            return reason
+        if not _attributes.can_be_read(response):
+            return "attributes"
+        if reason := self._observer.never_shared(response):
             return reason
         if self._request.method != "GET":
             return "method"  # A view may leave the body out of its answer to HEAD.
@@ -142,9 +147,10 @@ class Render:
             if self._same_owner and _privacy.is_guest(self._request):
                 names += (SESSION,)  # To a `vary_on` that names the user all guests are one, but each has its own cart.
             patch_vary_headers(response, ["Cookie", "Authorization"])  # A hit reads no session, so nobody else will.
-        patch_cache_control(response, max_age=timeout // 1000)
-        max_age = None if response.has_header("Expires") else get_max_age(response)
-        _http.stamp(response, max_age, 0)
+        age_seconds = _freshness.initial_age_seconds(response)
+        limit = _freshness.limit_max_age(response, age_seconds + timeout // 1000)
+        max_age = None if response.has_header("Expires") else limit
+        _http.stamp(response, max_age, age_seconds)
         if not response.has_header("ETag"):
             set_response_etag(response)
-        return names, variant_of(self._request, names), max_age, _http.plain(response)
+        return _http.to_store(names, variant_of(self._request, names), max_age, response)

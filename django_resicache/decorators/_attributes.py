@@ -1,0 +1,74 @@
+"""Carries a response's attributes over to one that stands in for it: a stored copy, or a 304.
+
+Decorators such as `csp_override` and `xframe_options_exempt` only set an attribute, from which middleware later makes
+a header. A response that has lost it gets the site's default policy instead.
+"""
+
+import functools
+import inspect
+import pickle
+from contextlib import suppress
+from typing import Any
+
+from django.http import HttpResponse, HttpResponseBase
+from django.template.response import SimpleTemplateResponse
+
+# What Django's classes keep for themselves. Each of these belongs to one response, or to the making of its body.
+_DJANGOS_OWN = frozenset(
+    (
+        *("headers", "cookies", "status_code", "reason_phrase", "_reason_phrase", "charset", "_charset"),
+        *("content", "text", "_container", "close", "closed", "_resource_closers", "_handler_class"),
+        *("render", "rendered_content", "rendering_attrs", "is_rendered", "_is_rendered", "using", "_request"),
+        *("streaming", "streaming_content", "_iterator", "is_async"),
+        *("file_to_stream", "filename", "as_attachment", "block_size", "_no_explicit_content_type"),
+    )
+)
+
+
+def added_to(response: HttpResponseBase) -> dict[str, Any]:
+    """The attributes that a view, a decorator or a subclass gave this response."""
+    # A template response's `__getstate__` leaves out what it was rendered from, such as its context.
+    state: Any = response.__getstate__() if isinstance(response, SimpleTemplateResponse) else vars(response)
+    response_class: type = type(response)
+    # A property that raises AttributeError is absent for middleware too.
+    declared = {name: getattr(response, name) for name in _declared_by(response_class) if hasattr(response, name)}
+    return declared | {name: value for name, value in state.items() if name not in _DJANGOS_OWN}
+
+
+@functools.lru_cache(maxsize=256)
+def _declared_by(response_class: type) -> frozenset[str]:
+    """The class attributes and properties that subclasses add to Django's classes."""
+    return frozenset(
+        name
+        for base in response_class.__mro__
+        if not base.__module__.startswith("django.")
+        for name, member in vars(base).items()
+        if not name.startswith(("__", "_abc_"))
+        and name not in _DJANGOS_OWN
+        and name not in getattr(response_class, "rendering_attrs", ())
+        and not (inspect.isfunction(member) or isinstance(member, classmethod | staticmethod))
+    )
+
+
+def can_be_read(response: HttpResponseBase) -> bool:
+    """False if one of its properties raises.
+
+    It also evaluates what storing would, such as a lazy `request.user`, so that the read counts against the page.
+    """
+    try:
+        attributes = added_to(response)
+    except Exception:
+        return False
+    with suppress(Exception):  # Storing will fail in the same way, and log it.
+        pickle.dumps(attributes)
+    return True
+
+
+def storable(response: HttpResponse) -> HttpResponse:
+    """A stored `TemplateResponse` has no context, but template-response middleware would still be handed it."""
+    if not hasattr(response, "render"):
+        return response
+    plain = HttpResponse(response.content, reason=response.reason_phrase, charset=response.charset)
+    plain.headers = response.headers
+    vars(plain).update(added_to(response))
+    return plain

@@ -1,0 +1,74 @@
+"""What a response's own headers allow a shared cache to do with it (RFC 9111)."""
+
+import time
+
+from django.http import HttpResponseBase
+from django.utils.cache import has_vary_header
+from django.utils.http import parse_http_date_safe
+
+_LONGEST_SECONDS = 2**31  # RFC 9111, 1.2.2.
+_NEVER_STORED = frozenset(("private", "no-cache", "no-store"))
+_NEVER_STALE = frozenset(("must-revalidate", "proxy-revalidate", "s-maxage"))
+
+
+def _seconds(text: str) -> int:
+    """Whatever is not a whole number, such as -1, allows no time at all."""
+    text = text.strip(' \t"')
+    return int(min(float(text), _LONGEST_SECONDS)) if text.isdecimal() else 0
+
+
+def _directives(response: HttpResponseBase) -> dict[str, int]:
+    """Each `Cache-Control` directive, with its seconds. Of one that is repeated, the strictest counts."""
+    found: dict[str, int] = {}
+    for part in response.get("Cache-Control", "").split(","):
+        name, _, value = part.partition("=")
+        name = name.strip().lower()
+        found[name] = min(_seconds(value), found.get(name, _LONGEST_SECONDS))
+    return found
+
+
+def refusal(response: HttpResponseBase) -> str | None:
+    """Why it may not be stored, if so."""
+    if response.streaming:
+        return "streaming"
+    if response.status_code != 200:
+        return "status"
+    if _directives(response).keys() & _NEVER_STORED:
+        return "cache-control"
+    return "vary" if has_vary_header(response, "*") else None
+
+
+def initial_age_seconds(response: HttpResponseBase) -> int:
+    """A view that passes on another cache's response gives one that is already old."""
+    return _seconds(response.get("Age", "").partition(",")[0])
+
+
+def lifetime_ms(response: HttpResponseBase, *, timeout_ms: int | None, default_ms: int) -> int:
+    """How long to store it from now. 0 or less means not at all."""
+    directives = _directives(response)
+    seconds = directives.get("s-maxage", directives.get("max-age"))
+    if seconds is not None:
+        allowed_ms = (seconds - initial_age_seconds(response)) * 1000
+        return allowed_ms if timeout_ms is None else min(timeout_ms, allowed_ms)
+    wanted_ms = default_ms if timeout_ms is None else timeout_ms
+    if not response.has_header("Expires"):
+        return wanted_ms
+    expires = parse_http_date_safe(response["Expires"]) or 0  # One that is no date, such as "0", is in the past.
+    return min(wanted_ms, int((expires - time.time()) * 1000))
+
+
+def limit_max_age(response: HttpResponseBase, seconds: int) -> int:
+    """Set `max-age`, unless the view's is lower, and give it. Django's own helper raises on some that views send."""
+    seconds = min(seconds, _directives(response).get("max-age", seconds))
+    parts = (part.strip() for part in response.get("Cache-Control", "").split(","))
+    others = [part for part in parts if part and part.partition("=")[0].strip().lower() != "max-age"]
+    response.headers["Cache-Control"] = ", ".join([*others, f"max-age={seconds}"])
+    return seconds
+
+
+def may_be_served_stale(response: HttpResponseBase, stale_ms: int) -> bool:
+    """Whether it may stand in for a failed view, this long after it expired. `stale-if-error` is RFC 5861's."""
+    directives = _directives(response)
+    if directives.keys() & _NEVER_STALE:
+        return False
+    return stale_ms < directives.get("stale-if-error", _LONGEST_SECONDS) * 1000
