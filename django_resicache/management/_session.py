@@ -23,6 +23,8 @@ from django_resicache._store.names import MARKER
 from django_resicache._store.scanning import Scan
 from django_resicache.decorators._page_keys import copies_of
 
+from ._masking import SessionIds
+
 # Exit codes.
 NOT_FOUND = FOUND_PROBLEMS = CANCELLED = 1
 USAGE, UNREACHABLE, MISCONFIGURED = 2, 3, 4
@@ -47,9 +49,12 @@ def duration(seconds: float | None) -> str | None:
 
 
 class Session:
-    def __init__(self, command: BaseCommand, alias: str | None, as_json: bool, no_color: bool) -> None:
+    def __init__(
+        self, command: BaseCommand, alias: str | None, as_json: bool, no_color: bool, *, unmask: bool = False
+    ) -> None:
         self.alias, self.alias_given, self.as_json = alias or DEFAULT_CACHE_ALIAS, alias is not None, as_json
-        self._command = command
+        self._command, self._unmask = command, unmask
+        self.session_ids = SessionIds()
         terminal = command.stdout.isatty()
         self.interactive = terminal and not as_json
         self.console = Console(force_terminal=terminal, no_color=no_color, width=None if terminal else _PIPE_WIDTH)
@@ -61,6 +66,10 @@ class Session:
     @property
     def runtime(self) -> Runtime:
         return self.calls.runtime
+
+    def masked(self, text: str) -> str:
+        """A key or a tag as it may be printed."""
+        return text if self._unmask else self.session_ids.mask(text)
 
     def final_key(self, given: str, version: int | None) -> bytes:
         """A key as the site writes it; or, if only that exists, as `keys` printed it."""

@@ -26,6 +26,8 @@ def describe(session: Session, keys: list[bytes], with_value: bool) -> list[dict
     found = run(inspection.describe(session.runtime, keys))
     reports = [{name: getattr(report, name) for name in _FIELDS} for report in found]  # `asdict` copies, slowly.
     for key, report in zip(keys, reports, strict=True):
+        report["key"] = session.masked(report["key"])
+        report["tags"] = {session.masked(tag): state for tag, state in report["tags"].items()}
         if with_value:
             report["value"] = None
             try:

@@ -42,7 +42,7 @@ def run(session: Session, *, dry_run: bool, interactive: bool, **options: Any) -
     targets = list(_targets(session, **options))
     if not targets:
         raise CommandError("Give a KEY, --pattern, --tag, --url or --tagged.", returncode=USAGE)
-    results = [_survey(target, count=dry_run or not target.is_costly_to_list) for target in targets]
+    results = [_survey(session, target, count=dry_run or not target.is_costly_to_list) for target in targets]
     lines = [
         f"{r['target']}: " + ("all its entries" if r["entries"] is None else f"{r['entries']:,} found") for r in results
     ]
@@ -63,12 +63,12 @@ def run(session: Session, *, dry_run: bool, interactive: bool, **options: Any) -
             session.say(f"  {key}")
 
 
-def _survey(target: _Target, *, count: bool) -> dict[str, Any]:
+def _survey(session: Session, target: _Target, *, count: bool) -> dict[str, Any]:
     total, sample = 0, list[str]()
     for names in target.entries() if count else ():
         total += len(names)
-        sample += map(inspection.text_of, names[: SAMPLE - len(sample)])
-    return {"target": target.description, "entries": total if count else None, "sample": sample}
+        sample += [session.masked(inspection.text_of(name)) for name in names[: SAMPLE - len(sample)]]
+    return {"target": session.masked(target.description), "entries": total if count else None, "sample": sample}
 
 
 def _targets(

@@ -18,6 +18,7 @@ from django_resicache._runtime.inspection import text_of
 from django_resicache._store import names
 from django_resicache._store.link import PRIMARY_READ, checked
 from django_resicache._store.scanning import Selection
+from django_resicache.management._masking import SessionIds
 from django_resicache.management._session import Session, duration
 
 from ._reports import size
@@ -33,7 +34,7 @@ _OWN = {
     names.BEHIND: "write-behind",
     names.STATS: "stats",
 }
-# Keys whose group is known. The first is a secret after its prefix.
+# Keys whose group is known.
 _FAMILIES = re.compile(
     r"django\.contrib\.sessions\.cached?(?:_db)?|views\.decorators\.cache\.\w+|template\.cache\.[^.]*|resicache\.page|resicache\.[^:]*"
 )
@@ -55,11 +56,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--limit", type=parsing.count, default=15, help="rows in each table")
 
 
-def group_of(name: bytes, start: re.Pattern[bytes], depth: int) -> str:
+def group_of(name: bytes, start: re.Pattern[bytes], depth: int, session_ids: SessionIds) -> str:
     if names.MARKER in name:
         own = name[name.index(names.MARKER) :]
         return f"({next((label for kind, label in _OWN.items() if own.startswith(kind)), 'own')})"
-    key = text_of(start.sub(b"", name, count=1))
+    key = session_ids.mask(text_of(start.sub(b"", name, count=1)), shown=0)
     if family := _FAMILIES.match(key):
         return f"{family[0]}*"
     parts = key.split(":", depth)
@@ -74,7 +75,7 @@ def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: 
     largest: list[tuple[int, bytes, int]] = []
     for found in _scan(session, pattern, whole_database=all):
         for name, used, ttl in _measure(session, found):
-            label = group_of(name, start, depth)
+            label = group_of(name, start, depth, session.session_ids)
             group = groups.setdefault(label if label in groups or len(groups) < MOST_GROUPS else "(other)", _Group())
             group.keys, group.bytes = group.keys + 1, group.bytes + used
             group.ttls[_TTL_NAMES[-1 if ttl < 0 else bisect.bisect(_TTL_LIMITS, ttl)]] += 1
@@ -82,7 +83,7 @@ def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: 
 
     ranked = heapq.nlargest(limit, groups.items(), key=lambda item: item[1].bytes)
     entries: list[dict[str, Any]] = [
-        {"key": text_of(name), "bytes": used, "ttl": ttl / 1000 if ttl >= 0 else None}
+        {"key": session.masked(text_of(name)), "bytes": used, "ttl": ttl / 1000 if ttl >= 0 else None}
         for used, name, ttl in sorted(largest, reverse=True)
     ]
     keys, used = sum(group.keys for group in groups.values()), sum(group.bytes for group in groups.values())

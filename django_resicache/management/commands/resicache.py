@@ -40,7 +40,8 @@ class Command(BaseCommand):
         try:
             if cache is not None and cache not in settings.CACHES:
                 raise ImproperlyConfigured(f"CACHES has no alias {cache!r}.{did_you_mean(cache, settings.CACHES)}")
-            SUBCOMMANDS[subcommand].run(Session(self, cache, json, options["no_color"]), **options)
+            session = Session(self, cache, json, options["no_color"], unmask=options["unmask"])
+            SUBCOMMANDS[subcommand].run(session, **options)
         except (ImproperlyConfigured, InvalidCacheKey) as error:
             raise CommandError(error, returncode=MISCONFIGURED) from error
         except (TypeError, ValueError) as error:  # A tag or a URL that the cache refuses.
@@ -52,7 +53,8 @@ class Command(BaseCommand):
             raise CommandError(f"Redis failed: {error}", returncode=code) from error
 
 
-def _add_common(parser: ArgumentParser, alias: str | None, as_json: object) -> None:
+def _add_common(parser: ArgumentParser, alias: str | None, flag_default: object) -> None:
     """These may come before the subcommand or after it."""
     parser.add_argument("--cache", default=alias, metavar="ALIAS", help="the alias in CACHES")
-    parser.add_argument("--json", default=as_json, action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--json", default=flag_default, action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--unmask", default=flag_default, action="store_true", help="print session ids in full")
