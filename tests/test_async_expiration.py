@@ -159,6 +159,38 @@ def test_the_message_is_json_expires_and_names_the_value_version(make_site, brok
     assert arguments == {"alias": "default", "key": cache.make_key("k"), "version": version, "grace": GRACE * 1000}
 
 
+def test_a_worker_that_accepts_only_pickle_runs_the_task(make_cache, broker, entry):
+    conf = {"task_serializer": "pickle", "accept_content": ["pickle"]}
+    queue_task(make_cache(EARLY_EXPIRATION="async", CELERY_APP=celery_app(broker.url, **conf)))
+    with Worker(broker, {"default": entry}, **conf).running() as worker:
+        assert worker.outcome() == "shortened"
+
+
+PICKLE, JSON = "application/x-python-serialize", "application/json"
+
+
+@pytest.mark.parametrize(
+    ("conf", "content_type"),
+    [
+        ({"accept_content": ["pickle"]}, PICKLE),
+        ({"accept_content": {PICKLE}}, PICKLE),
+        ({"task_serializer": "pickle"}, PICKLE),
+        ({"accept_content": ["pickle", "json"]}, JSON),
+        ({"task_serializer": "pickle", "accept_content": ["json"]}, JSON),
+    ],
+)
+def test_the_message_has_a_format_that_workers_accept(make_cache, broker, conf, content_type):
+    queue_task(make_cache(EARLY_EXPIRATION="async", CELERY_APP=celery_app(broker.url, **conf)))
+    assert json.loads(broker.client.lindex(QUEUE, 0))["content-type"] == content_type
+
+
+def test_a_task_that_no_worker_could_accept_is_not_counted_as_published(make_cache, broker):
+    cache = make_cache(EARLY_EXPIRATION="async", CELERY_APP=celery_app(broker.url, accept_content=["text/unknown"]))
+    queue_task(cache)
+    assert (cache.counters()["task_publish_failed"], cache.counters()["task_published"]) == (1, 0)
+    assert broker.client.llen(QUEUE) == 0
+
+
 @pytest.mark.topologies("single", "cluster")
 def test_with_no_worker_there_is_still_no_stampede(cache):
     queue_task(cache)

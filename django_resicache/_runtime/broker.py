@@ -75,7 +75,7 @@ class Broker:
         app.tasks[task].apply_async(
             kwargs=arguments,
             connection=self._connection,
-            serializer="json",
+            serializer=_accepted_serializer(app),
             retry=False,
             ignore_result=True,
             expires=expires,
@@ -86,6 +86,23 @@ class Broker:
         connection, self._connection = self._connection, None
         if connection:
             connection.collect(socket_timeout=TIME_LIMIT)
+
+
+def _accepted_serializer(app: Any) -> str:
+    """The serializer to publish with. A worker discards a message in a format that it doesn't accept."""
+    from celery.app.defaults import DEFAULT_ACCEPT_CONTENT  # type: ignore[attr-defined]
+    from kombu.serialization import registry  # type: ignore[attr-defined]
+
+    usual: str = app.conf.task_serializer
+    accepted = app.conf.accept_content
+    if accepted is None or accepted is DEFAULT_ACCEPT_CONTENT:  # It may be set in the workers' settings alone.
+        return usual
+    # The setting takes both names and content types.
+    names = sorted(registry.type_to_name.get(item, item) for item in accepted)
+    for name in (usual, "json", *names):
+        if name in names and name in registry.name_to_type:
+            return name
+    raise LookupError("accept_content names no serializer that is installed")
 
 
 def _is_the_projects(app: Any) -> bool:

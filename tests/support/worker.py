@@ -12,20 +12,22 @@ from celery import Celery
 QUEUE, OUTCOMES = "celery", "outcomes"
 
 
-def celery_app(broker_url):
-    return Celery("tests", broker=broker_url, set_as_current=False, fixups=[])
+def celery_app(broker_url, **conf):
+    app = Celery("tests", broker=broker_url, set_as_current=False, fixups=[])
+    app.conf.update(conf)
+    return app
 
 
 class Worker:
     """Takes tasks from `broker`, a RedisServer, and reports there how each ended."""
 
-    def __init__(self, broker, caches):
+    def __init__(self, broker, caches, **conf):
         self._broker = broker
-        self._given = json.dumps({"broker": broker.url, "caches": caches})
+        self._given = json.dumps({"broker": broker.url, "caches": caches, "conf": conf})
 
     @contextmanager
     def running(self):
-        environment = os.environ | {"WORKER_SETTINGS": self._given}
+        environment = os.environ | {"WORKER_SETTINGS": self._given, "C_FORCE_ROOT": "1"}  # For pickle, in CI.
         environment.pop("DJANGO_SETTINGS_MODULE", None)
         command = [sys.executable, "-m", __name__]
         with subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2]) as process:
@@ -55,7 +57,7 @@ def main():
     reports = redis.Redis.from_url(given["broker"])
     task_postrun.connect(lambda retval, **_: reports.rpush(OUTCOMES, str(retval)), weak=False)
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]
-    celery_app(given["broker"]).worker_main(["--quiet", "worker", "--pool=solo", *quiet])
+    celery_app(given["broker"], **given["conf"]).worker_main(["--quiet", "worker", "--pool=solo", *quiet])
 
 
 if __name__ == "__main__":
