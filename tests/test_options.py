@@ -1,13 +1,18 @@
 """Options as people type them, and what they are told about wrong ones."""
 
+import io
 import traceback
 from datetime import timedelta
 
 import pytest
 import redis
 from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
+from django.core.management.base import SystemCheckError
 
+from django_resicache._runtime.options import KNOWN
 from django_resicache.checks import check_caches
+from django_resicache.decorators import cache_page, cached
 
 from .support.callers import Loader, runtime_of
 from .support.servers import HOST
@@ -69,8 +74,72 @@ def test_the_default_timeout_is_understood(make_cache, typed, ttl):
 )
 def test_a_wrong_value_is_refused_by_name(make_cache, check, name, value):
     with pytest.raises(ImproperlyConfigured, match=name):
-        make_cache("default", **{name: value})
+        make_cache("default", **{name: value}).get("k")
     assert name in check(**{name: value})["E001"]
+
+
+def manage_py_check():
+    """The errors that it reports."""
+    try:
+        call_command("check", "--deploy", "--database=default", stdout=io.StringIO(), stderr=io.StringIO())
+    except SystemCheckError as error:
+        return str(error)
+    return ""
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("name", "entry"),
+    [
+        ("JITTER", {"JITTER": "lots"}),
+        ("PICKLE_VERSION", {"PICKLE_VERSION": 99}),
+        ("SERIALIZER", {"SERIALIZER": "os.getcwd"}),
+        ("CONNECTION_FACTORY", {"CONNECTION_FACTORY": "builtins.str"}),
+        *[(name, {"params": {name: "no.such.thing"}}) for name in ("KEY_FUNCTION", "TIMEOUT", "OPTIONS")],
+        ("LOCATION", {"location": "localhost"}),
+    ],
+)
+def test_manage_py_check_reports_a_wrong_value(make_cache, name, entry):
+    make_cache(**entry)
+    (line,) = [line for line in manage_py_check().splitlines() if "resicache.E001" in line]
+    assert 'CACHES["default"]' in line
+    assert name in line
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("value", ["lots", ".a.b", "os.sep", "builtins.dict", -1, [1], {1: 2}, object()], ids=str)
+def test_no_value_of_any_option_ends_the_checks_in_a_traceback(make_cache, value):
+    for name in KNOWN:
+        make_cache("default", **{name: value})
+        errors = manage_py_check()
+        assert not errors or "resicache.E001" in errors, name
+
+
+def test_every_use_of_a_wrong_entry_raises(make_cache, drive, rf):
+    backend = make_cache(JITTER="lots", IGNORE_EXCEPTIONS=True)
+    cache, loader = drive(backend), Loader()
+    for use in (
+        lambda: cache.get("k"),
+        lambda: cache.set("k", "v"),
+        lambda: cache.get_or_set("k", loader),
+        lambda: cache.get_or_set_many(["k"], loader),
+        lambda: cache.invalidate("k"),
+        lambda: cache.invalidate_tags("t"),
+        lambda: cache.clear(),
+        lambda: backend.lock("k"),
+        lambda: backend.sadd("k", 1),
+        lambda: backend.client.get_client(),
+        lambda: cached(60)(manage_py_check)(),
+        lambda: cache_page(60)(manage_py_check)(rf.get("/")),
+    ):
+        with pytest.raises(ImproperlyConfigured, match="JITTER must be"):
+            use()
+
+
+def test_without_the_app_and_its_checks_a_wrong_entry_raises_at_once(make_cache, settings):
+    settings.INSTALLED_APPS = []
+    with pytest.raises(ImproperlyConfigured, match="JITTER"):
+        make_cache(JITTER="lots")
 
 
 def test_a_wrong_keyword_is_refused_even_on_a_hit(cache):
@@ -109,7 +178,7 @@ def test_a_wrong_location_is_named_but_not_shown(check, location):
 
 def test_a_wrong_option_does_not_show_its_password(make_cache):
     with pytest.raises(ImproperlyConfigured) as raised:
-        make_cache(CONNECTION_POOL_KWARGS=[("password", SECRET)])
+        make_cache(CONNECTION_POOL_KWARGS=[("password", SECRET)]).get("k")
     assert SECRET not in "".join(traceback.format_exception(raised.value))
 
 

@@ -55,11 +55,18 @@ def _client(value: Any) -> str:
 
 
 def _importable(value: Any) -> str:
+    path = parsing.text(value)
     try:
-        import_string(parsing.text(value))
-    except ImportError as error:
+        found = import_string(path)
+    except Exception as error:  # Importing runs the module, which may raise anything.
         raise ValueError(f"must be a dotted path that can be imported ({error})") from None
-    return str(value)
+    if not callable(found):
+        raise ValueError("must be the dotted path of a class or a function")
+    return path
+
+
+def _key_function(value: Any) -> object:
+    return value if callable(value) else _importable(value)
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -155,11 +162,28 @@ class Options:
 
 
 def parse(alias: str | None, location: Any, params: Mapping[str, Any]) -> Options:
-    where = f'CACHES["{alias}"]' if alias else "CACHES"
+    where = _where(alias)
     try:
         return _parse(where, location, params)
     except ValueError as error:
         raise ImproperlyConfigured(f"{where}: {error}") from None
+
+
+def defaults(alias: str | None) -> Options:
+    """Stands in for a wrong entry, so that its backend can be built. Nothing ever connects with it."""
+    return Options(
+        where=_where(alias),
+        locations=("redis://",),
+        params={"OPTIONS": {}},
+        policy=Policy(),
+        unknown=(),
+        kind="default",
+        ignore_exceptions=False,
+    )
+
+
+def _where(alias: str | None) -> str:
+    return f'CACHES["{alias}"]' if alias else "CACHES"
 
 
 def _parse(where: str, location: Any, params: Mapping[str, Any]) -> Options:
@@ -187,6 +211,9 @@ def _parse(where: str, location: Any, params: Mapping[str, Any]) -> Options:
     normal = {**params, "OPTIONS": unknown | {name: values[name] for name in values.keys() & _DJANGO_REDIS.keys()}}
     if params.get("TIMEOUT") is not None:  # Django would silently take 300 for what it can't read.
         normal["TIMEOUT"] = _value("TIMEOUT", params["TIMEOUT"], _default_timeout)
+    for name in ("KEY_FUNCTION", "REVERSE_KEY_FUNCTION"):
+        if params.get(name) is not None:
+            _value(name, params[name], _key_function)
     return Options(
         where,
         locations,

@@ -8,7 +8,9 @@ from typing import Any
 
 from django.conf import settings
 from django.core.cache import BaseCache
+from django.core.exceptions import ImproperlyConfigured
 
+from django_resicache._core.codec import Codec
 from django_resicache._core.events import Events
 from django_resicache._core.flights import Flights
 from django_resicache._store.connections import Connections
@@ -46,6 +48,11 @@ class Runtime:
             ) from None
         except ValueError:  # Its text may quote the URL, and so a password.
             raise options.error("redis-py can't read LOCATION. Check its port, database and query string.") from None
+        except Exception as error:  # From a class that the site chose. Its text may quote a password too.
+            raise options.error(
+                f"setting up connections raised {type(error).__name__}. Check CONNECTION_FACTORY, "
+                "CONNECTION_POOL_CLASS, REDIS_CLIENT_CLASS, PARSER_CLASS and the options that end in _KWARGS."
+            ) from None
         limits = Limits(options.fallback_after, self.connections.socket_timeout, breaker=self.protect)
         self.topology = self.connections.topology(limits, self.events)
         self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
@@ -119,8 +126,17 @@ class Config:
     def __init__(self, location: Any, params: Mapping[str, Any]) -> None:
         self.given = location, params  # Also keeps alive the objects whose ids are in the registry's key.
         self.alias = _alias_of(location, params)
-        self.options = options_parser.parse(self.alias, location, params)
-        self.codec = build_codec(self.options)
+        self.problem: str | None = None  # What is wrong with the entry. Every use of it raises this.
+        try:
+            self.options = options_parser.parse(self.alias, location, params)
+            self.codec = _checked_codec(self.options)
+        except ImproperlyConfigured as error:
+            # Django's own checks build every backend, so raising here would end `check` before it showed ours.
+            if not _has_system_checks():
+                raise
+            self.problem = str(error)
+            self.options = options_parser.defaults(self.alias)
+            self.codec = build_codec(self.options)
         # A child keeps its parent's runtime but never uses it: closing its sockets could disturb the parent.
         # The pid is compared instead of using a fork hook, because uWSGI forks without running those.
         self.runtimes: dict[int, Runtime] = {}
@@ -128,6 +144,8 @@ class Config:
     def runtime(self) -> Runtime:
         pid = os.getpid()
         if (runtime := self.runtimes.get(pid)) is None:
+            if self.problem:
+                raise ImproperlyConfigured(self.problem)
             runtime = self.runtimes.setdefault(pid, Runtime(self))
             if self.options.stats:
                 runtime.reporter.start()
@@ -139,12 +157,28 @@ class Config:
             runtime.close()
 
 
+def _checked_codec(options: options_parser.Options) -> Codec:
+    try:
+        return build_codec(options)
+    except Exception as error:  # It runs the constructors of classes that the site chose.
+        raise options.error(f"SERIALIZER or COMPRESSOR could not be set up: {error}") from None
+
+
 configs: dict[Hashable, Config] = {}
 
 
 def config_for(location: Any, params: Mapping[str, Any]) -> Config:
     key = _frozen(location), _frozen(params)
-    return configs.get(key) or configs.setdefault(key, Config(location, params))
+    if known := configs.get(key):
+        return known
+    config = Config(location, params)
+    # A wrong one is parsed again next time: an import that failed while Django was starting may work by then.
+    return config if config.problem else configs.setdefault(key, config)
+
+
+def _has_system_checks() -> bool:
+    """Ours are registered by the app. Without it, only an exception can tell of a wrong option."""
+    return any(app.partition(".")[0] == "django_resicache" for app in settings.INSTALLED_APPS)
 
 
 def discard(config: Config) -> None:
