@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 import redis
 
+from django_resicache._runtime import journal
 from django_resicache._runtime.journal import MOST_PATTERNS
 
 from .support.callers import Loader, Stepper, runtime_of
@@ -228,6 +229,33 @@ class TestOverflow:
         self.overflow(cache, outage)
         assert cache.get_many(["k", "tagged"]) == {}
 
+    @pytest.mark.parametrize("tags", [(), "t"])
+    def test_what_this_process_loads_meanwhile_is_kept(self, cache, backend, other, outage, tags):
+        stop_replaying(cache)
+        other.get_or_set("k", Loader("old"), tags=tags)
+        self.overflow(cache, outage)
+        recovers(cache)
+        assert [cache.get_or_set("k", Loader(n), tags=tags) for n in (1, 2, 3)] == [1, 1, 1]
+        assert backend.drain()
+        assert other.get("k") == 1
+
+    def test_a_second_overflow_takes_what_was_loaded_after_the_first(self, backend, outage):
+        stop_replaying(backend)
+        for value in (1, 2):
+            self.overflow(backend, outage)
+            recovers(backend)
+            assert [backend.get_or_set("k", Loader(n)) for n in (value, "unused")] == [value, value]
+
+    def test_the_memory_of_swept_keys_is_bounded(self, backend, outage, monkeypatch):
+        monkeypatch.setattr(journal, "MOST_SWEPT_EARLY", 3)
+        stop_replaying(backend)
+        self.overflow(backend, outage)
+        recovers(backend)
+        backend.get_many("abcdefgh")
+        assert len(runtime_of(backend).journal._swept_early) == 3
+        assert backend.drain()
+        assert not runtime_of(backend).journal._swept_early
+
     def test_the_sweep_takes_the_loaded_entries_of_this_alias_only(self, backend, other, make_cache, outage):
         neighbour = make_cache(params={"KEY_PREFIX": "neighbour"})
         for cache in (other, neighbour):
@@ -253,6 +281,17 @@ class TestOverflow:
             with outage():
                 call()
         assert backend.get("session") is None
+
+
+def test_what_this_process_loads_after_a_failed_clear_is_kept(backend, other, outage):
+    stop_replaying(backend)
+    WRITES["loaded"](other)
+    with outage():
+        backend.clear()
+    recovers(backend)
+    assert [backend.get_or_set("k", Loader(n), tags="t") for n in (1, 2)] == [1, 1]
+    assert backend.drain()
+    assert other.get("k") == 1
 
 
 def test_patterns_are_bounded_too(backend, other, relay):

@@ -4,6 +4,7 @@ import math
 import os
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -39,6 +40,7 @@ RETRY_INTERVAL = 0.2
 SHARP_READING = 0.0005
 KEYS_PER_SECOND_STUCK = 10_000
 MOST_PATTERNS = 100
+MOST_SWEPT_EARLY = 50_000
 
 
 class Failed(str, Enum):
@@ -76,6 +78,9 @@ class Journal(Wrapper):
         self._keys: dict[bytes, _Debt] = {}
         self._sweeps: dict[Selection, _Debt] = {}
         self._overflow: tuple[bytes, Selection] | None = None  # What the forgotten keys start with, and their sweep.
+        # Keys that a call has swept for itself, oldest first. What they hold since is newer than the failure, so
+        # that sweep leaves them alone. One that is dropped from here is swept again, which costs only a miss.
+        self._swept_early: OrderedDict[tuple[bytes, _Debt], None] = OrderedDict()
         self.owes = False
         self._chore = Chore("journal", self._retry)
         self._stuck: tuple[set[str], float] = set(), 0.0  # The servers that were away at the last try, and its time.
@@ -138,9 +143,8 @@ class Journal(Wrapper):
     def _settle_and_send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         keys = {key for keys, _ in commands for key in keys}
         debts = [(key, debt) for key in keys if (debt := self._keys.get(key))]
-        for sweep, debt in self._sweeps.copy().items():
-            covered = {key: self._topology.primary_of(key) for key in keys if sweep.covers(key)}
-            debts += [(key, debt) for key, server in covered.items() if not (server and server.name in debt.done)]
+        unswept = self._unswept(keys)
+        debts += unswept
         if debts:
             # A failed `set` promised nothing. Refusing the read as well would log a user out of a read-only server.
             lenient = mode.replica and all(debt.failed is Failed.SET for _, debt in debts)
@@ -149,7 +153,27 @@ class Journal(Wrapper):
             except RedisError as error:
                 if not (lenient and (isinstance(error, ReadOnlyError) or self._link.has_replicas)):
                     raise
+            else:
+                self._note_swept(unswept)
         return (yield from self._link.send(commands, mode))
+
+    def _unswept(self, keys: set[bytes]) -> list[tuple[bytes, _Debt]]:
+        """Each of these keys that an unfinished sweep must still visit, with that sweep's debt."""
+        unswept = []
+        for sweep, debt in self._sweeps.copy().items():
+            for key in keys:
+                if (key, debt) not in self._swept_early and sweep.covers(key):
+                    server = self._topology.primary_of(key)
+                    if not (server and server.name in debt.done):
+                        unswept.append((key, debt))
+        return unswept
+
+    def _note_swept(self, swept: Sequence[tuple[bytes, _Debt]]) -> None:
+        with self._lock:
+            if self._sweeps:
+                self._swept_early.update(dict.fromkeys(swept))
+            while len(self._swept_early) > MOST_SWEPT_EARLY:
+                self._swept_early.popitem(last=False)
 
     def _pay(self, debts: Sequence[tuple[bytes, _Debt]], mode: Mode) -> Steps[list[Any]]:
         if not debts:
@@ -179,7 +203,8 @@ class Journal(Wrapper):
         def pay(names: list[bytes]) -> Steps[int]:
             if time.monotonic() > deadline:
                 raise TimeoutError("The sweep ran out of time.")
-            replies = yield from self._pay([(owner_of(name), debt) for name in names], mode)
+            debts = [(key, debt) for key in map(owner_of, names) if (key, debt) not in self._swept_early]
+            replies = yield from self._pay(debts, mode)
             return len(checked([reply for reply in replies if not is_forbidden_key(reply)]))  # It is another user's.
 
         yield from visit(self._link, selection, pay, mode, debt.done)
@@ -188,6 +213,8 @@ class Journal(Wrapper):
                 del self._sweeps[selection]
                 if self._overflow and self._overflow[1] == selection:
                     self._overflow = None
+            if not self._sweeps:
+                self._swept_early.clear()
             self.owes = bool(len(self))
 
     def _retry(self) -> float | None:
