@@ -13,7 +13,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.views.decorators.cache import cache_page as django_cache_page
 
-from django_resicache._runtime import shortcuts
+from django_resicache._runtime import local_store, shortcuts
 from django_resicache._runtime.options import LocalLimits
 from django_resicache._store import tracking
 from django_resicache._store.server import Exchange
@@ -22,6 +22,7 @@ from django_resicache.decorators import cache_page, cached, purge_page
 from .shop.models import Product
 from .support.callers import Loader, Stepper, entry_of, raw_client, runtime_of, set_ttl
 from .support.deployments import Migration, Sentinel, replicate
+from .support.outages import cut_off
 from .support.servers import eventually, skip_without_binary
 from .support.site import site_fixture as site_fixture
 
@@ -462,6 +463,56 @@ def test_it_needs_client_tracking_and_no_pubsub(make_cache, start_server, drive,
     hear_everything(cache)
     assert read(cache) == 2
     assert bool(cache.counters()["local_hit"]) == may_track
+
+
+def test_a_refused_link_is_not_asked_for_again_until_much_later(make_cache, start_server, monkeypatch):
+    monkeypatch.setattr(local_store, "RELINK_AFTER", 0)
+    server = start_server()
+    server.client.execute_command("ACL", "SETUSER", "default", "-client|tracking")
+    cache = make_cache(location=server.url, LOCAL=PATIENT)
+    for _ in range(5):
+        assert read(cache) == "reloaded"
+        hear_everything(cache)
+    assert server.client.info("commandstats")["cmdstat_client|tracking"]["rejected_calls"] == 1
+    server.client.execute_command("ACL", "SETUSER", "default", "+client|tracking")
+    (link,) = runtime_of(cache)._links._links.values()
+    link.ended_at -= local_store.LONGEST_RELINK_PAUSE
+    hold(cache)
+
+
+def test_the_pause_grows_while_links_fail_to_start_and_ends_with_one_that_works(make_cache, relay):
+    cache = make_cache(location=relay.url, LOCAL=PATIENT)
+    links, key = runtime_of(cache)._links, cache.make_key("k").encode()
+
+    def pause_after_next_link():
+        for link in links._links.values():
+            link.ended_at -= local_store.LONGEST_RELINK_PAUSE
+        Stepper(links.for_keys([key])).finish()
+        ((server, link),) = links._links.items()
+        link.started.result(10)
+        relay.drop_connections()
+        eventually(lambda: link.ended_at)
+        return links._pause_after(server, link)
+
+    with cut_off(relay):
+        assert [pause_after_next_link() for _ in range(3)] == [0.5, 1, 2]
+    assert pause_after_next_link() == 0.5
+
+
+def test_shards_that_refuse_tracking_are_asked_once_and_cost_no_other_copies(make_cache, start_server, monkeypatch):
+    monkeypatch.setattr(local_store, "RELINK_AFTER", 0)
+    willing, *refusing = servers = [start_server() for _ in range(3)]
+    for server in refusing:
+        server.client.execute_command("ACL", "SETUSER", "default", "-client|tracking")
+    shards = {"location": [server.url for server in servers], "CLIENT_CLASS": "django_redis.client.ShardClient"}
+    cache = make_cache(LOCAL=PATIENT, **shards)
+    key_on = {cache.client.get_server_name(cache.make_key(key)): key for key in map(str, range(100))}
+    hold(cache, key_on[willing.url])
+    for server in refusing * 3:
+        read(cache, key_on[server.url])
+        hear_everything(cache)
+    eventually(lambda: cache.counters()["local_link_lost"] == 2)
+    assert is_local(cache, lambda: read(cache, key_on[willing.url]))
 
 
 def test_signed_entries_are_kept_and_unsigned_ones_never_served(make_cache, other, drive):

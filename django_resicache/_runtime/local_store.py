@@ -21,6 +21,7 @@ from .local import LocalTier
 T = TypeVar("T")
 
 RELINK_AFTER = 0.5
+LONGEST_RELINK_PAUSE = 600
 LINK_WAIT = 0.05
 IDLE_AFTER = 30
 
@@ -51,8 +52,9 @@ class Links:
             prefix,
             max_silence,
         )
-        self._lock = threading.Lock()  # Guards `_links`.
+        self._lock = threading.Lock()  # Guards `_links` and `_pauses`.
         self._links: dict[Server, Tracking] = {}
+        self._pauses: dict[Server, float] = {}  # Seconds that came before each server's latest link.
         self._used = 0.0
         self._closed = False
 
@@ -64,12 +66,20 @@ class Links:
             server = self._topology.primary_of(key)
             if server and server.breaker.silent_since is None and key.startswith(self._prefix):
                 link = self._links.get(server)
-                if link is None or (link.ended_at and self._used - link.ended_at > RELINK_AFTER):
+                if link is None or (link.ended_at and self._used - link.ended_at > self._pause_after(server, link)):
                     link = self._open(server, key, link)
                     yield Wait(link.started, LINK_WAIT)
                 if link.trusted_until > time.monotonic():
                     found[key] = link
         return found
+
+    def _pause_after(self, server: Server, link: Tracking) -> float:
+        """Seconds from this link's end until the next attempt. They double while links fail to start."""
+        if link.refused:
+            return LONGEST_RELINK_PAUSE  # Not for ever: somebody may grant the right, or upgrade the server.
+        if link.was_trusted:
+            return RELINK_AFTER
+        return min(max(RELINK_AFTER, 2 * self._pauses.get(server, 0)), LONGEST_RELINK_PAUSE)
 
     def moved(self, links: Mapping[bytes, Tracking]) -> list[bytes]:
         """The keys that now belong to a server other than their link's."""
@@ -84,7 +94,13 @@ class Links:
 
         with self._lock:
             if self._links.get(server, old) is old:
-                self._links = {known: link for known, link in self._links.items() if not link.ended_at}
+                # An ended link stays while its server does, since it says when to try again.
+                current = set(self._topology.servers())
+                self._links = {
+                    known: link for known, link in self._links.items() if known in current or not link.ended_at
+                }
+                self._pauses[server] = self._pause_after(server, old) if old else 0
+                self._pauses = {known: pause for known, pause in self._pauses.items() if known in current}
                 self._links[server] = Tracking(
                     server.endpoint,
                     self._prefix,
@@ -96,8 +112,9 @@ class Links:
                 self._links[server].start()
             return self._links[server]
 
-    def _ended(self, error: RedisError | None) -> None:
-        self._tier.forget(None)
+    def _ended(self, link: Tracking, error: RedisError | None) -> None:
+        if link.was_trusted:  # Otherwise no copy relied on it.
+            self._tier.forget(None)
         if error:
             self._events.emit("local_link_lost", error=error)
 

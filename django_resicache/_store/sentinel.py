@@ -13,6 +13,7 @@ from django_resicache._core.steps import Steps
 from .discovery import Address, Discovered
 from .endpoint import Endpoint
 from .link import Command, Mode
+from .replicas import ReplicaReads
 from .server import Limits, Server
 from .topology import reader
 
@@ -28,6 +29,7 @@ class Sentinels(Discovered):
         self._manager, self._service = manager, service
         self.has_replicas = read_replicas
         self._members: list[Server] = []  # The primary first.
+        self._replica_reads = ReplicaReads()
 
     def _discover(self) -> Collection[Address]:
         try:
@@ -52,8 +54,10 @@ class Sentinels(Discovered):
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         yield from self._ready(mode)
         primary, *replicas = self._members
-        server = reader(primary, replicas) if mode.replica else primary
-        return (yield from server.send([args for _, args in commands], mode))
+        arguments = [args for _, args in commands]
+        if mode.replica and replicas:
+            return (yield from self._replica_reads.send(primary, replicas, arguments, mode, choose=reader))
+        return (yield from primary.send(arguments, mode))
 
     def primaries(self, mode: Mode) -> Steps[Sequence[Server]]:
         yield from self._ready(mode)

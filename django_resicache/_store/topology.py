@@ -11,6 +11,7 @@ from redis.exceptions import ReadOnlyError, RedisError
 from django_resicache._core.steps import Steps
 
 from .link import Command, Mode, batches
+from .replicas import ReplicaReads
 from .server import Server
 
 
@@ -73,6 +74,7 @@ class Primary(Topology):
 
     def __init__(self, servers: Sequence[Server], *, writable_replicas: bool) -> None:
         self._primary, *self._replicas = servers
+        self._replica_reads = ReplicaReads()
         self._spills = writable_replicas
         self.has_replicas = bool(self._replicas)
         self.only = None if self._replicas else self._primary
@@ -81,7 +83,9 @@ class Primary(Topology):
         arguments = [args for _, args in commands]
         if mode.spills and self._spills:
             return self._spill(arguments, mode)
-        return (reader(self._primary, self._replicas) if mode.replica else self._primary).send(arguments, mode)
+        if mode.replica and self._replicas:
+            return self._replica_reads.send(self._primary, self._replicas, arguments, mode, choose=reader)
+        return self._primary.send(arguments, mode)
 
     def _spill(self, arguments: list[Any], mode: Mode) -> Steps[list[Any]]:
         *others, last = self.servers()

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from redis.connection import DefaultParser
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from django_resicache._core.steps import Signal, new_signal
 
 from .endpoint import Endpoint
+from .replicas import is_unready
 
 PINGS_PER_BOUND = 4
 
@@ -34,7 +35,7 @@ class Tracking:
         *,
         changed: Callable[[list[bytes] | None], None],
         wanted: Callable[[], bool],
-        ended: Callable[[RedisError | None], None],
+        ended: Callable[["Tracking", RedisError | None], None],
     ) -> None:
         """`changed` gets keys, or None for all of them."""
         self._endpoint, self._prefix, self._max_silence = endpoint, prefix, max_silence
@@ -42,6 +43,8 @@ class Tracking:
         # Readers compare this with the clock themselves, so the bound holds even if the thread is stuck.
         self.trusted_until = 0.0
         self.ended_at: float | None = None
+        self.was_trusted = False
+        self.refused = False  # The server has no tracking or RESP3, or this user may not have them.
         self.started: Signal[None] = new_signal()
         self._thread = threading.Thread(target=self._run, name="resicache-tracking", daemon=True)
 
@@ -67,10 +70,11 @@ class Tracking:
                 self._listen(connection)
         except RedisError as error:
             failure = error
+            self.refused = isinstance(error, ResponseError) and not is_unready(error)
         finally:
             self.trusted_until, self.ended_at = 0.0, time.monotonic()
             connection.disconnect()
-            self._ended(failure)
+            self._ended(self, failure)
             self._announce_start()
 
     def _listen(self, connection: Any) -> None:
@@ -78,6 +82,7 @@ class Tracking:
         connection.send_command("PING")
         while isinstance(message := connection.read_response(push_request=True), list):
             self._hear(message)
+        self.was_trusted = True
         # Whatever changed before the PING was sent has been announced by now.
         self.trusted_until = asked + self._max_silence
         self._announce_start()
