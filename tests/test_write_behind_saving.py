@@ -146,9 +146,10 @@ def test_a_sites_failing_hook_costs_neither_the_saved_value_nor_a_later_change(d
     assert total() == 101
 
 
-def test_an_upsert_does_not_count_pending_changes_twice():
+def test_an_upsert_does_not_count_pending_changes_twice(database):
     post = Post.objects.get_cached(pk=1)
-    Post.objects.bulk_create([post], update_conflicts=True, unique_fields=["id"], update_fields=["title", "views"])
+    unique = None if database == "mariadb" else ["id"]
+    Post.objects.bulk_create([post], update_conflicts=True, unique_fields=unique, update_fields=["title", "views"])
     assert total() == 13
 
 

@@ -9,8 +9,8 @@ from django_resicache._core.steps import Steps
 from .link import EXACT_WRITE, PRIMARY_READ, PROTECTED_WRITE, Command, Link, ask, checked
 from .scripts import Script
 
-ADD, TAKE, ERRORS, ACK, DISCARD, SETTLE = (
-    Script(f"behind_{name}") for name in ("add", "take", "errors", "ack", "discard", "settle")
+ADD, TAKE, POSTPONE, ERRORS, ACK, DISCARD, SETTLE = (
+    Script(f"behind_{name}") for name in ("add", "take", "postpone", "errors", "ack", "discard", "settle")
 )
 
 BATCH_ROWS = 200
@@ -83,10 +83,18 @@ class Queue:
             reply[0], {row[1:].decode(): _parse(text) for row, text in zip(reply[1::2], reply[2::2], strict=True)}
         )
 
+    # The flusher holds row locks during these two, so they give up on a silent Redis as soon as a protected call does.
+
+    def postpone(self, claim: bytes, rows: Collection[str]) -> Steps[int | None]:
+        """Leave rows for a later batch. Gives this batch's new number, or None if it must not be committed."""
+        args = POSTPONE([self.key], claim, *(f":{row}" for row in rows))
+        number: int | None = yield from ask(self.link, self.key, args, PROTECTED_WRITE)
+        return number
+
     def note_errors(self, claim: bytes, errors: Mapping[str, str]) -> Steps[bool]:
         """False if this attempt must not be committed."""
         lines = "".join(f":{row}\t{' '.join(reason.split())[:200]}\n" for row, reason in errors.items())
-        return bool((yield from ask(self.link, self.key, ERRORS([self.key], claim, lines), EXACT_WRITE)))
+        return bool((yield from ask(self.link, self.key, ERRORS([self.key], claim, lines), PROTECTED_WRITE)))
 
     def acknowledge(self, number: int) -> Steps[None]:
         yield from ask(self.link, self.key, ACK([self.key], number), EXACT_WRITE)

@@ -2,13 +2,15 @@
 
 A batch's number comes from the database's ledger, and is recorded there in the batch's own transaction.
 Flushers hold the ledger's row lock meanwhile, so they take turns, and one that finds a batch can tell its state.
+That is the only lock they wait for: a row that the site has locked goes back to the queue.
 """
 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from django.db import InterfaceError, OperationalError, connections, transaction
+from django.db import connections, transaction
 from django.db.models import F
 
 from django_resicache._aliases import protected_cache
@@ -18,10 +20,11 @@ from django_resicache._runtime.calls import Calls
 from django_resicache._runtime.drivers import run
 from django_resicache._store.behind import Batch, Queue
 
-from . import _changes
+from . import _changes, _row_locks
 from ._deferring import applying_changes
 from ._ledger import Ledger
 from ._tables import Table, registry, text_of
+from ._write_errors import is_busy, is_database_trouble
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,11 @@ class Backlog:
     database: str
     calls: Calls
     queue: Queue
+
+
+class Unwritten(NamedTuple):
+    errors: dict[str, str]  # Rows to set aside, with the reasons.
+    busy: set[str]  # Rows for a later batch.
 
 
 def backlogs(alias: str | None = None) -> Iterator[Backlog]:
@@ -47,6 +55,7 @@ def backlogs(alias: str | None = None) -> Iterator[Backlog]:
 def flush(*, cache: str | None = None) -> int:
     """Write the changes that are pending now, for one cache alias or all. Gives the number of rows.
 
+    A row that another transaction has locked stays queued for the next flush.
     If Redis or a database fails, the other queues are still flushed and the error is then raised. Nothing is lost.
     """
     written, errors = 0, []
@@ -96,40 +105,42 @@ def _commit_batch(backlog: Backlog, name: str) -> tuple[Batch | None, int]:
                 continue
             if batch is None or batch.number <= last:  # Committed by a flusher that has yet to acknowledge it, or died.
                 return batch, 0
-            errors = _write(backlog, batch, sorted(batch.rows))
-            if run(backlog.queue.note_errors(claim, errors)):
-                ledger.update(batch=batch.number)
+            errors, busy = _write(backlog, batch, sorted(row for row, changes in batch.rows.items() if changes))
+            number = run(backlog.queue.postpone(claim, busy)) if busy else batch.number
+            if number is not None and run(backlog.queue.note_errors(claim, errors)):
+                ledger.update(batch=number)
                 break
             transaction.set_rollback(True, backlog.database)  # A direct write has replaced some of it.
     if errors:
         backlog.calls.runtime.events.emit("behind_set_aside", count=len(errors), detail=backlog.table.model._meta.label)
-    return batch, len(batch.rows) - len(errors)
+    return batch._replace(number=number), len(batch.rows) - len(errors) - len(busy)
 
 
-def _write(backlog: Backlog, batch: Batch, rows: list[str]) -> dict[str, str]:
-    """Gives the rows that can't be written, with the reasons."""
+def _write(backlog: Backlog, batch: Batch, rows: list[str]) -> Unwritten:
+    """If a statement fails, each half of the rows is tried again, until the row that caused it stands alone."""
     connection = connections[backlog.database]
     try:
         with transaction.atomic(backlog.database):
-            for row in rows:
-                if batch.rows[row]:
-                    _changes.write(backlog.table, backlog.database, row, batch.rows[row])
-            if connection.vendor == "postgresql":
-                connection.check_constraints()  # A deferred one would otherwise fail the commit, and so every row.
+            busy = _row_locks.lock_free_rows(backlog.table, backlog.database, rows)
+            with _row_locks.without_waiting(backlog.database):
+                for row in rows:
+                    if row not in busy:
+                        _changes.write(backlog.table, backlog.database, row, batch.rows[row])
+                if connection.vendor == "postgresql":
+                    connection.check_constraints()  # A deferred one would fail the commit, and so every row.
     except Exception as error:
-        if _is_database_trouble(error):
+        # The second test is for a server that rolled back the whole transaction, and the ledger's lock with it.
+        if is_database_trouble(error) or connection.needs_rollback or not rows:
             raise
-        if len(rows) == 1:  # Only the first line: the rest may quote the row.
-            return {rows[0]: f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"}
-        half = len(rows) // 2
-        return _write(backlog, batch, rows[:half]) | _write(backlog, batch, rows[half:])
-    return {}
-
-
-def _is_database_trouble(error: Exception) -> bool:
-    """Rather than a row's. PostgreSQL's class 54, such as a value too large for its index, only looks like it."""
-    state = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None) or ""
-    return isinstance(error, OperationalError | InterfaceError) and not state.startswith("54")
+        if len(rows) > 1:
+            half = len(rows) // 2
+            first, second = _write(backlog, batch, rows[:half]), _write(backlog, batch, rows[half:])
+            return Unwritten(errors=first.errors | second.errors, busy=first.busy | second.busy)
+        if is_busy(error):
+            return Unwritten(errors={}, busy=set(rows))
+        first_line = str(error).partition("\n")[0]  # The rest may quote the row.
+        return Unwritten(errors={rows[0]: f"{type(error).__name__}: {first_line}"}, busy=set())
+    return Unwritten(errors={}, busy=busy)
 
 
 def _forget_cached_rows(backlog: Backlog, batch: Batch) -> None:

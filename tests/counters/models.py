@@ -24,6 +24,14 @@ class Video(Post):
     objects = CachedManager(write_behind=["views"])
 
 
+class Reel(Post):
+    """A change to it can need two tables' rows."""
+
+    plays = models.IntegerField(default=0)
+
+    objects = CachedManager(write_behind=["views", "plays"])
+
+
 class Animal(models.Model):
     """Only its children are cached."""
 

@@ -75,11 +75,13 @@ def _set_aside(backlog: Backlog) -> Iterator[dict[str, str]]:
 
 def _report(session: Session, alias: str | None, written: int, list_rows: bool = True) -> int:
     """Gives the number of rows that are set aside."""
-    total = 0
+    total = queued = 0
     shown: list[dict[str, str]] = []
     for backlog in backlogs(alias):
-        if failed := drive(backlog.queue.depth()).failed:
-            total += failed
+        depth = drive(backlog.queue.depth())
+        queued += depth.pending + depth.in_batch
+        if depth.failed:
+            total += depth.failed
             for rows in _set_aside(backlog):
                 if len(shown) >= SHOWN or not list_rows:
                     break
@@ -89,9 +91,9 @@ def _report(session: Session, alias: str | None, written: int, list_rows: bool =
                     for row, why in rows.items()
                 ]
     if session.as_json:
-        session.json({"written": written, "set_aside": total, "rows": shown[:SHOWN]})
+        session.json({"written": written, "set_aside": total, "queued": queued, "rows": shown[:SHOWN]})
         return total
-    session.say(f"Rows written: {written}. Set aside: {total}.")
+    session.say(f"Rows written: {written}. Set aside: {total}. Still queued: {queued}.")
     if shown:
         session.show(
             session.table(["Model", "Database", "Primary key", "Error"], [list(row.values()) for row in shown[:SHOWN]])
