@@ -9,8 +9,8 @@ from redis.cluster import RedisCluster
 from redis.crc import key_slot
 from redis.exceptions import ConnectionError, ResponseError
 
-from django_resicache._store.cluster import in_same_slot
 from django_resicache._store.names import COMPANIONS, owner_of
+from django_resicache._store.slots import behind_proxy, in_same_slot
 
 from .support.callers import Loader, Stepper, lease_name, runtime_of
 from .support.commands import resicache_json
@@ -37,12 +37,13 @@ def own_cluster():
         yield cluster
 
 
-def test_any_key_has_its_companions_in_its_slot():
+@pytest.mark.parametrize("place", [in_same_slot, behind_proxy])
+def test_any_key_has_its_companions_in_its_slot(place):
     choices = random.Random(1).choices
     for length in range(30_000):
         key = bytes(choices(b"{{}}ab:\x00\xff", k=length % 12))
         for kind in COMPANIONS:
-            name = in_same_slot(key, key + kind)
+            name = place(key, key + kind)
             assert (key_slot(name), owner_of(name)) == (key_slot(key), key)
 
 

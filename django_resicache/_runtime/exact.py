@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from redis.exceptions import NoPermissionError, TimeoutError
+from redis.exceptions import NoPermissionError, RedisError, TimeoutError
 
 from django_resicache._core import envelope
 from django_resicache._core.envelope import ABSENT, ADDED, TAGGED, Entry, Tokens, mark_of
@@ -12,7 +13,17 @@ from django_resicache._core.ports import Stored
 from django_resicache._core.reading import examine
 from django_resicache._core.steps import Steps
 from django_resicache._store import entries, scanning, tags
-from django_resicache._store.link import EXACT_READ, EXACT_SET, EXACT_WRITE, PRIMARY_READ, Link, Mode, ask, checked
+from django_resicache._store.link import (
+    EXACT_READ,
+    EXACT_SET,
+    EXACT_WRITE,
+    PRIMARY_READ,
+    PROTECTED_READ,
+    Link,
+    Mode,
+    ask,
+    checked,
+)
 from django_resicache._store.scripts import Script
 
 from .journal import Failed
@@ -46,7 +57,21 @@ class Exact:
 
     def _write(self, failed: Failed, what: Collection[bytes] | scanning.Selection, steps: Steps[T]) -> Steps[T]:
         # What fails on a caller's own client is the caller's to repeat.
-        return journalled(self._runtime, failed, what, steps) if self._link is self._runtime.link else steps
+        if self._link is self._runtime.link:
+            return journalled(self._runtime, failed, what, steps)
+        return self._after_asking(what, steps)
+
+    def _after_asking(self, what: Collection[bytes] | scanning.Selection, steps: Steps[T]) -> Steps[T]:
+        if what and not isinstance(what, scanning.Selection):
+            yield from self._ask_slot_rule(next(iter(what)))
+        return (yield from steps)
+
+    def _ask_slot_rule(self, key: bytes) -> Steps[None]:
+        """Commands on a caller's own client go past the topology, which would have corrected their names."""
+        rule = self._runtime.topology.slot_rule
+        if rule and self._link is not self._runtime.link:
+            with suppress(RedisError):  # The caller's client may still reach its server.
+                yield from rule.ask(key, PROTECTED_READ)
 
     def _read_tags(self, names: Sequence[bytes]) -> Steps[dict[bytes, bytes]]:
         return tags.read(self._link, names, PRIMARY_READ)  # A replica may not have a new tag yet.
@@ -124,6 +149,7 @@ class Exact:
 
     def _set_if(self, script: Script, key: bytes, raw: bytes, ttl: int) -> Steps[bool]:
         """ADD wants an entry dead, and REPLACE wants it alive. Neither can read its tags, which may be elsewhere."""
+        yield from self._ask_slot_rule(key)
         mark, deadline = b"", self._deadline()
         while isinstance(
             reply := (yield from entries.write_one(self._link, script, key, ttl, raw, mark, mode=EXACT_SET)), bytes
@@ -154,6 +180,7 @@ class Exact:
 
     def expire(self, key: bytes, command: str, time_ms: int = 0) -> Steps[bool]:
         """The command is one of those that lua/expire.lua takes."""
+        yield from self._ask_slot_rule(key)
         reply = yield from entries.write_one(self._link, entries.EXPIRE, key, command, time_ms)
         if not isinstance(reply, bytes):
             return bool(reply)
@@ -163,6 +190,7 @@ class Exact:
         )
 
     def incr(self, key: bytes, delta: Any, create: bool) -> Steps[Any]:
+        yield from self._ask_slot_rule(key)
         deadline = self._deadline()
         while True:
             reply = yield from entries.write_one(self._link, entries.INCR, key, str(delta), int(create))

@@ -5,6 +5,7 @@ In any other, the steps run and are given that exchange's outcome, so every rule
 Each function here is on the path of every hit, where one more Python call shows in the benchmarks.
 """
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -108,6 +109,9 @@ def put(calls: Calls, key: str, value: Any, timeout: Any, version: int | None) -
         return None
     if ttl is not None and ttl < SHORTEST_PLAIN_SET:
         return None
+    rule = runtime.topology.slot_rule
+    if rule and (rule.enforced or time.monotonic() >= rule.known_until):
+        return None  # The companions have other names, or the steps must ask whether they do.
     final = calls.names.key(key, version)
     raw = runtime.codec.encode(final, value, ttl or 0)
     plain, revocation = plain_set(final, final + LEASE, final + STALE, raw, ttl or 0)

@@ -1,9 +1,6 @@
 """Redis Cluster. redis-py's cluster client would resend a write after a timeout, so the routing is done here."""
 
-import functools
-import itertools
 import random
-from binascii import crc_hqx
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -20,27 +17,11 @@ from .errors import is_misconfiguration
 from .link import Command, Mode, checked
 from .scripts import spelled_out
 from .server import Limits, Server
+from .slots import in_same_slot
 from .topology import scatter
 
 MOST_REDIRECTS = 5
-_PAD = 4
 _ASK_SLOTS = (b"CLUSTER", b"SLOTS")
-
-
-@functools.cache
-def _pads() -> dict[int, bytes]:
-    """For every slot, some letters whose checksum falls in it."""
-    pads = map(bytes, itertools.product(b"@ABCDEFGHIJKLMNO", repeat=_PAD))
-    return {crc_hqx(pad, 0) % SLOTS: pad for pad in pads}
-
-
-def in_same_slot(key: bytes, name: bytes) -> bytes:
-    """`name`, which starts with `key`, padded into the key's slot.
-
-    Braces can't do that for a key such as `a{}b`. But the checksum is linear, so the right pad is one look-up.
-    """
-    slot = key_slot(key)
-    return name if key_slot(name) == slot else name + _pads()[slot ^ crc_hqx(name + bytes(_PAD), 0) % SLOTS]
 
 
 def _parse(ranges: list[Any], asked: Endpoint) -> Iterator[tuple[int, int, Address]]:

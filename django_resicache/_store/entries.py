@@ -1,6 +1,6 @@
 """Reading and writing entries. Every write revokes the entry's lease and removes its stale copy."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from redis.exceptions import TryAgainError
@@ -13,6 +13,7 @@ from .errors import is_wrong_type
 from .link import EXACT_SET, EXACT_WRITE, Command, Link, Mode, ask, checked
 from .names import LEASE, STALE
 from .scripts import Args, Bulky, Script
+from .slots import is_cross_slot
 
 SET, ADD, REPLACE, DELETE = Script("set"), Script("add"), Script("replace"), Script("delete")
 EXPIRE, INCR, SWAP = Script("expire"), Script("incr"), Script("swap")
@@ -67,12 +68,29 @@ def set_one(link: Link, key: bytes, raw: bytes, ttl: int) -> Steps[None]:
 
 
 def set_many(link: Link, values: Mapping[bytes, bytes], ttl: int) -> Steps[None]:
-    calls = [
-        (keys, (ttl, *(values[key] for key in keys)))
-        for group in link.groups(list(values))
-        for keys in _by_size(group, values)
-    ]
-    checked((yield from write(link, SET, calls, EXACT_SET)))
+    groups = (keys for group in link.groups(list(values)) for keys in _by_size(group, values))
+    yield from _write_groups(link, SET, groups, lambda keys: (ttl, *(values[key] for key in keys)), EXACT_SET)
+
+
+def _write_groups(
+    link: Link,
+    script: Script,
+    groups: Iterable[Sequence[bytes]],
+    args_for: Callable[[Sequence[bytes]], Args],
+    mode: Mode,
+) -> Steps[list[Any]]:
+    """Run a script on each group of entries. One that was made before a proxy's slot rule was known is split."""
+    calls = [(group, args_for(group)) for group in groups]
+    replies = []
+    singles: list[Command] = []
+    for (group, _), reply in zip(calls, (yield from write(link, script, calls, mode)), strict=True):
+        if len(group) > 1 and is_cross_slot(reply):
+            singles += [((key,), args_for((key,))) for key in group]
+        else:
+            replies.append(reply)
+    if singles:
+        replies += yield from write(link, script, singles, mode)
+    return checked(replies)
 
 
 def _by_size(keys: Sequence[bytes], values: Mapping[bytes, bytes]) -> Iterator[Sequence[bytes]]:
@@ -86,8 +104,7 @@ def _by_size(keys: Sequence[bytes], values: Mapping[bytes, bytes]) -> Iterator[S
 
 
 def delete(link: Link, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) -> Steps[int]:
-    calls = [(group, (len(group),)) for group in link.groups(keys)]
-    return int(sum(checked((yield from write(link, DELETE, calls, mode)))))
+    return int(sum((yield from _write_groups(link, DELETE, link.groups(keys), lambda group: (len(group),), mode))))
 
 
 def get_many(link: Link, keys: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes | None]]:

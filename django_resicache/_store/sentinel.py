@@ -15,12 +15,14 @@ from .endpoint import Endpoint
 from .link import Command, Mode
 from .replicas import ReplicaReads
 from .server import Limits, Server
+from .slots import SlotRule
 from .topology import reader
 
 
 class Sentinels(Discovered):
     # Asked often: after a planned failover, the old primary goes on accepting writes for some seconds.
     interval = 0.5
+    slot_rule: SlotRule
 
     def __init__(
         self, manager: Any, service: str, template: Endpoint, limits: Limits, events: Events, *, read_replicas: bool
@@ -30,6 +32,7 @@ class Sentinels(Discovered):
         self.has_replicas = read_replicas
         self._members: list[Server] = []  # The primary first.
         self._replica_reads = ReplicaReads()
+        self.slot_rule = SlotRule(self._route)
 
     def _discover(self) -> Collection[Address]:
         try:
@@ -52,6 +55,9 @@ class Sentinels(Discovered):
         return []
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        return self.slot_rule.send(commands, mode)
+
+    def _route(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         yield from self._ready(mode)
         primary, *replicas = self._members
         arguments = [args for _, args in commands]

@@ -13,6 +13,7 @@ from django_resicache._core.steps import Steps
 from .link import Command, Mode, batches
 from .replicas import ReplicaReads
 from .server import Server
+from .slots import SlotRule
 
 
 class Topology(ABC):
@@ -20,6 +21,7 @@ class Topology(ABC):
 
     only: Server | None = None  # Set if every command goes to one fixed server.
     has_replicas = may_split_keys = False
+    slot_rule: SlotRule | None = None  # Set if there is one primary, which may be a sharding proxy.
 
     @abstractmethod
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]: ...
@@ -38,10 +40,10 @@ class Topology(ABC):
         """Go on following changes of primary, though no call is being made."""
 
     def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
-        return batches(keys)
+        return batches(keys, 1) if self.slot_rule and self.slot_rule.enforced else batches(keys)
 
     def companion(self, key: bytes, kind: bytes) -> bytes:
-        return key + kind
+        return self.slot_rule.companion(key, kind) if self.slot_rule else key + kind
 
     def close(self) -> None:
         for server in self.servers():
@@ -72,14 +74,20 @@ def reader(primary: Server, replicas: Sequence[Server]) -> Server:
 class Primary(Topology):
     """Exact reads go to a replica, as django-redis's do. Everything else goes to the primary."""
 
+    slot_rule: SlotRule
+
     def __init__(self, servers: Sequence[Server], *, writable_replicas: bool) -> None:
         self._primary, *self._replicas = servers
         self._replica_reads = ReplicaReads()
         self._spills = writable_replicas
         self.has_replicas = bool(self._replicas)
         self.only = None if self._replicas else self._primary
+        self.slot_rule = SlotRule(self._route)
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        return self.slot_rule.send(commands, mode)
+
+    def _route(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         arguments = [args for _, args in commands]
         if mode.spills and self._spills:
             return self._spill(arguments, mode)

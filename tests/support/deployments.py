@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
 
+from .proxy import ShardingProxy
 from .servers import HOST, RedisServer, eventually, free_port
 
 SYNC_AT_ONCE = ("--repl-diskless-sync-delay", 0)
@@ -154,6 +155,14 @@ class Shards(Deployment):
         self.options = {"CLIENT_CLASS": "django_redis.client.ShardClient"}
 
 
+class Proxied(Deployment):
+    """One address that refuses scripts whose keys are in different slots, as a sharded Redis Enterprise does."""
+
+    def start(self):
+        self.primaries = [server := self.server()]
+        self.location = self.enter_context(ShardingProxy(server.port)).url
+
+
 class Tls(Deployment):
     """The server also asks for the client's certificate. One self-signed certificate plays every part."""
 
@@ -192,6 +201,7 @@ DEPLOYMENTS = {
     "sentinel": Sentinel,
     "cluster": Cluster,
     "shards": Shards,
+    "proxy": Proxied,
     "tls": Tls,
     "unix": UnixSocket,
     "acl": Acl,
