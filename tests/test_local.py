@@ -546,7 +546,7 @@ def test_the_option_is_a_flag_or_limits(make_cache, given, expected):
 @pytest.mark.parametrize("given", ["often", [1], {"MAX": 1}, {"MAX_ENTRIES": 0}, {"MAX_SILENCE": 0}], ids=str)
 def test_a_wrong_option_is_named(make_cache, given):
     with pytest.raises(ImproperlyConfigured, match="LOCAL"):
-        make_cache(LOCAL=given)
+        make_cache(LOCAL=given).get("k")
 
 
 def test_the_kill_switch_turns_it_off(make_cache):
