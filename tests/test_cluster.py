@@ -105,7 +105,7 @@ def test_the_command_sees_every_primary(backend):
 
 
 def test_a_cluster_without_the_option_is_a_configuration_error(make_cache, cluster, drive):
-    for node in cluster.primaries:
+    for node in set(cluster.primaries) - {cluster.owner(KEY)}:  # For its own keys, a node is like a sharding proxy.
         cache = drive(make_cache(location=node.url))
         with pytest.raises(ResponseError):
             cache.get_or_set("k", Loader())
