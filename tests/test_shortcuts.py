@@ -35,6 +35,7 @@ def test_a_commit_between_a_plain_sets_two_commands_is_refused(backend, other, s
 
 
 def test_a_plain_set_revokes_the_lease(cache, other, server):
+    cache.set("warm", 1)  # A process's first write takes no shortcut.
     load = Stepper.get_or_set(other, "k", Loader("stale")).past_load()
     cache.set("k", "written", 60)
     server.client.delete(":1:k")  # As an eviction would.
@@ -82,6 +83,7 @@ def test_an_interrupted_call_leaves_its_reply_to_nobody(make_cache, relay, other
 
     cache = make_cache(location=relay.url, FALLBACK_AFTER=10)
     other.set_many({"a": "a", "b": "b"})
+    cache.set("warm", 1)
     assert cache.get("b") == cache.get_or_set("b", Loader()) == "b"
     previous = signal.signal(signal.SIGUSR1, interrupt)
     main = threading.get_ident()
