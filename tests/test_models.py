@@ -113,10 +113,13 @@ def test_a_lookup_follows_renames_swaps_and_deletes(database):
 
 
 @pytest.fixture
-def members(database):
+def members(database, monkeypatch):
     if database == "postgres":
         options = "provider = icu, locale = 'und-u-ks-level2', deterministic = false"
         sql(database, f"CREATE COLLATION IF NOT EXISTS nocase ({options})")
+    if database == "mariadb":
+        for field in Member._meta.concrete_fields:
+            monkeypatch.setattr(field, "db_collation", None)  # Its default ignores case.
     with connections[database].schema_editor() as editor:
         editor.create_model(Member)
     yield

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connections, transaction
 from django.db.models import F, Q, Value
 from django.db.models.functions import Concat
 
@@ -31,9 +31,14 @@ pytestmark = pytest.mark.usefixtures("backend")
 objects = Product.objects
 
 
+def conflict_on(field):
+    """MariaDB updates on a conflict in any unique field, and takes no list of them."""
+    return [field] if connections[objects.db].features.supports_update_conflicts_with_target else None
+
+
 def upsert(field, **values):
     row = Product(price=5, **values)
-    objects.bulk_create([row], update_conflicts=True, unique_fields=[field], update_fields=["price"])
+    objects.bulk_create([row], update_conflicts=True, unique_fields=conflict_on(field), update_fields=["price"])
 
 
 WRITES = {
@@ -129,7 +134,7 @@ def test_an_upsert_of_unknown_parents_reaches_their_children(database):
     key = GiftVoucher.objects.create().pk
     cached(GiftVoucher, pk=key)
     rows = [Voucher(pk=key, value=5)]
-    Voucher.objects.bulk_create(rows, update_conflicts=True, unique_fields=["pk"], update_fields=["value"])
+    Voucher.objects.bulk_create(rows, update_conflicts=True, unique_fields=conflict_on("pk"), update_fields=["value"])
     assert cached(GiftVoucher, pk=key).value == 5
 
 
@@ -185,7 +190,7 @@ def test_raw_sql_is_invalidated_by_hand(database, invalidate):
 
 @pytest.mark.databases("default")
 def test_a_transaction_too_big_to_list_invalidates_the_model(database, monkeypatch):
-    monkeypatch.setattr(_invalidating, "MOST_KEYS", 2)
+    monkeypatch.setattr(_invalidating, "MOST_ROWS", 2)
     objects.in_bulk_cached(range(1, 9))
     with transaction.atomic():
         for pk in range(1, 9):

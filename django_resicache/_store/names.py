@@ -22,7 +22,7 @@ COMPANIONS = (LEASE, STALE, TASK)
 
 MOST_TAGS, LONGEST_TAG = 100, 1000
 
-_MARKER_TEXT = MARKER.decode()
+_MARKER_TEXT, _TAG_TEXT = MARKER.decode(), TAG.decode()
 _PROBE_KEY, _PROBE_VERSION = "resicacheprobe", 7391846205
 
 
@@ -37,6 +37,12 @@ def _tag_keys(shared: bytes, tags: tuple[str, ...]) -> tuple[bytes, ...]:
     if len(tags) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in tags):
         raise ValueError(f"A call takes at most {MOST_TAGS} tags of {LONGEST_TAG} characters each.")
     return tuple(shared + TAG + tag.encode() for tag in tags)
+
+
+class FinalTag(str):
+    """A tag that is the whole name of its Redis key. A call's tags are all of this kind, or none are."""
+
+    __slots__ = ()
 
 
 class Names:
@@ -74,10 +80,16 @@ class Names:
         return f"{self._cache.key_prefix}:".encode() if self._cache.key_func is default_key_func else b""
 
     def tags(self, tags: tuple[str, ...]) -> tuple[bytes, ...]:
+        if tags and type(tags[0]) is FinalTag:
+            return tuple(map(str.encode, tags))
         cache = self._cache
         return _tag_keys(
             f"{cache.key_prefix}:0:".encode() if cache.key_func is default_key_func else self.shared(), tags
         )
+
+    def data_tag(self, name: str) -> FinalTag:
+        """A tag for something in a database. Every tenant and key version shares it, so any write reaches them all."""
+        return FinalTag(f"{self._cache.key_prefix}:0:{_TAG_TEXT}{name}")
 
     def everything(self) -> tuple[bytes, re.Pattern[bytes]] | None:
         """A glob for all the alias's keys, and a stricter test of what it finds. None if no pattern is safe."""

@@ -1,25 +1,29 @@
 """Keeping a model's Bloom filter complete. Whenever that is in doubt, the filter is deleted."""
 
-from collections.abc import Callable
+import functools
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import models
+from django.db import connections, models
 from redis.exceptions import RedisError
 
-from django_resicache._core.envelope import new_token
 from django_resicache._core.steps import Steps
-from django_resicache._runtime import transactions
+from django_resicache._runtime import databases, transactions
 from django_resicache._runtime.calls import Calls
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.invalidation import invalidate
 from django_resicache._runtime.process import Runtime
 from django_resicache._store import bloom
 
-from ._tables import Table, folded, prepare, text_of, twins
+from . import _first_names
+from ._equality import is_exact
+from ._tables import Place, Table, prepare, text_of
 
 ROWS_PER_QUERY = 5000
+SCHEMA_MEMORY_SECONDS = 60  # For how long a reader takes a table to stay in its schema.
 MOST_REPEATED = 100_000  # Rows that a transaction remembers. One that creates more drops the filter.
 
 
@@ -30,29 +34,68 @@ class _Add:
     runtime: Runtime
     key: bytes
     shape: bloom.Shape
+    first_key: bytes  # The first release's filter, which won't get these rows.
 
     def steps(self, rows: list[Any]) -> Steps[None]:
         failure = None
         if None not in rows:
             try:
                 yield from bloom.add(self.runtime.link, self.key, self.shape, rows)
+                yield from bloom.doubt(self.runtime.link, self.first_key)
                 return
             except RedisError as error:
                 failure = error
         self.runtime.events.emit("bloom_dropped", error=failure)
         with suppress(RedisError):
-            yield from invalidate(self.runtime, [self.key])
+            yield from invalidate(self.runtime, [self.key, self.first_key])
 
     def __call__(self, rows: list[Any]) -> None:
         run(self.steps(rows))
 
 
+def _first_key(table: Table, calls: Calls, database: str) -> bytes:
+    """The first release's writers add rows only to this filter. So while it exists, ours may be incomplete."""
+    return _first_names.tag(calls, "bloom", table, database).encode()
+
+
+@functools.lru_cache(maxsize=4096)
+def _schema_holding(table: Table, place: Place, period: int) -> str:
+    return databases.schema_holding(connections[place.alias], table.name)
+
+
+def forget_schemas() -> None:
+    _schema_holding.cache_clear()
+
+
+def may_exist(table: Table, calls: Calls, place: Place, texts: Sequence[str]) -> Steps[list[bool]]:
+    if is_exact(table.pk, place.alias):  # Otherwise a row may be found by a spelling that the filter never saw.
+        schema = _schema_holding(table, place, int(time.monotonic() // SCHEMA_MEMORY_SECONDS))
+        key, source = table.bloom_key_in(calls, place.alias, place.name, schema), _source(place.alias)
+        with suppress(RedisError):
+            first_key = _first_key(table, calls, place.alias)
+            return (yield from bloom.may_exist(calls.runtime.link, key, texts, source, unless=first_key))
+    return [True] * len(texts)
+
+
+def is_ready(table: Table, calls: Calls, database: str) -> Steps[bool]:
+    """Whether readers on this connection get answers from the filter."""
+    link, key, first_key = calls.runtime.link, table.bloom_key(calls, database), _first_key(table, calls, database)
+    return is_exact(table.pk, database) and (yield from bloom.is_trusted(link, key, _source(database), first_key))
+
+
+def _source(database: str) -> str:
+    return databases.database_of(connections[database])
+
+
 def note_new_rows(table: Table, calls: Calls, database: str, pks: list[Any] | None) -> Steps[None]:
     """Before their transaction commits."""
     assert table.bloom
-    for alias in twins(database):
-        add = _Add(calls.runtime, table.bloom_key(calls, alias), table.bloom)
-        rows = [None] if pks is None else [folded(table.model._meta.pk, alias, text_of(pk)) for pk in pks]
+    connection = connections[database]
+    name, schema = databases.name_of(connection), databases.schema_holding(connection, table.name)
+    rows = [None] if pks is None else [text_of(pk) for pk in pks]
+    for alias in _first_names.twins(database):
+        key = table.bloom_key_in(calls, alias, name, schema)
+        add = _Add(calls.runtime, key, table.bloom, _first_key(table, calls, alias))
         yield from add.steps(rows)
         # Again at the commit, in case the filter was lost and rebuilt while the rows could not be seen.
         if transaction := transactions.open_on(database):
@@ -63,8 +106,9 @@ def note_new_rows(table: Table, calls: Calls, database: str, pks: list[Any] | No
 def rebuild(table: Table, calls: Calls, database: str, advance: Callable[[int], object]) -> None:
     """It ends early, with no filter ready, if the filter is dropped or taken over meanwhile."""
     assert table.bloom
-    link, key, build, pk = calls.runtime.link, table.bloom_key(calls, database), new_token(), table.model._meta.pk
+    link, key, build = calls.runtime.link, table.bloom_key(calls, database), bloom.new_build(_source(database))
     run(bloom.begin(link, key, table.bloom, build))
+    run(invalidate(calls.runtime, [_first_key(table, calls, database)]))
     queryset: Any = (
         models.QuerySet(table.model, using=database)
         .order_by(*(f.attname for f in table.model._meta.pk_fields))
@@ -72,7 +116,7 @@ def rebuild(table: Table, calls: Calls, database: str, advance: Callable[[int], 
     )
     page = queryset
     while found := list(page[:ROWS_PER_QUERY]):
-        rows = [folded(pk, database, text_of(prepare(pk, value))) for value in found]
+        rows = [text_of(prepare(table.pk, value)) for value in found]
         if not run(bloom.add(link, key, table.bloom, rows, build)):
             return
         page = queryset.filter(pk__gt=found[-1])

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.core import mail
 from django.core.exceptions import ValidationError
+from django.db import connections
 from django.db.migrations import RunPython, RunSQL
 from django.db.models.expressions import Col
 from redis.exceptions import RedisError
@@ -18,12 +19,14 @@ from django_resicache._runtime.calls import Calls
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.invalidation import AfterCommit
 
-from . import _bloom, _changes
+from . import _bloom, _changes, _first_names
 from ._deferring import applying
+from ._equality import is_custom, is_exact
 from ._reading import Reader
-from ._tables import Table, prepare, registry, text_of, twins
+from ._tables import Place, Table, prepare, registry, text_of
 
-MOST_KEYS = 5000  # In one transaction. Beyond that, whole models are invalidated, which takes constant time.
+MOST_ROWS = 5000  # In one transaction. Beyond that, whole models are invalidated, which takes constant time.
+KEYS_PER_ROW = 3  # Its tag, its entry, and the first release's entry.
 MOST_REREAD = 500  # Rows of one statement that write-through loads again.
 
 
@@ -42,17 +45,17 @@ class Write:
     deletes: bool = False
 
 
-def written(write: Write) -> None:
+def written(write: Write, place: Place) -> None:
     name = write.model._meta.db_table
     for table in registry.cascaded.get(name, ()) if write.deletes else ():
         if cache := protected_cache(table.alias):
-            _invalidate(table, cache._calls, dataclasses.replace(write, pks=None))
+            _invalidate(table, cache._calls, place, dataclasses.replace(write, pks=None))
     for table in registry.written.get(name, ()):
         if cache := protected_cache(table.alias):
             own = write if table.shares_pk(write.model) else dataclasses.replace(write, pks=None)
             if write.inserts and not write.upserts and name != table.name and own.pks is None:
                 own = dataclasses.replace(write, pks=[])  # A parent's new row is not yet a row of its child.
-            _invalidate(table, cache._calls, own)
+            _invalidate(table, cache._calls, place, own)
             if table.bloom and write.creates and name == table.name:
                 run(_bloom.note_new_rows(table, cache._calls, write.connection.alias, own.pks))
             if write.done and own.pks:
@@ -61,17 +64,26 @@ def written(write: Write) -> None:
 
 
 def keys_for(
-    table: Table, calls: Calls, database: str, pks: Iterable[Any] | None, lookups: Mapping[Any, list[Any]] | None
+    table: Table, calls: Calls, place: Place, pks: Iterable[Any] | None, lookups: Mapping[Any, list[Any]] | None
 ) -> list[bytes]:
     """The entries and tags to invalidate. None stands for any row, or any value of the lookups."""
-    databases = twins(database)
     if pks is None:
-        return calls.tags([table.tag(alias) for alias in databases])
-    texts = [(table.model._meta.pk, text_of(pk)) for pk in pks]
+        first = _first_names.keys_for(table, calls, place.alias, None, any_lookup=True)
+        return [table.bulk_tag(calls, place).encode(), *first]
     # Only a new value: its entry may say that there is no such row. An old value's is found out when it is read.
-    texts += [(field, text_of(prepare(field, value))) for field, values in (lookups or {}).items() for value in values]
-    keys = [calls.names.key(table.key(alias, field, text)) for alias in databases for field, text in texts]
-    return keys + calls.tags([table.lookups_tag(alias) for alias in databases if lookups is None and table.lookups])
+    texts = {field: [text_of(prepare(field, value)) for value in values] for field, values in (lookups or {}).items()}
+    texts[table.pk] = [text_of(pk) for pk in pks]
+    any_lookup = lookups is None and bool(table.lookups)
+    keys = _first_names.keys_for(table, calls, place.alias, texts, any_lookup=any_lookup)
+    tags = [table.lookups_tag(calls, place)] if any_lookup else []
+    for field, spellings in texts.items():
+        if is_exact(field, place.alias):
+            tags += [table.value_tag(calls, place, field, text) for text in spellings]
+            # The tag is enough. But this frees the writer's own copy, and spares its readers a wait for a dead load.
+            keys += [calls.names.key(table.entry_key(place, field, text)) for text in spellings]
+        elif spellings:  # Readers may know the row by other spellings.
+            tags.append(table.bulk_tag(calls, place) if field is table.pk else table.lookups_tag(calls, place))
+    return keys + [tag.encode() for tag in tags]
 
 
 def _new_lookup_values(table: Table, write: Write) -> dict[Any, list[Any]] | None:
@@ -89,16 +101,16 @@ def _new_lookup_values(table: Table, write: Write) -> dict[Any, list[Any]] | Non
     return found
 
 
-def _invalidate(table: Table, calls: Calls, write: Write) -> None:
+def _invalidate(table: Table, calls: Calls, place: Place, write: Write) -> None:
     tracker, action = transactions.tracker_of(write.connection), AfterCommit(calls.runtime)
     transaction = tracker.current()
     pks = write.pks
-    if pks and len(pks) + len(transaction.pending.get(action, ()) if transaction else ()) > MOST_KEYS:
+    if pks and len(pks) + len(transaction.pending.get(action, ()) if transaction else ()) // KEYS_PER_ROW > MOST_ROWS:
         pks = None
     try:
-        keys = keys_for(table, calls, write.connection.alias, pks, _new_lookup_values(table, write))
+        keys = keys_for(table, calls, place, pks, _new_lookup_values(table, write))
     except (TypeError, ValueError, ValidationError):  # The statement has failed on this value; let that error be seen.
-        keys = keys_for(table, calls, write.connection.alias, None, None)
+        keys = keys_for(table, calls, place, None, None)
     tracker.after_write(action, keys)
 
 
@@ -140,6 +152,8 @@ def _reread(table: Table, calls: Calls, write: Write) -> None:
         return
     if write.inserts and write.model._meta.db_table != table.name:
         return
+    if is_custom(table.pk):
+        return  # We have its keys only as they were prepared, and a reader may spell them otherwise.
     if transactions.tracker_of(write.connection).is_manual:
         return  # The read would begin a transaction that the site doesn't know of.
     # If somebody else is loading, their row is as new as ours would be, but a save should not wait for it.
@@ -147,7 +161,7 @@ def _reread(table: Table, calls: Calls, write: Write) -> None:
 
     def load() -> None:
         try:
-            run(Reader(table, eager, table.model, None, database, cacheable=True).warm(write.pks or ()))
+            Reader(table, eager, table.model, None, database, cacheable=True).warm(write.pks or ())
         except Exception as error:  # The commit stands, and the next read loads the row.
             calls.runtime.events.emit("fill_failed", error=error)
 
@@ -158,11 +172,12 @@ def _reread(table: Table, calls: Calls, write: Write) -> None:
 def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> None:
     """A migration may have run raw SQL, and `manage.py flush`, which has no plan, has emptied the tables."""
     ran_code = any(isinstance(step, RunSQL | RunPython) for migration, _ in plan or () for step in migration.operations)
+    _bloom.forget_schemas()
     for table in registry.tables.values() if plan != [] else ():
         if table.model._meta.app_label == app_config.label and (cache := protected_cache(table.alias)):
             # A test database is no reason to touch the site's Redis, unless these tests have been reading from it.
             if hasattr(mail, "outbox") and not cache._calls.runtime.events.counts["miss"]:
                 continue
-            AfterCommit(cache._calls.runtime)(keys_for(table, cache._calls, using, None, None))
+            AfterCommit(cache._calls.runtime)(keys_for(table, cache._calls, Place.of(connections[using]), None, None))
             if table.bloom and ran_code:
                 run(_bloom.note_new_rows(table, cache._calls, using, None))

@@ -3,25 +3,26 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
+from asgiref.sync import sync_to_async
+from django.core import checks
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.exceptions import FieldError, ImproperlyConfigured
-from django.db import models
+from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models.signals import class_prepared
 
 from django_resicache._aliases import protected_cache
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
-from django_resicache._core.steps import Steps
 from django_resicache._runtime import transactions
-from django_resicache._runtime.drivers import arun, run
+from django_resicache._runtime.drivers import run
 from django_resicache._runtime.invalidation import AfterCommit, invalidate_now_and_at_commit
 
 from . import _assignments, _bloom, _changes, _deferring, _filters, _settings, _statements
 from ._invalidating import keys_for
-from ._reading import Reader, primary_for
+from ._reading import Reader, primary_for, table_obstacle
 from ._settings import Settings
-from ._tables import Table, prepare, registry
+from ._tables import Place, Table, prepare, registry
 
 M = TypeVar("M", bound=models.Model)
 
@@ -60,44 +61,60 @@ class CachedManager(models.Manager[M]):
     def get_cached(self, **lookup: Any) -> M:
         """By `pk`, or by one field in `lookups`. Raises `DoesNotExist`, which is cached for `NULL_TIMEOUT`."""
         table = self._table()
-        instance: M = self._reader(table).get_sync(self._field(table, lookup), *lookup.values())
+        instance: M = self._reader(table).get(self._field(table, lookup), *lookup.values())
         return instance
 
+    # As in Django's ORM, each async method runs its twin on the thread that has the caller's database connections.
+    # A router, a manager's filter or a key function then sees the same state in both.
     async def aget_cached(self, **lookup: Any) -> M:
-        table = self._table()
-        instance: M = await arun(self._reader(table).get(self._field(table, lookup), *lookup.values()))
-        return instance
+        return await sync_to_async(self.get_cached)(**lookup)
 
     def in_bulk_cached(self, ids: Iterable[Any]) -> dict[Any, M]:
         """As `in_bulk`, with one query for all the misses."""
-        return run(self._in_bulk(ids))
+        if isinstance(ids, str) or not isinstance(ids, Iterable):
+            raise TypeError(f"in_bulk_cached takes a list of primary keys, not {ids!r}.")
+        return self._reader(self._table()).in_bulk(ids)
 
     async def ain_bulk_cached(self, ids: Iterable[Any]) -> dict[Any, M]:
-        return await arun(self._in_bulk(ids))
+        return await sync_to_async(self.in_bulk_cached)(ids)
 
     def update_later(self, pk: Any, **changes: Any) -> None:
         """Queue changes to `write_behind` fields, once the surrounding transaction has committed."""
-        run(self._update_later(pk, changes))
+        table = self._table()
+        if pk is None:
+            raise ValueError(f"{self.model._meta.label}: update_later needs the primary key of a saved row.")
+        row, parsed = _changes.row_name(table, pk), _changes.parse(table, changes)
+        run(_deferring.update_later(table, self._database(), row, parsed))
 
     async def aupdate_later(self, pk: Any, **changes: Any) -> None:
-        await arun(self._update_later(pk, changes))
+        await sync_to_async(self.update_later)(pk, **changes)
 
     def invalidate(self, pk: Any) -> None:
         """After raw SQL has changed, created or deleted this row. It acts now, and again at commit."""
-        run(self._invalidate([pk]))
+        self._invalidate([pk])
 
     async def ainvalidate(self, pk: Any) -> None:
-        await arun(self._invalidate([pk]))
+        await sync_to_async(self.invalidate)(pk)
 
     def invalidate_all(self) -> None:
         """As `invalidate`, for every row, in constant time."""
-        run(self._invalidate(None))
+        self._invalidate(None)
 
     async def ainvalidate_all(self) -> None:
-        await arun(self._invalidate(None))
+        await sync_to_async(self.invalidate_all)()
 
     def check(self, **kwargs: Any) -> list[Any]:
-        return [*super().check(**kwargs), *_settings.problems(self.model, self._declared())]
+        errors = list(_settings.problems(self.model, self._declared()))
+        return [*super().check(**kwargs), *(errors or self._check_usable())]
+
+    def _check_usable(self) -> list[checks.Warning]:
+        table = registry.tables.get((self.model._meta.concrete_model, self._declared().alias))
+        reason = (table and table_obstacle(table)) or _filters.obstacle(self, self._db or DEFAULT_DB_ALIAS)
+        if not reason:
+            return []
+        message = f"{self.model._meta.label}.{self.name} never uses the cache, because {reason}."
+        hint = "Its cached reads are all queries. docs/checks.md says what to change."
+        return [checks.Warning(message, hint=hint, obj=self.model, id="resicache.W101")]
 
     def _declared(self) -> Settings:
         # Django builds a related manager from the class of the default one, but without its arguments.
@@ -133,31 +150,18 @@ class CachedManager(models.Manager[M]):
             )
         return table.findable[name]
 
-    def _in_bulk(self, ids: Iterable[Any]) -> Steps[dict[Any, M]]:
-        if isinstance(ids, str) or not isinstance(ids, Iterable):
-            raise TypeError(f"in_bulk_cached takes a list of primary keys, not {ids!r}.")
-        return self._reader(self._table()).in_bulk(ids)
-
-    def _update_later(self, pk: Any, changes: Mapping[str, Any]) -> Steps[None]:
-        table = self._table()
-        if pk is None:
-            raise ValueError(f"{self.model._meta.label}: update_later needs the primary key of a saved row.")
-        return _deferring.update_later(
-            table, self._database(), _changes.row_name(table, pk), _changes.parse(table, changes)
-        )
-
-    def _invalidate(self, pks: list[Any] | None) -> Steps[None]:
+    def _invalidate(self, pks: list[Any] | None) -> None:
         own, database = self._table(), self._database()
         prepared = pks and [prepare(own.model._meta.pk, pk) for pk in pks]
         family = (own.model, *own.model._meta.all_parents)
         for table, model in {t: m for m in family for t in registry.written.get(m._meta.db_table, ())}.items():
             if cache := protected_cache(table.alias):
                 rows = prepared if table.shares_pk(model) and own.shares_pk(model) else None
-                keys = keys_for(table, cache._calls, database, rows, None)
+                keys = keys_for(table, cache._calls, Place.of(connections[database]), rows, None)
                 transactions.note_raw_write(database, AfterCommit(cache._calls.runtime), keys)
-                yield from invalidate_now_and_at_commit(cache._calls.runtime, keys)
+                run(invalidate_now_and_at_commit(cache._calls.runtime, keys))
                 if table.bloom:
-                    yield from _bloom.note_new_rows(table, cache._calls, database, rows)
+                    run(_bloom.note_new_rows(table, cache._calls, database, rows))
 
 
 for _name in ("update_later", "aupdate_later", "invalidate", "ainvalidate", "invalidate_all", "ainvalidate_all"):

@@ -1,29 +1,31 @@
-"""`get_cached` and `in_bulk_cached`, as steps."""
+"""`get_cached` and `in_bulk_cached`."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
 from asgiref.sync import sync_to_async
+from django.core.exceptions import ValidationError
 from django.db import connections, models, router
 from django.db.models import Subquery
 from redis.exceptions import RedisError
 
 from django_resicache._aliases import protected_cache
-from django_resicache._core.envelope import Entry
+from django_resicache._core.events import logger
 from django_resicache._core.steps import Either, Steps
-from django_resicache._runtime import transactions
+from django_resicache._runtime import databases, key_tags, transactions
 from django_resicache._runtime.drivers import run
-from django_resicache._runtime.loading import Recipe, Timed
-from django_resicache._store import bloom
+from django_resicache._runtime.loading import Private, Recipe, Timed
 from django_resicache._store.link import PROTECTED_READ, Ahead, batches
 
-from . import _changes, _filters
+from . import _bloom, _changes, _columns, _equality, _filters, _first_names
+from ._columns import Row
+from ._equality import is_custom, is_exact
 from ._ledger import Ledger
 from ._settings import Settings
-from ._tables import Table, folded, is_replica, prepare, text_of
+from ._tables import Place, Table, is_replica, prepare, text_of
 
 LAST_BATCH = "resicache_last_batch"
 MOST_READS = 4
@@ -46,102 +48,182 @@ def primary_for(model: Any, chosen: str | None, hints: Mapping[str, Any]) -> tup
     return chosen, not is_replica(chosen)
 
 
+def table_obstacle(table: Table) -> str | None:
+    """Why no manager of this model can use the cache."""
+    if table.computed:
+        return f'the query itself computes the field "{table.computed[0]}", and may be decrypting it'
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _report_once(label: str, reason: str) -> None:
+    logger.warning("A CachedManager of %s reads from the database, not the cache, because %s.", label, reason)
+
+
 class Reader:
-    """One call's view of a table. With no queryset, every row is in it."""
+    """One call's view of a table. With no queryset, every row is in it.
+
+    An entry holds a row as the database sent it, or an empty tuple if there is none.
+    """
 
     def __init__(
         self, table: Table, settings: Settings, model: Any, queryset: Any, database: str, cacheable: bool
     ) -> None:
         self._table, self._settings, self._model, self._database = table, settings, model, database
-        self._queryset, self._pk = queryset, table.model._meta.pk
-        self._cache: Any = protected_cache(table.alias)
-        # A transaction that has written must see its own rows; and JSON would hand a date back as text.
-        self._direct = not (
-            cacheable and self._cache and self._cache._calls.config.codec.faithful
-        ) or transactions.has_written(database)
+        self._queryset, self._pk = queryset, table.pk
+        cache: Any = protected_cache(table.alias)
+        self._cache = cache
+        self._first_texts: dict[str, str] = {}  # How the first release spelled the values of custom fields.
         self._test: _filters.Test | None = None
-        if queryset is not None and not self._direct:
-            try:
-                self._test = _filters.test_for(queryset, database)
-            except _filters.Unsure:
-                self._direct = True
+        # A transaction that has written must see its own rows.
+        self._direct = not (cacheable and cache) or transactions.has_written(database) or not self._can_cache()
+        if cache and not self._direct:
+            self._calls, self._connection = cache._calls, connections[database]
+            self._place = Place.of(self._connection)
 
-    def get(self, field: Any, value: Any) -> Steps[Any]:
-        if isinstance(value, models.Model) and field.is_relation:
+    def _can_cache(self) -> bool:
+        reason = table_obstacle(self._table)
+        if not self._cache._calls.config.codec.faithful:
+            reason = "the cache's serializer changes types"  # JSON would hand a date back as text.
+        if not reason and self._queryset is not None:
+            try:
+                self._test = _filters.test_for(self._queryset, self._database)
+            except _filters.Unsure as unsure:
+                reason = str(unsure)
+        if reason:
+            _report_once(self._model._meta.label, reason)
+        return not reason
+
+    def get(self, field: Any, value: Any) -> Any:
+        if field.is_relation and isinstance(value, models.Model):
             value = getattr(value, field.target_field.attname)
         instance = None
-        if value is not None and field is self._pk:
-            instance = yield from self._one(value)
-        elif value is not None:
-            instance = yield from self._by_lookup(field, value)
+        if value is not None:
+            instance = self._one(value) if field is self._pk else self._by_lookup(field, value)
         if instance is None:
-            raise self._missing()
+            raise self._model.DoesNotExist(f"{self._model._meta.object_name} matching query does not exist.")
+        if self._queryset is not None:
+            self._set_fetch_mode([instance])
         return instance
 
-    def get_sync(self, field: Any, value: Any) -> Any:
-        """`get`, which for a plain row by its key needs just one call, and so no steps."""
-        table = self._table
-        if self._direct or self._test or table.behind or field is not self._pk or type(value) not in (int, str, UUID):
-            return run(self.get(field, value))
-        text = text_of(prepare(field, value))
-        key = table.key(self._database, field, text)
-        recipe = self._recipe({key: text}, {text: value}, None)
-        entry = self._cache.get_or_set(key, recipe, self._settings.timeout, tags=table.tag(self._database))
-        if not (entry and entry[2]):
-            raise self._missing()
-        return self._model.from_db(self._database, table.attnames, entry[2])
+    def in_bulk(self, pks: Iterable[Any]) -> dict[Any, Any]:
+        pks = [pk for pk in pks if pk is not None]
+        if is_custom(self._pk):  # Its `in` need not agree with its `exact`, so only the database can answer.
+            found: dict[Any, Any] = self._own_queryset().in_bulk(pks)
+            if not self._table.behind:
+                return found
+            self._direct, pks = True, list(found)
+        asked = {text_of(prepare(self._pk, pk)): pk for pk in pks}
+        instances = {instance.pk: instance for instance in self._rows(asked).values()} if asked else {}
+        self._set_fetch_mode(instances.values())
+        return instances
 
-    def _missing(self) -> Any:
-        return self._model.DoesNotExist(f"{self._model._meta.object_name} matching query does not exist.")
+    def warm(self, pks: Iterable[Any]) -> None:
+        if not self._direct and self._calls.runtime.protect:
+            self._committed({text_of(pk): pk for pk in pks}, None)
 
-    def in_bulk(self, pks: Iterable[Any]) -> Steps[dict[Any, Any]]:
-        asked = {text_of(prepare(self._pk, pk)): pk for pk in pks if pk is not None}
-        if len({folded(self._pk, self._database, text) for text in asked}) < len(asked):
-            self._direct = True  # Two spellings share a key.
-        return {instance.pk: instance for instance in (yield from self._rows(asked)).values()} if asked else {}
+    def _set_fetch_mode(self, instances: Iterable[Any]) -> None:
+        """From Django 6.1, a queryset tells its instances how to fetch what they lack, and who their peers are."""
+        if mode := getattr(self._queryset, "_fetch_mode", None):
+            peers = [weakref.ref(instance) for instance in instances] if mode.track_peers else ()
+            for instance in instances:
+                instance._state.fetch_mode = mode
+                if mode.track_peers:
+                    instance._state.peers = peers
 
-    def warm(self, pks: Iterable[Any]) -> Steps[None]:
-        if not self._direct and self._cache._calls.runtime.protect:
-            yield from self._committed({text_of(pk): pk for pk in pks}, None)
+    def _text(self, field: Any, value: Any) -> str:
+        """What stands for the value in its entry's key."""
+        if not is_custom(field) or hasattr(value, "resolve_expression"):
+            return text_of(prepare(field, value))
+        question = None if self._direct else _equality.question(self._table.model, field, value, self._database)
+        if question is None:
+            self._direct = True
+            return ""
+        with suppress(TypeError, ValueError, ValidationError):
+            if question.reveals(first_text := text_of(prepare(field, value))):
+                self._first_texts[question.digest] = first_text
+        if field is self._pk and question.digest not in self._first_texts:
+            self._direct = True  # The first release's writes couldn't end its entry.
+        return question.digest
 
-    def _one(self, pk: Any) -> Steps[Any]:
-        text = text_of(prepare(self._pk, pk))
-        return (yield from self._rows({text: pk})).get(text)
+    def _table_tags(self) -> tuple[str, ...]:
+        table, calls = self._table, self._calls
+        return table.bulk_tag(calls, self._place), _first_names.tag(calls, "table", table, self._database)
 
-    def _by_lookup(self, field: Any, value: Any) -> Steps[Any]:
+    def _value_tags(self, field: Any, text: str) -> tuple[str, ...]:
+        table, calls, database = self._table, self._calls, self._database
+        if is_exact(field, database):
+            first = _first_names.row_tag(calls, table, database, field, text)
+            return first, table.value_tag(calls, self._place, field, text)
+        first_text = self._first_texts.get(text) if is_custom(field) else text
+        return () if first_text is None else (_first_names.row_tag(calls, table, database, field, first_text),)
+
+    def _one(self, pk: Any) -> Any:
+        text = self._text(self._pk, pk)
+        return self._rows({text: pk}).get(text)
+
+    def _by_lookup(self, field: Any, value: Any) -> Any:
         """A lookup's entry only points to a row, so that a write has one copy of the row to invalidate."""
-        text = text_of(prepare(field, value))
+        text = self._text(field, value)
         if not self._direct:
-            key = self._table.key(self._database, field, text)
-            pointer = yield from self._pointer(key, field, value, text)
+            key = self._table.entry_key(self._place, field, text)
+            pointer = self._pointer(key, field, text, value)
             if not pointer:
                 return None
+            *pk, held = _columns.converter((*self._pk_fields(), field), self._database)(pointer, self._connection)
             test, self._test = self._test, None
-            instance = yield from self._one(pointer[0])
-            held = None if instance is None else text_of(prepare(field, getattr(instance, field.attname)))
-            if held == text or (held is not None and held == pointer[1]):
+            instance = self._one(pk[0] if self._pk.column else tuple(pk))
+            if instance is not None and getattr(instance, field.attname) == held:
                 return instance if test is None or test(instance) else None
             # The row has gone or been renamed, which no write could tell this entry.
-            yield Either(lambda: self._cache.invalidate(key), lambda: self._cache.ainvalidate(key))
+            self._cache.invalidate(key)
+            self._cache.invalidate(f"{key}:absent")
             self._direct = True
-        matching = self._own_queryset().filter(**{field.attname: value})
-        found = yield orm(lambda: list(matching.order_by()[:1]))
-        return (yield from self._one(found[0].pk)) if found and self._table.behind else next(iter(found), None)
+        found = list(self._own_queryset().filter(**{field.attname: value}).order_by()[:1])
+        return self._one(found[0].pk) if found and self._table.behind else next(iter(found), None)
 
-    def _pointer(self, key: str, field: Any, value: Any, text: str) -> Steps[tuple[Any, str] | None]:
+    def _pk_fields(self) -> Sequence[Any]:
+        fields: Sequence[Any] = self._table.model._meta.pk_fields
+        return fields
+
+    def _pointer(self, key: str, field: Any, text: str, value: Any) -> Row:
+        """The primary key of the row that the value finds, and what its column holds."""
+
+        def find() -> Row:
+            matching = self._everything().filter(**{field.attname: value})[:1]
+            columns = [column.attname for column in (*self._pk_fields(), field)]
+            # A lookup may be the key's own column, which a query selects only once.
+            distinct = list(dict.fromkeys(columns))
+            rows = _columns.fetch(matching, distinct)
+            return tuple(rows[0][distinct.index(name)] for name in columns) if rows else ()
+
         def load() -> Any:
-            rows = self._everything().filter(**{field.attname: value}).values_list("pk", field.attname)[:1]
-            return self._entry(text, next(((pk, text_of(prepare(field, held))) for pk, held in rows), None))
+            return self._entry(find(), fit=self._is_still_in_place())
 
-        recipe = Recipe(load, self._settings.policy, lambda entry: self._is_ours(entry) and entry.value[1] == text)
-        tags = self._table.tag(self._database), self._table.lookups_tag(self._database)
-        pointer: tuple[Any, str] | None = (yield self._call("get_or_set", key, recipe, tags))[2]
+        def read(key: str, tags: tuple[str, ...]) -> Row:
+            screen = functools.partial(self._screen, {}, {key: own_tags})
+            recipe = Recipe(load, self._settings.policy, screen=screen)
+            pointer: Row = self._cache.get_or_set(key, recipe, self._settings.timeout, tags=tags + own_tags)
+            return pointer
+
+        table, calls, own_tags = self._table, self._calls, self._value_tags(field, text)
+        any_value = table.lookups_tag(calls, self._place), _first_names.tag(calls, "lookups", table, self._database)
+        if is_exact(field, self._database):
+            return read(key, self._table_tags() + any_value)
+        # Any write to the column may make a row that this value finds. That ends only the news that there is none:
+        # a pointer to a row is checked against the row.
+        if pointer := read(key, self._table_tags()):
+            return pointer
+        # A secret value has no tag that the first release's writes would end.
+        pointer = read(f"{key}:absent", self._table_tags() + any_value) if own_tags else find()
+        if pointer:
+            self._cache.invalidate(key)
         return pointer
 
-    def _rows(self, asked: Mapping[str, Any]) -> Steps[Found]:
+    def _rows(self, asked: Mapping[str, Any]) -> Found:
         """With their pending changes."""
         if not (self._table.behind and self._cache):
-            return (yield from self._committed(asked, None))
+            return self._committed(asked, None)
         queue = self._table.queue(self._cache._calls, self._database)
         rows = [_changes.row_name(self._table, pk) for pk in asked.values()]
         command = queue.overlay_command(rows)
@@ -150,7 +232,7 @@ class Reader:
         for _ in range(MOST_READS):
             # The queue is read first. A row that includes a batch taken since then would count its changes twice.
             ahead = Ahead(command)
-            found = yield from self._committed(asked, ahead)
+            found = self._committed(asked, ahead)
             lasts = {text: instance.__dict__.pop(LAST_BATCH, None) or 0 for text, instance in found.items()}
             if not isinstance(ahead.reply, list):
                 return found
@@ -174,70 +256,93 @@ class Reader:
     def _inside_filter(self, found: Found) -> Found:
         return found if self._test is None else {text: row for text, row in found.items() if self._test(row)}
 
-    def _committed(self, asked: Mapping[str, Any], ahead: Ahead | None) -> Steps[Found]:
+    def _committed(self, asked: Mapping[str, Any], ahead: Ahead | None) -> Found:
         if self._direct:
             if ahead:
                 with suppress(RedisError):
-                    (ahead.reply,) = yield from self._cache._calls.runtime.link.send([ahead.command], PROTECTED_READ)
-            found: Found = yield orm(lambda: self._query(self._own_queryset(), asked, lambda row: row.pk))
-            return found
+                    (ahead.reply,) = run(self._cache._calls.runtime.link.send([ahead.command], PROTECTED_READ))
+            return self._from_database(asked)
 
-        tag = self._table.tag(self._database)
-        texts = {self._table.key(self._database, self._pk, text): text for text in asked}
-        recipe = self._recipe(texts, asked, ahead)
-        if len(texts) == 1:
-            entries = [(yield self._call("get_or_set", next(iter(texts)), recipe, tag))]
-        else:
-            entries = (yield self._call("get_or_set_many", list(texts), recipe, tag)).values()
-        return self._inside_filter({entry[1]: self._instance(entry[2]) for entry in entries if entry and entry[2]})
+        table, timeout = self._table, self._settings.timeout
+        texts, tags = {}, {}
+        for text in asked:
+            key = table.entry_key(self._place, self._pk, text)
+            texts[key], tags[key] = text, self._value_tags(self._pk, text)
+        load, screen = functools.partial(self._load, texts, asked), functools.partial(self._screen, texts, tags)
+        recipe = Recipe(load, self._settings.policy, screen=screen, ahead=ahead)
+        if len(asked) == 1:
+            row = self._cache.get_or_set(key, recipe, timeout, tags=self._table_tags() + tags[key])
+            return self._inside_filter({text: self._instance(row)}) if row else {}
 
-    def _recipe(self, texts: Mapping[str, str], asked: Mapping[str, Any], ahead: Ahead | None) -> Recipe:
-        """`texts` is by key. For one key the loader takes no argument, as `get_or_set`'s doesn't."""
+        rows = key_tags.get_or_set_many(self._cache, tags, recipe, timeout, self._table_tags())
+        found = self._inside_filter({texts[key]: self._instance(row) for key, row in rows.items() if row})
+        if not is_exact(self._pk, self._database):
+            found = self._from_database({text: asked[text] for key, text in texts.items() if rows[key] is None}) | found
+        return found
+
+    def _load(self, texts: Mapping[str, str], asked: Mapping[str, Any], keys: Sequence[str] | None = None) -> Any:
+        """`texts` is by key. For one key it gets no `keys`, and gives just that entry, as `get_or_set` expects."""
         table = self._table
+        queryset, columns = self._with_last_batch(self._everything()), table.attnames
+        if table.behind:
+            columns = [*columns, LAST_BATCH]
+        if keys is None:
+            (pk,) = asked.values()
+            row = next(iter(_columns.fetch(queryset.filter(pk=pk), columns)), ())
+            # A column can have a collation that the model doesn't declare. Writers name the row's own spelling.
+            misspelled = row and is_exact(self._pk, self._database) and self._pk_text(row) not in asked
+            return self._entry(row, fit=not misspelled and self._is_still_in_place())
 
-        def load(keys: Sequence[str] | None = None) -> Any:
-            wanted = {texts[key]: asked[texts[key]] for key in keys or texts}
-            columns = ["pk", *table.attnames, *[LAST_BATCH] * bool(table.behind)]
-            rows = self._query(self._everything(), wanted, lambda row: row[0], columns)
-            entries = {key: self._entry(texts[key], (row := rows.get(texts[key])) and row[1:]) for key in keys or texts}
-            return entries if keys else entries.popitem()[1]
+        rows: dict[str, Row] = {}
+        for pks in self._batches([asked[texts[key]] for key in keys]):
+            rows |= {self._pk_text(row): row for row in _columns.fetch(queryset.filter(pk__in=pks), columns)}
+        fit, exact = self._is_still_in_place(), is_exact(self._pk, self._database)
+        # Where spellings may be equal, we can't tell which of them found a row. None leaves those to the caller.
+        return {
+            key: self._entry(rows.get(texts[key], ()), fit=fit) if exact or texts[key] in rows else Private(None)
+            for key in keys
+        }
 
-        def accept(entry: Entry) -> bool:
-            return self._is_ours(entry) and entry.value[1] in asked
+    def _is_still_in_place(self) -> bool:
+        """The key was made without asking the server. A reload in the background has another connection, too."""
+        connection = connections[self._database]
+        databases.confirm(connection)
+        return Place.of(connection) == self._place
 
-        screen = functools.partial(self._screen, texts) if table.bloom and self._cache._calls.runtime.protect else None
-        return Recipe(load, self._settings.policy, accept, False, screen, ahead)
-
-    def _screen(self, texts: Mapping[str, str], keys: Sequence[bytes]) -> Steps[list[bool]]:
-        calls = self._cache._calls
-        by_final = {calls.names.key(key): folded(self._pk, self._database, text) for key, text in texts.items()}
-        try:
-            filter_key = self._table.bloom_key(calls, self._database)
-            return (yield from bloom.may_exist(calls.runtime.link, filter_key, [by_final[key] for key in keys]))
-        except RedisError:
+    def _screen(
+        self, texts: Mapping[str, str], tags: Mapping[str, tuple[str, ...]], keys: Sequence[bytes]
+    ) -> Steps[list[bool]]:
+        """Runs on a miss, before the load. False for a key that the Bloom filter denies."""
+        calls = self._calls
+        by_final = {calls.names.key(key): key for key in tags}
+        missing = [by_final[key] for key in keys]
+        if calls.runtime.policy.replace(self._settings.policy).stale_if_error:
+            with suppress(RedisError):
+                yield from _first_names.make_room(calls, [tag.encode() for key in missing for tag in tags[key][:1]])
+        if not (texts and self._table.bloom and calls.runtime.protect):
             return [True] * len(keys)
+        return (yield from _bloom.may_exist(self._table, calls, self._place, [texts[key] for key in missing]))
 
-    def _call(self, method: str, keys: Any, recipe: Recipe, tags: Any) -> Either:
-        cache, timeout = self._cache, self._settings.timeout
-        return Either(
-            lambda: getattr(cache, method)(keys, recipe, timeout, tags=tags),
-            lambda: getattr(cache, f"a{method}")(keys, recipe, timeout, tags=tags),
-        )
+    def _entry(self, row: Row, *, fit: bool) -> Any:
+        if not fit:
+            return Private(row)
+        if row:
+            return row
+        rules = self._calls.runtime.policy.replace(self._settings.policy)
+        return Timed((), rules.cap_null(int(self._settings.timeout * 1000)))
 
-    def _entry(self, text: str, content: Any) -> Any:
-        if content:
-            return self._table.fingerprint, text, tuple(bytes(v) if type(v) is memoryview else v for v in content)
-        rules = self._cache._calls.runtime.policy.replace(self._settings.policy)
-        return Timed((self._table.fingerprint, text, None), rules.cap_null(int(self._settings.timeout * 1000)))
+    def _pk_text(self, row: Row) -> str:
+        fields = tuple(self._pk_fields())
+        columns = tuple(row[self._table.fields.index(field)] for field in fields)
+        values = _columns.converter(fields, self._database)(columns, self._connection)
+        return text_of(prepare(self._pk, values[0] if self._pk.column else values))
 
-    def _is_ours(self, entry: Entry) -> bool:
-        return type(entry.value) is tuple and entry.value[:1] == (self._table.fingerprint,)
-
-    def _instance(self, values: tuple[Any, ...]) -> Any:
-        attnames = self._table.attnames
-        instance = self._model.from_db(self._database, attnames, values[: len(attnames)])
-        if self._table.behind:
-            setattr(instance, LAST_BATCH, values[-1])
+    def _instance(self, row: Row) -> Any:
+        table = self._table
+        values = _columns.converter(table.fields, self._database)(row, self._connection)
+        instance = self._model.from_db(self._database, table.attnames, values)
+        if table.behind:
+            setattr(instance, LAST_BATCH, row[-1])
         return instance
 
     def _everything(self) -> Any:
@@ -246,23 +351,21 @@ class Reader:
     def _own_queryset(self) -> Any:
         return (models.QuerySet(self._model) if self._queryset is None else self._queryset).using(self._database)
 
-    def _query(
-        self, queryset: Any, asked: Mapping[str, Any], pk_of: Callable[[Any], Any], columns: Sequence[str] = ()
-    ) -> Found:
-        table, database = self._table, self._database
-        if table.behind and self._cache:  # In the same statement, so that it says which batches this very row includes.
-            ledger = Ledger.objects.filter(pk=table.ledger_name(self._cache._calls, database))
-            queryset = queryset.annotate(**{LAST_BATCH: Subquery(ledger.values("batch"))})
-        if columns:
-            queryset = queryset.values_list(*columns)
+    def _with_last_batch(self, queryset: Any) -> Any:
+        """In the same statement, so that it says which batches this very row includes."""
+        if not (self._table.behind and self._cache):
+            return queryset
+        ledger = Ledger.objects.filter(pk=self._table.ledger_name(self._cache._calls, self._database))
+        return queryset.annotate(**{LAST_BATCH: Subquery(ledger.values("batch"))})
+
+    def _batches(self, pks: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        most_params = connections[self._database].features.max_query_params or 30_000
+        return batches(pks, max(1, most_params // len(self._pk_fields()) - 10))
+
+    def _from_database(self, asked: Mapping[str, Any]) -> Found:
+        queryset = self._with_last_batch(self._own_queryset())
         if len(asked) == 1:
             ((text, pk),) = asked.items()
             return dict(zip([text], queryset.filter(pk=pk), strict=False))
-        size = connections[database].features.max_query_params or 30_000
-        spelled = {folded(self._pk, database, text): text for text in asked}
-        found = {}
-        for pks in batches(list(asked.values()), max(1, size // len(table.model._meta.pk_fields) - 10)):
-            for row in queryset.filter(pk__in=pks):
-                text = text_of(prepare(self._pk, pk_of(row)))
-                found[text if text in asked else spelled.get(folded(self._pk, database, text), text)] = row
-        return found
+        instances = (row for pks in self._batches(list(asked.values())) for row in queryset.filter(pk__in=pks))
+        return {text_of(prepare(self._pk, instance.pk)): instance for instance in instances}

@@ -16,7 +16,7 @@ from django.db.models.sql.constants import ROW_COUNT
 from django.db.models.sql.where import AND, WhereNode
 
 from ._invalidating import Write, written
-from ._tables import prepare, registry, text_of
+from ._tables import Place, prepare, registry, text_of
 
 _FAILED: Any = object()
 
@@ -47,13 +47,14 @@ def _wrap(cls: Any, name: str, observe: Callable[[Any, Callable[[], Any], Any], 
     setattr(cls, name, method)
 
 
-def _run(execute: Callable[[], Any], describe: Callable[[Any], Write | None]) -> Any:
+def _run(statement: Any, execute: Callable[[], Any], describe: Callable[[Any], Write | None]) -> Any:
+    place = Place.of(statement.connection)  # Now: once a statement has failed, its transaction answers no questions.
     result = _FAILED
     try:
         result = execute()
     finally:  # A statement whose reply was lost may have been committed.
         if write := describe(result):
-            written(write)
+            written(write, place)
     return result
 
 
@@ -122,7 +123,7 @@ def _update(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any
             exact=only_by_key or _changed_all(pks, result),
         )
 
-    return _run(execute, describe)
+    return _run(statement, execute, describe)
 
 
 def _update_returning(statement: Any, execute: Callable[[], Any], fields: Any) -> Any:
@@ -139,7 +140,7 @@ def _delete(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any
         exact = _has_one_condition(statement.query) or _changed_all(pks, result)
         return Write(statement.connection, model, pks, {}, deletes=True, done=result is not _FAILED, exact=exact)
 
-    return _run(execute, describe)
+    return _run(statement, execute, describe)
 
 
 def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
@@ -170,4 +171,4 @@ def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
     # A Bloom filter must have the row before anybody else can see it, and its key may come from this statement.
     has_filter = any(table.bloom for table in registry.written.get(meta.db_table, ()))
     with transaction.atomic(statement.using, savepoint=False) if has_filter else nullcontext():
-        return _run(execute, describe)
+        return _run(statement, execute, describe)

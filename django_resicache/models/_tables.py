@@ -3,22 +3,23 @@
 import datetime
 import functools
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, models
+from django.db.models.expressions import Col
 
 from django_resicache._core.digests import digest
+from django_resicache._runtime import databases
 from django_resicache._runtime.calls import Calls
 from django_resicache._store.behind import Queue
-from django_resicache._store.names import BEHIND
+from django_resicache._store.names import BEHIND, FinalTag
 
-from . import _settings
+from . import _first_names, _settings
 from ._settings import Settings
 
 _READABLE = re.compile(r"[\w.-]{1,64}", re.ASCII)
@@ -45,31 +46,29 @@ def prepare(field: Any, value: Any) -> Any:
     return field.get_prep_value(value)
 
 
-def _column_of(field: Any) -> Any:
-    return _column_of(field.target_field) if field.is_relation else field
+def _spelled(text: str) -> str:
+    return text if _READABLE.fullmatch(text) else f"#{digest(text)}"
 
 
-@functools.cache
-def _ignores_case(field: Any, database: str) -> bool:
-    column, connection = _column_of(field), connections[database]
-    if not isinstance(column, models.CharField | models.TextField):
-        return False
-    return connection.vendor == "mysql" or bool(column.db_collation) or column.db_type(connection) == "citext"
+class Place(NamedTuple):
+    """Where a connection's queries go."""
+
+    alias: str
+    name: str  # Of the real database. It names tags, which must reach every reader that a write may concern.
+    exactly: str  # It names entries, which no other database or schema may share.
+
+    @classmethod
+    def of(cls, connection: Any) -> "Place":
+        # Drivers differ in what they give for a column.
+        exactly = (
+            f"{connection.Database.__name__} {databases.database_of(connection)} {databases.schema_of(connection)}"
+        )
+        return cls(connection.alias, databases.name_of(connection), exactly)
 
 
-def folded(field: Any, database: str, text: str) -> str:
-    """Spellings that the database may take as equal get one key, so that a write to one invalidates them all."""
-    if not _ignores_case(field, database):
-        return text
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(letter for letter in letters if not unicodedata.combining(letter)).rstrip()
-
-
-def twins(database: str) -> list[str]:
-    """The aliases that may reach the same data, as a direct and a pooled connection do."""
-    entries = connections.settings
-    name = entries[database]["NAME"]
-    return [alias for alias, entry in entries.items() if alias == database or (name and entry["NAME"] == name)]
+@functools.lru_cache(maxsize=4096)
+def _variant(place: Place, fingerprint: str) -> str:
+    return digest(repr((place, fingerprint)))[:20]
 
 
 class Table:
@@ -78,6 +77,9 @@ class Table:
     def __init__(self, model: Any, alias: str, all_settings: Sequence[Settings]) -> None:
         meta = model._meta
         self.model, self.alias, self.name = model, alias, meta.db_table
+        self.pk, self.fields = meta.pk, tuple(meta.concrete_fields)
+        # Such a column may be decrypted by the query itself, and then the database sends the secret.
+        self.computed = [f.name for f in self.fields if type(f.get_col(f.model._meta.db_table)) is not Col]
         self.attnames = [field.attname for field in meta.concrete_fields]
         known = {name: field for field in meta.concrete_fields for name in (field.name, field.attname)}
         self.lookups = {known[name] for s in all_settings for name in s.lookups if name in known} - {meta.pk}
@@ -113,24 +115,37 @@ class Table:
             field = field.target_field
         return bool(field.primary_key)
 
+    def entry_key(self, place: Place, field: Any, text: str) -> str:
+        """Releases whose fields differ have entries of their own, and share the tags."""
+        column = "" if field is self.pk else f".{field.column}"
+        return f"resicache.row.{_variant(place, self.fingerprint)}.{self.name}{column}:{_spelled(text)}"
+
+    def bulk_tag(self, calls: Calls, place: Place) -> FinalTag:
+        """Ended by a write whose rows aren't known."""
+        return calls.names.data_tag(f"data:{place.name}:{self.name}:bulk")
+
+    def value_tag(self, calls: Calls, place: Place, field: Any, text: str) -> FinalTag:
+        """Ended by a write to the row with this primary key, or one that gives a lookup's column this value."""
+        return calls.names.data_tag(f"data:{place.name}:{self.name}:{field.column or 'pk'}={_spelled(text)}")
+
+    def lookups_tag(self, calls: Calls, place: Place) -> FinalTag:
+        """Ended by a write that gives a lookup's column a value that we can't name."""
+        return calls.names.data_tag(f"data:{place.name}:{self.name}:lookups")
+
     def key(self, database: str, field: Any, text: str) -> str:
-        if field is self.model._meta.pk and text.isascii() and text.isdigit() and len(text) <= 64:
-            return f"resicache.row.{database}.{self.name}:{text}"  # Nearly every key, and nothing below changes it.
-        text = folded(field, database, text)
-        column = f".{field.column}" if field in self.lookups else ""
-        return (
-            f"resicache.row.{database}.{self.name}{column}:{text if _READABLE.fullmatch(text) else '#' + digest(text)}"
-        )
-
-    def tag(self, database: str) -> str:
-        return f"resicache.table.{database}.{self.name}"
-
-    def lookups_tag(self, database: str) -> str:
-        return f"resicache.lookups.{database}.{self.name}"
+        """A cache key whose deletion ends the current tenant's copy of the row, in any release."""
+        return _first_names.row_key(self, database, field, text)
 
     def bloom_key(self, calls: Calls, database: str) -> bytes:
+        """On PostgreSQL this makes a query."""
+        connection = connections[database]
+        schema = databases.schema_holding(connection, self.name)
+        return self.bloom_key_in(calls, database, databases.name_of(connection), schema)
+
+    def bloom_key_in(self, calls: Calls, alias: str, name: str, schema: str) -> bytes:
         # Named as a tag, so that `clear()` and the journal delete it. A filter that is missing answers "maybe".
-        return calls.tags(f"resicache.bloom.{database}.{self.name}")[0]
+        # The schema is the table's own, so tenants that share a table share its filter.
+        return calls.names.data_tag(f"bloom:{alias}:{name}:{schema}:{self.name}").encode()
 
     def queue(self, calls: Calls, database: str) -> Queue:
         name = f"{database}.{self.queue_model._meta.db_table}"

@@ -1,10 +1,12 @@
 # ruff: noqa: DJ001, DJ008
 import uuid
+from base64 import b64decode, b64encode
 from contextvars import ContextVar
 
 from django.contrib.contenttypes.fields import GenericForeignKey, GenericRelation
+from django.core.exceptions import EmptyResultSet
 from django.db import models
-from django.db.models import F
+from django.db.models import F, lookups
 
 from django_resicache.models import CachedManager
 
@@ -154,3 +156,60 @@ class Member(models.Model):
 
     class Meta:
         managed = False
+
+
+class Word(models.Model):
+    text = models.CharField(max_length=50, primary_key=True)
+    alias = models.CharField(max_length=50, unique=True, null=True)
+    uses = models.IntegerField(default=0)
+
+    objects = CachedManager(lookups=["alias"])
+
+
+class AnyCaseField(models.CharField):
+    def get_lookup(self, name):
+        return super().get_lookup("iexact" if name == "exact" else name)
+
+
+class SealedField(models.CharField):
+    """Stands for a field that encrypts its column."""
+
+    def get_db_prep_value(self, value, connection, prepared=False):
+        return value and b64encode(value.encode()).decode()
+
+    def from_db_value(self, value, expression, connection):
+        return value and b64decode(value).decode()
+
+
+class Person(models.Model):
+    name = AnyCaseField(max_length=50, unique=True, null=True)
+    secret = SealedField(max_length=100, unique=True, null=True)
+
+    objects = CachedManager(lookups=["name", "secret"])
+
+
+class CodeField(models.IntegerField):
+    """Found by a code such as "c1", and never by the number that it stores, as with django-hashid-field."""
+
+    def from_db_value(self, value, expression, connection):
+        return f"c{value}"
+
+    def get_prep_value(self, value):
+        return int(str(value).removeprefix("c"))
+
+
+@CodeField.register_lookup
+class ExactCode(lookups.Exact):
+    prepare_rhs = False
+
+    def get_db_prep_lookup(self, value, connection):
+        if not str(value).startswith("c"):
+            raise EmptyResultSet
+        return "%s", [self.lhs.output_field.get_prep_value(value)]
+
+
+class Invoice(models.Model):
+    id = CodeField(primary_key=True)
+    total = models.IntegerField(default=0)
+
+    objects = CachedManager()

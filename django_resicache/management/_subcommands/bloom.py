@@ -9,9 +9,9 @@ from django.db import connections, models, router
 from django_resicache._aliases import calls_of
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._runtime.drivers import run as drive
-from django_resicache._store import bloom
 from django_resicache.management._session import FOUND_PROBLEMS, MISCONFIGURED, Session
 from django_resicache.models import _bloom
+from django_resicache.models._equality import is_exact
 from django_resicache.models._tables import Table, registry
 
 
@@ -31,11 +31,17 @@ def run(session: Session, *, action: str, labels: list[str], database: str | Non
             calls_of(table.alias),
             table.model._meta.label,
         )
+        if not is_exact(table.pk, alias):
+            raise CommandError(
+                f"{label} can't use a filter: the database may take other spellings of its primary key as equal. "
+                "Remove bloom= from its manager.",
+                returncode=MISCONFIGURED,
+            )
         count = models.QuerySet(table.model, using=alias).count()
         if action == "rebuild":
             with session.progress(label, count) as advance:
                 _bloom.rebuild(table, calls, alias, advance)
-        ready = drive(bloom.is_ready(calls.runtime.link, table.bloom_key(calls, alias)))
+        ready = drive(_bloom.is_ready(table, calls, alias))
         assert table.bloom
         results.append(
             {
