@@ -14,7 +14,7 @@ from django.test import RequestFactory
 from django.views.decorators.cache import cache_page
 
 from .support.callers import Loader, Stepper, in_thread, make_due, runtime_of
-from .support.outages import breaker_opens, cut_off, recovers
+from .support.outages import breaker_opens, cut_off, no_patience, recovers
 from .support.relay import Relay
 from .support.servers import HOST, eventually
 
@@ -56,7 +56,7 @@ def test_refused_calls_use_their_loaders_until_the_server_starts(own, connect, c
     cache = connect(own)
     assert cache.get_or_set("k", Loader("a")) == "a"
     assert cache.get_or_set_many(["a", "b"], lambda keys: dict.fromkeys(keys, 1)) == {"a": 1, "b": 1}
-    with pytest.raises(redis.ConnectionError):
+    with no_patience(), pytest.raises(redis.ConnectionError):
         cache.get("k")
     breaker_opens(cache)
     own.start()
@@ -203,7 +203,7 @@ def test_a_server_that_is_loading_its_data_is_an_outage(start_server, connect):
     restart(own)
     assert cache.get_or_set("kept", Loader()) == "loaded"
     cache.invalidate("stale")
-    with pytest.raises(redis.ConnectionError):
+    with no_patience(), pytest.raises(redis.BusyLoadingError):
         cache.get("kept")
     own.client.config_set("key-load-delay", 0)
     eventually(lambda: not own.client.info("persistence")["loading"])

@@ -15,6 +15,7 @@ from django_resicache._runtime.journal import Failed
 from .support.callers import Loader, make_due, runtime_of
 from .support.commands import resicache_json
 from .support.deployments import SYNC_AT_ONCE, Migration, replicate
+from .support.outages import no_patience
 from .support.relay import Relay
 from .support.servers import HOST
 
@@ -79,7 +80,7 @@ def test_exact_reads_leave_a_dead_replica_for_the_primary(make_cache, start_serv
     cache = drive(make_cache(location=[primary.url, replica.url]))
     cache.set("k", "value")
     replica.kill()
-    with pytest.raises(ConnectionError):
+    with no_patience(), pytest.raises(ConnectionError):
         cache.get("k")
     assert cache.get("k") == "value"
 
@@ -87,7 +88,7 @@ def test_exact_reads_leave_a_dead_replica_for_the_primary(make_cache, start_serv
 def test_a_set_goes_to_a_replica_only_if_replica_read_only_is_off(make_cache, start_server, drive):
     primary, replica = start_server(), start_server()
     primary.kill()
-    with pytest.raises(ConnectionError):
+    with no_patience(), pytest.raises(ConnectionError):
         drive(make_cache(location=[primary.url, replica.url])).set("k", 1)
     assert not replica.client.dbsize()
     drive(make_cache(location=[primary.url, replica.url], REPLICA_READ_ONLY=False)).set("k", 1)
@@ -115,7 +116,7 @@ def test_a_dead_shard_costs_only_its_own_keys(make_cache, start_server, drive):
     kept = {name.decode().removeprefix(":1:") for name in alive.client.keys("*")}
     dead.kill()
     assert {key for key in ROWS if cache.get_or_set(key, Loader()) != "loaded"} == kept
-    with pytest.raises(ConnectionError):
+    with no_patience(), pytest.raises(ConnectionError):
         cache.delete_many(ROWS)
     assert not alive.client.dbsize()
 

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from redis.exceptions import RedisError
+
 from django_resicache._core.steps import Effect, Steps
+from django_resicache._store.tracebacks import without_frames_of
 
 T = TypeVar("T")
 StandIn = Callable[[Effect], Effect | None]  # Replaces the one effect that a shortcut has already performed.
@@ -25,6 +28,8 @@ def run(steps: Steps[T], stand_in: StandIn | None = None) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+    except RedisError as error:
+        raise without_frames_of("django_resicache", error)  # noqa: B904 - it is the same error
     except RuntimeError as error:
         if stop is None or error.__cause__ is not stop:
             raise
@@ -44,9 +49,12 @@ async def arun(steps: Steps[T], stand_in: StandIn | None = None) -> T:
             try:
                 resume, reply = steps.send, await effect.arun()
             except BaseException as error:
-                resume, reply = steps.throw, error
+                # A frame of `sync_to_async` holds the future that holds a sync loader's error.
+                resume, reply = steps.throw, without_frames_of("asgiref", error)
     except StopIteration as end:
         result: T = end.value
         return result
+    except RedisError as error:
+        raise without_frames_of("django_resicache", error)  # noqa: B904 - it is the same error
     finally:
         del reply

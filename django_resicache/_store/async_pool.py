@@ -6,10 +6,12 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import ConnectionError, TimeoutError
+from redis.exceptions import ConnectionError, RedisError, TimeoutError
 
-from .endpoint import Endpoint
-from .errors import UnsentTimeoutError
+from .endpoint import PING, Endpoint
+from .errors import unsent
+from .sockets import SLICE_BYTES, Progress, slices
+from .tracebacks import copy_of, without_frames
 
 CONNECTIONS_PER_LOOP = 4
 LARGEST_BATCH = 1000  # Calls.
@@ -53,15 +55,15 @@ class AsyncPool:
 
 
 class _Batch:
-    __slots__ = ("answered", "calls", "packed", "started", "task", "timer", "writes", "written")
+    __slots__ = ("calls", "failed", "packed", "progress", "task", "timer", "writes", "written")
     task: "asyncio.Task[None]"
     timer: asyncio.TimerHandle
 
     def __init__(self) -> None:
         self.packed: list[bytes] = []
         self.calls: list[tuple[asyncio.Future[list[Any]], int]] = []
-        self.answered = 0
-        self.writes = self.started = self.written = False
+        self.progress: Progress | None = None  # Its connection's, once it has one.
+        self.failed = self.writes = self.written = False
 
 
 async def _close_with_loop(connections: list[Any]) -> AsyncGenerator[None, None]:
@@ -93,7 +95,7 @@ class _LoopPool:
         batch.task = contextvars.Context().run(asyncio.Task, self._deliver(batch), loop=self._loop)
         batch.task.add_done_callback(self._finished)
         self._batches[batch.task] = batch
-        batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, self._delivered, 1)
+        batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, None, 1)
         return batch
 
     def disconnect_idle(self) -> None:
@@ -113,16 +115,17 @@ class _LoopPool:
             self._generations[connection] = self.generation
             await connection.disconnect(nowait=True)
 
-    def _tick(self, batch: _Batch, seen: int, ticks: int) -> None:
+    def _tick(self, batch: _Batch, seen: tuple[bool, int] | None, ticks: int) -> None:
         """Time runs out only while nothing moves: neither this batch nor, while it is queued, those before it."""
-        progress = -batch.answered if batch.started else self._delivered
-        if progress != seen and progress:
-            ticks = 0
+        started = batch.progress is not None
+        progress = batch.progress.steps if batch.progress else self._delivered
+        if seen is not None and seen[0] == started and seen[1] != progress:
+            ticks = 1
         if ticks < TICKS:
-            batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, progress, ticks + 1)
+            pause = self._timeout / TICKS
+            batch.timer = self._loop.call_later(pause, self._tick, batch, (started, progress), ticks + 1)
         else:
-            kind = TimeoutError if batch.written else UnsentTimeoutError
-            self._fail(batch, kind(f"Timeout reading from {self._endpoint.name}"))
+            self._fail(batch, TimeoutError(f"Timeout reading from {self._endpoint.name}"))
             batch.task.cancel()
 
     def _finished(self, task: "asyncio.Task[None]") -> None:
@@ -132,15 +135,18 @@ class _LoopPool:
         if task.cancelled():
             self._fail(batch, ConnectionError(f"The exchange with {self._endpoint.name} was cancelled."))
         elif error := task.exception():
-            self._fail(batch, error)
+            self._fail(batch, without_frames(error))
         batch.calls.clear()  # An error's traceback holds the batch.
         del batch.task
 
     def _fail(self, batch: _Batch, error: BaseException) -> None:
         self._seal(batch)
+        batch.failed = True
+        if not batch.written:
+            unsent(error)
         for reply, _ in batch.calls:
             if not reply.done():
-                reply.set_exception(error)
+                reply.set_exception(copy_of(error) if isinstance(error, RedisError) else error)
 
     def _seal(self, batch: _Batch) -> None:
         if self.filling is batch:
@@ -153,45 +159,84 @@ class _LoopPool:
             connection = await self._idle.get()
         try:
             self._seal(batch)
-            batch.started = True
+            batch.progress = connection.progress
             await self._drop_if_old(connection)
-            await _exchange(connection, batch)
+            await self._exchange(connection, batch)
             self._delivered += 1
             await self._drop_if_old(connection)
         finally:
             self._idle.put_nowait(connection)
 
-
-async def _exchange(connection: Any, batch: _Batch) -> None:
-    # The server may have closed it while it was idle. Reads can find out by trying; a write must ask first.
-    if connection.is_connected and batch.writes:
-        await asyncio.sleep(0)  # Lets the loop notice.
+    async def _exchange(self, connection: Any, batch: _Batch) -> None:
+        # The server may have closed it while it was idle. Reads can find out by trying; a write must ask first.
+        if connection.is_connected and (not batch.writes or await _is_still_open(connection)):
+            try:
+                return await _converse(connection, batch)
+            except ConnectionError as error:
+                if batch.writes:
+                    raise
+                without_frames(error)
         try:
-            if await connection.can_read():
-                await connection.disconnect(nowait=True)
-        except ConnectionError:
-            await connection.disconnect(nowait=True)
-    elif connection.is_connected:
-        with suppress(ConnectionError):
-            return await _converse(connection, batch)
-    return await _converse(connection, batch)
+            await self._connect(connection, batch.writes)
+            await _converse(connection, batch)
+        except ConnectionError as error:
+            if self._endpoint.may_be_about_certificate(without_frames(error)):
+                await asyncio.to_thread(self._endpoint.check_certificate, self._timeout)
+            raise
+
+    async def _connect(self, connection: Any, writes: bool) -> None:
+        try:
+            await connection.connect()
+            if writes and not self._endpoint.has_handshake:
+                # If the write itself failed here, nobody could say whether it ran.
+                await connection.send_packed_command(PING)
+                await connection.next_reply()
+        except BaseException as error:
+            await _abandon(connection, error)
+            raise
+
+
+async def _is_still_open(connection: Any) -> bool:
+    await asyncio.sleep(0)  # Lets the loop notice.
+    try:
+        if not await connection.can_read():
+            return True
+    except ConnectionError as error:
+        without_frames(error)
+    await connection.disconnect(nowait=True)
+    return False
 
 
 async def _converse(connection: Any, batch: _Batch) -> None:
+    if batch.failed:  # Its callers were told that nothing was sent. Before Python 3.12, a cancellation can get lost.
+        return
     try:
-        if not connection.is_connected:
-            await connection.connect()
         batch.written = True
-        await connection.send_packed_command([b"".join(batch.packed)])
+        request = b"".join(batch.packed)
+        if len(request) <= SLICE_BYTES:
+            await connection.send_packed_command([request])
+        else:
+            await _send_in_slices(connection, request)
         read = connection.next_reply  # It gives an error reply instead of raising it.
         # A cancelled caller's replies are read like any others, so they can't reach the next caller.
         for reply, count in batch.calls:
             replies = [await read()] if count == 1 else [await read() for _ in range(count)]
-            batch.answered += 1
             if not reply.done():
                 reply.set_result(replies)
     except BaseException as error:
-        await connection.disconnect(nowait=True)
-        if isinstance(error, OSError):
-            raise ConnectionError(f"Error while reading from Redis: {error}") from error
+        await _abandon(connection, error)
         raise
+
+
+async def _send_in_slices(connection: Any, request: bytes) -> None:
+    for number, piece in enumerate(slices([request])):
+        # A health check's PING must not land inside a command.
+        await connection.send_packed_command([piece], check_health=number == 0)
+        connection.progress.steps += 1
+
+
+async def _abandon(connection: Any, error: BaseException) -> None:
+    """Close a connection that failed. Callers catch redis-py's errors, so the socket's own become one of those."""
+    await connection.disconnect(nowait=True)
+    if isinstance(error, OSError):
+        raise ConnectionError(f"Error while reading from Redis: {error}") from error

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from redis.cluster import RedisCluster
-from redis.exceptions import ResponseError
+from redis.exceptions import RedisError, ResponseError
 
 from django_resicache._core.steps import Steps
 
 from .link import Command, Link, Mode, Wrapper
 from .scripts import Args, spelled_out
+from .tracebacks import without_frames
 
 
 class Queued(Exception):
@@ -30,7 +31,9 @@ class _Execute:
             try:
                 replies.append(self.client.execute_command(name.decode(), *rest))
             except ResponseError as error:
-                replies.append(error)
+                replies.append(without_frames(error))
+            except RedisError as error:
+                raise without_frames(error)  # noqa: B904 - it is the same error
         if replies and replies[0] is self.client:
             raise Queued
         return replies

@@ -12,6 +12,7 @@ from django_resicache._core.steps import Signal, Steps, Wait, new_signal
 
 from .errors import CircuitOpenError, is_silence
 from .link import Mode
+from .tracebacks import without_frames
 
 PROBE_INTERVAL = 0.2
 
@@ -69,7 +70,7 @@ class Breaker:
         try:
             self._ping()
         except RedisError as error:
-            failure = error if is_silence(error) else None
+            failure = without_frames(error) if is_silence(error) else None
         if failure:
             self.open = True
             self._on_away()

@@ -16,6 +16,7 @@ from redis.retry import Retry
 from django_resicache._core.events import Events
 
 from .cluster import Cluster
+from .credentials import GuardedProvider
 from .endpoint import Endpoint
 from .sentinel import Sentinels
 from .server import Limits, Server
@@ -32,10 +33,19 @@ def _clients(locations: Sequence[str], options: dict[str, Any]) -> list[Any]:
         # redis-py 8.0.0 turns these on even where there is no host, and then can't connect.
         quiet = {"maint_notifications_config": MaintNotificationsConfig(enabled=False)}
         options = options | {"CONNECTION_POOL_KWARGS": quiet | options.get("CONNECTION_POOL_KWARGS", {})}
+    pool_keywords = options.get("CONNECTION_POOL_KWARGS", {})
+    guard = None
+    if provider := pool_keywords.get("credential_provider"):
+        guard = GuardedProvider.of(provider)
+        options = options | {"CONNECTION_POOL_KWARGS": pool_keywords | {"credential_provider": guard}}
     factory: Any = get_connection_factory(dict(options))
     # django-redis shares pools by URL alone, which would give this alias another one's timeouts.
     factory._pools = {}
-    return [factory.connect(url) for url in locations]
+    clients = [factory.connect(url) for url in locations]
+    if guard:
+        for client in clients:
+            guard.on_next(client.connection_pool.re_auth_callback)
+    return clients
 
 
 class Connections:
@@ -73,7 +83,10 @@ class Connections:
     @cached_property
     def _cluster_client(self) -> RedisCluster:
         first = self._endpoints[0]
-        keywords = {name: value for name, value in first.keywords.items() if name not in ("host", "port", "db")}
+        # With its own `driver_info`, redis-py reads a reply while it connects. Otherwise its pool would find TLS 1.3's
+        # session tickets unread, and take the new connection for a broken one.
+        left_out = ("host", "port", "db", "driver_info")
+        keywords = {name: value for name, value in first.keywords.items() if name not in left_out}
         try:
             return RedisCluster(
                 startup_nodes=[ClusterNode(*endpoint.address) for endpoint in self._endpoints],  # type: ignore[no-untyped-call]

@@ -13,9 +13,11 @@ from django_resicache._core.events import Events
 from django_resicache._core.steps import Signal, Steps, Wait, new_signal
 
 from .endpoint import Endpoint
+from .errors import unsent
 from .link import Mode
 from .server import Limits, Server
 from .topology import Topology
+from .tracebacks import copy_of, without_frames
 
 Address = tuple[str, int]
 
@@ -47,7 +49,7 @@ class Discovered(Topology):
             patient = not (mode.protected or self._known)
             yield Wait(self._news, self._limits.socket_timeout if patient else self._limits.fallback_after)
         if not self._known:
-            raise (self._error or TimeoutError("The servers are not known yet.")).with_traceback(None)
+            raise unsent(copy_of(self._error or TimeoutError("The servers are not known yet.")))
 
     def keep_current(self) -> None:
         self._used = time.monotonic()
@@ -77,7 +79,7 @@ class Discovered(Topology):
                 self._retire_all_but(self._discover())
                 self._known = True
             except RedisError as error:  # What was known before stays in use.
-                self._error = error
+                self._error = without_frames(error)
                 self._due = min(self._due, time.monotonic() + 2 * _TICK)
         if not news.done():
             news.set_result(None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import ssl
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any
@@ -11,6 +12,15 @@ import redis.asyncio
 from redis.connection import DefaultParser
 from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnection
 
+from .errors import CertificateError, LoadingReply, is_tls_refusal
+from .sockets import SLICE_BYTES, Progress, SteppedTlsConnection, limit_unsent_bytes
+from .tracebacks import causes, without_frames
+
+PING = [b"*1\r\n$4\r\nPING\r\n"]
+
+_UNREADABLE_FILE = (FileNotFoundError, PermissionError, IsADirectoryError)
+# With any of these, redis-py waits for a reply while it connects.
+_NEED_HANDSHAKE = ("password", "credential_provider", "db", "client_name")
 # These belong to redis-py's own pools, or would resend a command or stretch a deadline.
 _NOT_OURS = ("retry", "maint", "orig_", "himport", "oss_cluster", "connection_pool", "event_dispatcher", "lib_")
 _UNMANAGED: dict[type, type] = {
@@ -19,20 +29,43 @@ _UNMANAGED: dict[type, type] = {
 }
 _ASYNC_TWINS: dict[type, type] = {
     redis.Connection: redis.asyncio.Connection,
-    redis.SSLConnection: redis.asyncio.SSLConnection,
+    redis.SSLConnection: SteppedTlsConnection,
     redis.UnixDomainSocketConnection: redis.asyncio.UnixDomainSocketConnection,
 }
 
 
 @cache
-def _exposed(parser_class: type) -> type:
+def _exposed(parser_class: Any) -> Any:
     """Lets the pools read replies without the connection's own wrappers, which cost a tenth of a call."""
 
-    def on_connect(parser: Any, connection: Any) -> None:
-        parser_class.on_connect(parser, connection)  # type: ignore[attr-defined]
-        connection.next_reply = parser.read_response
+    class Parser(parser_class):  # type: ignore[misc]
+        def on_connect(self, connection: Any) -> None:
+            super().on_connect(connection)
+            connection.next_reply = self.read_response
 
-    return type(parser_class.__name__, (parser_class,), {"on_connect": on_connect})
+        @classmethod
+        def parse_error(cls, response: str) -> Exception:
+            error: Exception = super().parse_error(response)
+            return LoadingReply(*error.args) if isinstance(error, redis.BusyLoadingError) else error
+
+    return Parser
+
+
+class _AsyncParser(_exposed(redis.asyncio.connection.DefaultParser)):  # type: ignore[misc]
+    """Also counts each piece of a reply as progress."""
+
+    def on_connect(self, connection: Any) -> None:
+        super().on_connect(connection)
+        self._progress: Progress = connection.progress
+        self._progress.steps += 1
+        transport = connection._writer.transport
+        transport.set_write_buffer_limits(SLICE_BYTES)
+        limit_unsent_bytes(transport.get_extra_info("socket"))
+
+    async def read_from_socket(self) -> bool:
+        received: bool = await super().read_from_socket()
+        self._progress.steps += 1
+        return received
 
 
 def _reply_of(connection: Any) -> Any:
@@ -77,6 +110,11 @@ class Endpoint:
         twin = _ASYNC_TWINS.get(self.connection_class)
         return twin is not None and self.keywords.keys() <= _keywords(twin) - {"redis_connect_func"}
 
+    @property
+    def has_handshake(self) -> bool:
+        """If not, an open connection proves nothing: a full server, or a proxy with no server, accepts and closes."""
+        return any(self.keywords.get(name) for name in _NEED_HANDSHAKE)
+
     def connection(self, timeout: float, **changes: Any) -> Any:
         connect = min(timeout, self.keywords.get("socket_connect_timeout") or timeout)
         deadlines = {"socket_timeout": timeout, "socket_connect_timeout": connect}
@@ -93,8 +131,10 @@ class Endpoint:
     def async_connection(self) -> Any:
         """With no deadline but the site's own for connecting. The pool has one timer for a whole batch."""
         keywords = {"socket_connect_timeout": None, **self.keywords, "socket_timeout": None}
-        keywords["parser_class"] = _exposed(redis.asyncio.connection.DefaultParser)
-        return _ASYNC_TWINS[self.connection_class](**keywords)
+        keywords["parser_class"] = _AsyncParser
+        connection = _ASYNC_TWINS[self.connection_class](**keywords)
+        connection.progress = Progress()
+        return connection
 
     def ask_once(self, args: tuple[Any, ...], timeout: float) -> Any:
         """One command on a connection of its own."""
@@ -102,5 +142,41 @@ class Endpoint:
         try:
             connection.send_command(*args)
             return connection.read_response()
+        except redis.ConnectionError as error:
+            if self.may_be_about_certificate(error):
+                self.check_certificate(timeout)
+            raise without_frames(error)  # noqa: B904 - it is the same error
         finally:
             connection.disconnect()
+
+    def may_be_about_certificate(self, error: BaseException) -> bool:
+        """Whether a new connection's failure calls for `check_certificate`."""
+        if not issubclass(self.connection_class, redis.SSLConnection):
+            return False
+        if type(error) is not redis.ConnectionError and not isinstance(error, OSError):
+            return False
+        telling = (ConnectionResetError, BrokenPipeError, ssl.SSLError, *_UNREADABLE_FILE)
+        found = [link for link in causes(error) if isinstance(link, OSError)]
+        return all(isinstance(link, telling) and not is_tls_refusal(link) for link in found)
+
+    def check_certificate(self, timeout: float) -> None:
+        """Raise CertificateError if the client's certificate can't be loaded, or the server refuses it.
+
+        Under TLS 1.3 a server refuses after the handshake, and a client that is writing by then often sees only a
+        reset. So this connects and only listens.
+        """
+        connection = self.connection(timeout)
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            if connection.certfile:
+                context.load_cert_chain(connection.certfile, connection.keyfile, connection.certificate_password)
+            if connection.ca_certs:
+                context.load_verify_locations(connection.ca_certs)
+        except OSError as error:
+            raise CertificateError(f"The certificate files for {self.name} can't be used: {error}") from error
+        try:
+            with connection._connect() as sock:
+                sock.recv(1)
+        except OSError as error:
+            if is_tls_refusal(without_frames(error)):
+                raise CertificateError(f"Redis at {self.name} refuses the client's certificate: {error}") from error

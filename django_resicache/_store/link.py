@@ -1,6 +1,5 @@
 """How commands reach Redis, whatever the topology."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from django_resicache._core.steps import Steps
 
 from .scripts import Args
+from .tracebacks import copy_of
 
 T = TypeVar("T")
 
@@ -105,8 +105,10 @@ class Carrying(Wrapper):
 def checked(replies: list[Any]) -> list[Any]:
     for reply in replies:
         if isinstance(reply, Exception):
-            # A copy, or the error and the frames that hold its list would keep each other alive.
-            raise copy.copy(reply) from reply.__cause__ or reply.__context__
+            for failure in replies:
+                if isinstance(failure, Exception):
+                    failure.__traceback__ = None  # It leads to the frame that put the error in this list.
+            raise copy_of(reply)
     return replies
 
 

@@ -1,14 +1,17 @@
 """Sync connections to one server, on a plain free list. redis-py's own pool costs more than a round trip does."""
 
 import queue
+import socket
 import threading
 from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import ConnectionError, MaxConnectionsError, TimeoutError
+from redis.exceptions import ConnectionError, MaxConnectionsError, RedisError
 
-from .endpoint import Endpoint
-from .errors import UnsentTimeoutError
+from .endpoint import PING, Endpoint
+from .errors import unsent
+from .sockets import SLICE_BYTES, limit_unsent_bytes, slices
+from .tracebacks import without_frames
 
 
 class Pool:
@@ -27,13 +30,16 @@ class Pool:
             connection = self._make_or_wait()
         try:
             # The server may have closed it while it was idle. A read can find out by trying; a write must ask first.
-            if connection.is_connected:
-                if writes:
-                    _drop_if_closed(connection)
-                else:
-                    with suppress(ConnectionError):
-                        return _converse(connection, packed, count)
-            return _converse(connection, packed, count)
+            if connection.is_connected and (not writes or _is_still_open(connection)):
+                try:
+                    return _converse(connection, packed, count)
+                except ConnectionError as error:
+                    if writes:
+                        raise
+                    without_frames(error)
+            return self._connect_and_converse(connection, packed, count, writes)
+        except RedisError as error:
+            raise without_frames(error)  # noqa: B904 - it is the same error
         finally:
             if generation != self._generation:
                 connection.disconnect()
@@ -48,6 +54,26 @@ class Pool:
                 connection.disconnect()
                 self._idle.put(connection)
 
+    def _connect_and_converse(self, connection: Any, packed: list[bytes], count: int, writes: bool) -> list[Any]:
+        try:
+            self._connect(connection, writes)
+            return _converse(connection, packed, count)
+        except ConnectionError as error:
+            if self._endpoint.may_be_about_certificate(without_frames(error)):
+                self._endpoint.check_certificate(self._timeout)
+            raise
+
+    def _connect(self, connection: Any, writes: bool) -> None:
+        try:
+            connection.connect()
+            if isinstance(sock := getattr(connection, "_sock", None), socket.socket):
+                limit_unsent_bytes(sock)
+            if writes and not self._endpoint.has_handshake:
+                _converse(connection, PING, 1)  # If the write itself failed here, nobody could say whether it ran.
+        except RedisError as error:
+            unsent(error)
+            raise
+
     def _make_or_wait(self) -> Any:
         if self._allowance.acquire(blocking=False):
             return self._endpoint.pooled_connection(self._timeout)
@@ -57,22 +83,25 @@ class Pool:
             raise MaxConnectionsError(f"No connection to {self._endpoint.name} came free in time.") from None
 
 
-def _drop_if_closed(connection: Any) -> None:
+def _is_still_open(connection: Any) -> bool:
     try:
-        if connection.can_read():
-            connection.disconnect()
-    except ConnectionError:
-        connection.disconnect()
+        if not connection.can_read():
+            return True
+    except ConnectionError as error:
+        without_frames(error)
+    connection.disconnect()
+    return False
 
 
 def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
-    if not connection.is_connected:
-        try:
-            connection.connect()
-        except TimeoutError as error:
-            raise UnsentTimeoutError(*error.args) from error
     try:
-        connection.send_packed_command(packed)
+        try:
+            # The socket's timeout applies to each item that it is given, however large.
+            is_small = len(packed) == 1 and len(packed[0]) <= SLICE_BYTES
+            connection.send_packed_command(packed if is_small else slices(packed))
+        except RedisError as error:
+            unsent(error, certain=count == 1)  # Redis runs no part of a command.
+            raise
         read = connection.next_reply
         return [read()] if count == 1 else [read(), read()] if count == 2 else [read() for _ in range(count)]
     except BaseException as error:

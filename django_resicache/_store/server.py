@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import hiredis
-from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, TimeoutError
+from redis.exceptions import BusyLoadingError, NoScriptError, ReadOnlyError, RedisError, TimeoutError
 
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
@@ -16,7 +16,7 @@ from django_resicache._core.steps import Steps
 from .async_pool import AsyncPool
 from .breaker import Breaker
 from .endpoint import Endpoint
-from .errors import is_silence
+from .errors import LoadingReply, is_silence, note_away_since, unsent
 from .link import Mode, batches, checked
 from .pool import Pool
 from .scripts import Args, Bulky, spelled_out
@@ -85,12 +85,14 @@ class Server:
         self.protected = Lane(endpoint, limits.fallback_after)
         self._probe_pool = Pool(endpoint, limits.fallback_after)
         self._reconnected = -math.inf
+        if provider := endpoint.keywords.get("credential_provider"):
+            provider.on_next(self._use_new_token)
 
     def send(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
         if len(commands) > COMMANDS_PER_WRITE:
-            every = []
+            every: list[Any] = []
             for batch in batches(commands, COMMANDS_PER_WRITE):
-                every += yield from self.send(batch, mode)
+                every += yield from self._send_rest(batch, mode, some_ran=bool(every))
             return every
 
         if self.breaker.silent_since is not None:
@@ -106,6 +108,14 @@ class Server:
                 return (yield from self.mend(commands, replies, mode))
         return replies
 
+    def _send_rest(self, commands: Sequence[Args], mode: Mode, *, some_ran: bool) -> Steps[list[Any]]:
+        try:
+            return (yield from self.send(commands, mode))
+        except RedisError as error:
+            if some_ran:
+                unsent(error, certain=False)
+            raise
+
     def failed(self, error: RedisError, lane: Lane) -> None:
         if is_silence(error):
             self._on_trouble()
@@ -115,9 +125,12 @@ class Server:
                 self._reconnect(_RECONNECT_AFTER_TIMEOUT)
             if self.limits.breaker:
                 self.breaker.suspect(lane.timeout if isinstance(error, TimeoutError) else 0)
+                note_away_since(error, self.breaker.silent_since or time.monotonic())
 
     def mend(self, commands: Sequence[Args], replies: list[Any], mode: Mode) -> Steps[list[Any]]:
         """Act on the errors among the replies."""
+        if loading := [reply for reply in replies if isinstance(reply, LoadingReply)]:
+            raise self._still_loading(loading[0], mode, none_ran=len(loading) == len(replies))
         if any(isinstance(reply, ReadOnlyError) for reply in replies):
             self._reconnect()  # Demoted. A new connection may reach the new primary under the same name.
         # A script that the server did not know has not run, so it is safe to send again.
@@ -125,9 +138,15 @@ class Server:
         if unknown:
             first_use = {commands[i][1]: i for i in reversed(unknown)}
             again = [spelled_out(commands[i]) if first_use[commands[i][1]] == i else commands[i] for i in unknown]
-            for i, reply in zip(unknown, (yield from self.send(again, mode)), strict=True):
+            answers = yield from self._send_rest(again, mode, some_ran=len(unknown) < len(commands))
+            for i, reply in zip(unknown, answers, strict=True):
                 replies[i] = reply
         return replies
+
+    def _still_loading(self, reply: LoadingReply, mode: Mode, *, none_ran: bool) -> BusyLoadingError:
+        error = unsent(BusyLoadingError(*reply.args), certain=none_ran)
+        self.failed(error, self.protected if mode.protected else self.exact)
+        return error
 
     def close(self) -> None:
         self.breaker.close()
@@ -145,6 +164,9 @@ class Server:
         if time.monotonic() - self._reconnected >= interval:
             self._reconnected = time.monotonic()
             self._disconnect()
+
+    def _use_new_token(self, token: object) -> None:
+        self._disconnect()  # Each connection asks the provider when it connects again.
 
     def _disconnect(self) -> None:
         self.exact.disconnect()

@@ -2,14 +2,29 @@
 
 import socket
 from contextlib import contextmanager
+from unittest import mock
+
+from django_resicache._store import patience
 
 from .callers import runtime_of
 from .servers import HOST, eventually
 
 
+def no_patience():
+    """In this block, exact calls fail at once, as they do when a server has been away for `SOCKET_TIMEOUT`."""
+    return mock.patch.object(patience, "away_since", lambda error: None)  # noqa: PT008 - a Mock would keep each error
+
+
 @contextmanager
 def cut_off(relay):
-    """Every connection through the relay fails at once."""
+    """Every connection through the relay fails at once, and so does every exact call."""
+    with no_patience(), refusing(relay):
+        yield
+
+
+@contextmanager
+def refusing(relay):
+    """The relay accepts connections and closes them, as a proxy does while its server is down."""
     with socket.socket() as nobody:
         nobody.bind((HOST, 0))  # Held but not listening, so that no other server can take the port.
         target, relay.target = relay.target, nobody.getsockname()[1]

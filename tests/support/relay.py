@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 from .servers import HOST
@@ -20,6 +21,8 @@ class Relay:
         self.replies_flow = threading.Event()
         self.replies_flow.set()
         self.reply_held = threading.Event()
+        self.delay_seconds = 0  # Added to each piece of a reply.
+        self._bytes_per_second = None
         self._reset_after = None
         self._sockets = set()
 
@@ -61,6 +64,12 @@ class Relay:
         finally:
             self.replies_flow.set()
 
+    def throttle(self, bytes_per_second):
+        """A slow link, in both directions. Call it before clients connect."""
+        self._bytes_per_second = bytes_per_second
+        # A real link holds little, and a client can't see what waits in the relay's own buffer.
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+
     def reset_next_reply(self, after=1):
         """Let this many bytes of the next reply through, then reset the connection."""
         self._reset_after = after
@@ -92,6 +101,8 @@ class Relay:
     def _pump(self, source, sink, forward):
         with suppress(OSError):
             while data := source.recv(1 << 16):
+                if self._bytes_per_second:
+                    time.sleep(len(data) / self._bytes_per_second)
                 if not self.swallowing:
                     forward(sink, data)
         self._drop(source)
@@ -103,6 +114,8 @@ class Relay:
         server.sendall(data)
 
     def _on_reply(self, client, data):
+        if self.delay_seconds:
+            time.sleep(self.delay_seconds)
         if not self.replies_flow.is_set():
             self.reply_held.set()
             self.replies_flow.wait(30)
