@@ -28,7 +28,7 @@ _QUESTIONS = {
 _LOGIN_OPTIONS = ("options", "service", "assume_role", "host", "port", "dbname", "database", "db", "init_command")
 
 # These are matched against a statement in lower case. A false match costs only a question.
-_CHANGE_WORDS = ("search_path", "set_config", "schema", "role", "authorization", "reset", "discard", "use")
+_CHANGE_WORDS = ("search_path", "set_config", "schema", "role", "authorization", "reset", "discard", "use ", "use`")
 _CHANGES = re.compile(
     r"\b(?:re)?set\s+(?:session\s+|local\s+)?(?:\"?search_path|schema|role|authorization|all)\b"
     r"|\bset_config\b|\bdiscard\s+all\b|(?:^|;|\*/)\s*use\b"
@@ -102,12 +102,21 @@ def schema_of(connection: Any) -> str:
         return connection.settings_dict["USER"] if connection.vendor not in ("sqlite", "mysql") else ""
     if hasattr(connection, "_get_cursor_search_paths"):  # django-tenants, which sets the path before each query.
         return f"{connection.settings_dict['USER']}:{','.join(connection._get_cursor_search_paths())}"
-    if type(connection)._cursor is not BaseDatabaseWrapper._cursor:  # type: ignore[attr-defined]
+    if _has_own_cursor(connection):
         connection.cursor().close()  # Another backend that may do so, perhaps where we can't see it.
         answer = _ask(connection)
     else:
         answer = _answer(connection)
     return f"{answer.role}:{answer.search_path}"
+
+
+def known_state(connection: Any) -> Hashable | None:
+    """A cheap value that changes whenever one of the three answers above may. None if there is no such value."""
+    if connection.vendor not in _QUESTIONS:
+        return _login(connection), os.getpid()
+    if connection.vendor == "postgresql" and _has_own_cursor(connection):
+        return None
+    return _login(connection), _answer(connection)
 
 
 def confirm(connection: Any) -> None:
@@ -130,6 +139,10 @@ def schema_holding(connection: Any, table: str) -> str:
 @functools.lru_cache(maxsize=256)
 def _real_path(name: str | os.PathLike[str] | None) -> str:
     return os.path.realpath(name or "")
+
+
+def _has_own_cursor(connection: Any) -> bool:
+    return type(connection)._cursor is not BaseDatabaseWrapper._cursor  # type: ignore[attr-defined]
 
 
 def _login(connection: Any) -> Hashable:

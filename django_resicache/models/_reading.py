@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.core.cache.backends.base import default_key_func
 from django.core.exceptions import ValidationError
 from django.db import connections, models, router
 from django.db.models import Subquery
@@ -29,8 +30,12 @@ from ._tables import Place, Table, is_replica, prepare, text_of
 
 LAST_BATCH = "resicache_last_batch"
 MOST_READS = 4
+MOST_NAMES = 4096
 
 Found = dict[str, Any]  # Instances, by the text of the primary key that was asked for.
+
+# The keys and tags of recently read rows. Spelling them out again would add a fifth to a hit.
+_names: dict[tuple[object, ...], tuple[str, tuple[str, ...]]] = {}
 
 
 def orm(function: Callable[[], Any]) -> Either:
@@ -160,7 +165,44 @@ class Reader:
 
     def _one(self, pk: Any) -> Any:
         text = self._text(self._pk, pk)
-        return self._rows({text: pk}).get(text)
+        if self._direct or self._table.behind:
+            return self._rows({text: pk}).get(text)
+        return self._cached_one(text, pk, None)
+
+    def _row_names(self, text: str) -> tuple[str, tuple[str, ...]]:
+        """The row's key, and its tags: the table's two, and then its own."""
+        cache = self._cache
+        identity = self._table, self._place, text, cache.key_prefix, cache.version, type(self._calls.runtime.topology)
+        fixed = cache.key_func is default_key_func  # A site's function may give another key at each call.
+        if fixed and (known := _names.get(identity)):
+            return known
+        names = (
+            self._table.entry_key(self._place, self._pk, text),
+            self._table_tags() + self._value_tags(self._pk, text),
+        )
+        if len(_names) >= MOST_NAMES:
+            _names.clear()
+        if fixed and len(text) <= 100:
+            _names[identity] = names
+        return names
+
+    def _recipe(
+        self,
+        texts: Mapping[str, str],
+        asked: Mapping[str, Any],
+        tags: Mapping[str, tuple[str, ...]],
+        ahead: Ahead | None,
+    ) -> Recipe:
+        load, screen = functools.partial(self._load, texts, asked), functools.partial(self._screen, texts, tags)
+        return Recipe(load, self._settings.policy, screen=screen, ahead=ahead)
+
+    def _cached_one(self, text: str, pk: Any, ahead: Ahead | None) -> Any:
+        key, tags = self._row_names(text)
+        recipe = self._recipe({key: text}, {text: pk}, {key: tags[2:]}, ahead)
+        if not (row := self._cache.get_or_set(key, recipe, self._settings.timeout, tags=tags)):
+            return None
+        instance = self._instance(row)
+        return instance if self._test is None or self._test(instance) else None
 
     def _by_lookup(self, field: Any, value: Any) -> Any:
         """A lookup's entry only points to a row, so that a write has one copy of the row to invalidate."""
@@ -263,18 +305,17 @@ class Reader:
                     (ahead.reply,) = run(self._cache._calls.runtime.link.send([ahead.command], PROTECTED_READ))
             return self._from_database(asked)
 
-        table, timeout = self._table, self._settings.timeout
+        if len(asked) == 1:
+            ((text, pk),) = asked.items()
+            instance = self._cached_one(text, pk, ahead)
+            return {} if instance is None else {text: instance}
+
         texts, tags = {}, {}
         for text in asked:
-            key = table.entry_key(self._place, self._pk, text)
-            texts[key], tags[key] = text, self._value_tags(self._pk, text)
-        load, screen = functools.partial(self._load, texts, asked), functools.partial(self._screen, texts, tags)
-        recipe = Recipe(load, self._settings.policy, screen=screen, ahead=ahead)
-        if len(asked) == 1:
-            row = self._cache.get_or_set(key, recipe, timeout, tags=self._table_tags() + tags[key])
-            return self._inside_filter({text: self._instance(row)}) if row else {}
-
-        rows = key_tags.get_or_set_many(self._cache, tags, recipe, timeout, self._table_tags())
+            key, all_tags = self._row_names(text)
+            texts[key], tags[key] = text, all_tags[2:]
+        recipe = self._recipe(texts, asked, tags, ahead)
+        rows = key_tags.get_or_set_many(self._cache, tags, recipe, self._settings.timeout, self._table_tags())
         found = self._inside_filter({texts[key]: self._instance(row) for key, row in rows.items() if row})
         if not is_exact(self._pk, self._database):
             found = self._from_database({text: asked[text] for key, text in texts.items() if rows[key] is None}) | found

@@ -4,7 +4,7 @@ import datetime
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -59,11 +59,20 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, connection: Any) -> "Place":
-        # Drivers differ in what they give for a column.
-        exactly = (
-            f"{connection.Database.__name__} {databases.database_of(connection)} {databases.schema_of(connection)}"
-        )
-        return cls(connection.alias, databases.name_of(connection), exactly)
+        state = databases.known_state(connection)
+        if place := _places.get(state):
+            return place
+        driver = connection.Database.__name__  # Drivers differ in what they give for a column.
+        exactly = f"{driver} {databases.database_of(connection)} {databases.schema_of(connection)}"
+        place = cls(connection.alias, databases.name_of(connection), exactly)
+        if len(_places) >= databases.MOST_ANSWERS:
+            _places.clear()
+        if state:
+            _places[state] = place
+        return place
+
+
+_places: dict[Hashable, Place] = {}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -79,7 +88,7 @@ class Table:
         self.model, self.alias, self.name = model, alias, meta.db_table
         self.pk, self.fields = meta.pk, tuple(meta.concrete_fields)
         # Such a column may be decrypted by the query itself, and then the database sends the secret.
-        self.computed = [f.name for f in self.fields if type(f.get_col(f.model._meta.db_table)) is not Col]
+        self.computed = [f.name for f in self.fields if not f.is_relation and type(f.get_col(self.name)) is not Col]
         self.attnames = [field.attname for field in meta.concrete_fields]
         known = {name: field for field in meta.concrete_fields for name in (field.name, field.attname)}
         self.lookups = {known[name] for s in all_settings for name in s.lookups if name in known} - {meta.pk}
