@@ -12,6 +12,7 @@ from django_resicache.models._tables import registry
 from .conftest import RouteTo
 from .shop.models import Line, Member, Product, Voucher
 from .support.outages import cut_off, recovers
+from .support.postgres import elsewhere
 from .support.rows import cached, queries, sql
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -283,3 +284,35 @@ def test_an_outage_fails_no_write_and_leaves_no_stale_row(database, make_cache, 
     assert cached(Product, pk=1).price == 1
     sql(database, "UPDATE shop_product SET price = 2")
     assert cached(Product, pk=1).price == 1  # It is cached again.
+
+
+@sqlite_only
+@pytest.mark.parametrize("options", [{}, {"LOCAL": True}, {"SIGN": True}], ids=str)
+def test_rows_loaded_together_are_ended_one_by_one(database, make_cache, options):
+    make_cache("default", **options)
+    Product.objects.bulk_create(Product(pk=pk) for pk in (1, 2, 3))
+    Product.objects.in_bulk_cached([1, 2, 3])
+    Product.objects.filter(pk=1).update(price=1)
+    with queries(database, 0):
+        assert cached(Product, pk=2)
+        assert len(Product.objects.in_bulk_cached([2, 3])) == 2
+    assert Product.objects.in_bulk_cached([1, 2, 3])[1].price == 1
+
+
+@pytest.mark.databases("postgres")
+def test_another_tenants_write_during_a_bulk_load_wins(database, make_cache):
+    def write():
+        schema.set("north")
+        Product.objects.filter(pk=1).update(price=1)
+
+    def overtake(execute, statement, *args):
+        result = execute(statement, *args)
+        if "shop_product" in statement:
+            elsewhere(write).result(20)
+        return result
+
+    make_cache("default", params={"KEY_FUNCTION": tenant_key})
+    Product.objects.bulk_create(Product(pk=pk) for pk in (1, 2))
+    with connections[database].execute_wrapper(overtake):
+        assert Product.objects.in_bulk_cached([1, 2])[1].price == 0
+    assert Product.objects.in_bulk_cached([1, 2])[1].price == 1

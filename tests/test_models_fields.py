@@ -2,14 +2,17 @@
 
 import pytest
 from django.contrib.postgres.fields import ArrayField
+from django.core.management import CommandError
 from django.db import connections, models
 from django.test.utils import isolate_apps
 from psycopg.adapt import Loader
 
-from django_resicache.models import CachedManager
+from django_resicache._store.bloom import Shape
+from django_resicache.models import CachedManager, _bloom
 from django_resicache.models._tables import registry
 
 from .shop.models import Category, Copy, Invoice, Person, Product, SealedField, Word
+from .support.commands import resicache
 from .support.rows import cached, queries, sql
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -154,3 +157,14 @@ def test_a_manager_that_can_never_use_the_cache_says_so(database, new_models, ca
     assert caplog.text.count("PageQuerySet") == 1
     assert ["has a join" in warning.msg for warning in Copy.check()] == [True]
     assert Product.check() == []
+
+
+@pytest.mark.databases("mariadb")
+def test_a_filter_never_denies_another_spelling(database, backend, monkeypatch):
+    table = registry.tables[Word, "default"]
+    monkeypatch.setattr(table, "bloom", Shape.holding(100, 0.01))
+    Word.objects.create(text="straße")
+    _bloom.rebuild(table, backend._calls, database, lambda count: None)
+    assert cached(Word, pk="strase").pk == "straße"
+    with pytest.raises(CommandError, match="can't use a filter"):
+        resicache("bloom", "status", "shop.Word")
