@@ -287,7 +287,7 @@ def test_an_outage_fails_no_write_and_leaves_no_stale_row(database, make_cache, 
 
 
 @sqlite_only
-@pytest.mark.parametrize("options", [{}, {"LOCAL": True}, {"SIGN": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"LOCAL": True}, {"SIGNING": True}], ids=str)
 def test_rows_loaded_together_are_ended_one_by_one(database, make_cache, options):
     make_cache("default", **options)
     Product.objects.bulk_create(Product(pk=pk) for pk in (1, 2, 3))
