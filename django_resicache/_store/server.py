@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import hiredis
-from redis.exceptions import BusyLoadingError, NoScriptError, ReadOnlyError, RedisError, TimeoutError
+from redis.exceptions import BusyLoadingError, ClusterDownError, NoScriptError, ReadOnlyError, RedisError, TimeoutError
 
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
@@ -85,6 +85,7 @@ class Server:
         self.protected = Lane(endpoint, limits.fallback_after)
         self._probe_pool = Pool(endpoint, limits.fallback_after)
         self._reconnected = -math.inf
+        self._last_went_away: float | None = None
         if provider := endpoint.keywords.get("credential_provider"):
             provider.on_next(self._use_new_token)
 
@@ -125,12 +126,16 @@ class Server:
                 self._reconnect(_RECONNECT_AFTER_TIMEOUT)
             if self.limits.breaker:
                 self.breaker.suspect(lane.timeout if isinstance(error, TimeoutError) else 0)
-                note_away_since(error, self.breaker.silent_since or time.monotonic())
+                self._last_went_away = self.breaker.silent_since or time.monotonic()
+                note_away_since(error, self._last_went_away)
 
     def mend(self, commands: Sequence[Args], replies: list[Any], mode: Mode) -> Steps[list[Any]]:
         """Act on the errors among the replies."""
         if loading := [reply for reply in replies if isinstance(reply, LoadingReply)]:
             raise self._still_loading(loading[0], mode, none_ran=len(loading) == len(replies))
+        for reply in replies:
+            if isinstance(reply, ClusterDownError):  # A cluster node says so for 2 s more after a restart.
+                note_away_since(reply, self._last_went_away)
         if any(isinstance(reply, ReadOnlyError) for reply in replies):
             self._reconnect()  # Demoted. A new connection may reach the new primary under the same name.
         # A script that the server did not know has not run, so it is safe to send again.
