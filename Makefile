@@ -1,5 +1,5 @@
 # Every target sets up what it needs. For another pair:
-#   make test PYTHON=python3.10 VENV=.venv-old PINS="Django==5.2.*"
+#   make test PYTHON=python3.10 VENV=.venv-old PINS="$(.ci/floors)"
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=

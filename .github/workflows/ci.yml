@@ -17,7 +17,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { name: oldest, python: "3.10", run: 'make test PINS="Django==5.2.* redis==8.0.0"' }
+          - { name: oldest, python: "3.10", run: 'make test PINS="$(.ci/floors)"' }
           - { name: newest, python: "3.14", run: 'make test PINS="Django==6.*"' }
           - { name: neighbours, python: "3.14", run: 'make test-neighbours PINS="Django==6.*"' }
           - { name: lint and docs, python: "3.14", run: make --keep-going lint docs }

@@ -32,11 +32,12 @@ def install(
     meter = metrics.get_meter("django_resicache", __version__, meter_provider)
     tracer = trace.get_tracer("django_resicache", __version__, tracer_provider)
     events = meter.create_counter("resicache.events", "{event}", "Cache events.")
-    duration = "resicache.event.duration", "s", "Load times, task queue delays and flush times."
-    try:
-        seconds = meter.create_histogram(*duration, explicit_bucket_boundaries_advisory=_BUCKETS)
-    except TypeError:  # An older API, which takes no advice.
-        seconds = meter.create_histogram(*duration)
+    seconds = meter.create_histogram(
+        "resicache.event.duration",
+        unit="s",
+        description="Load times, task queue delays and flush times.",
+        explicit_bucket_boundaries_advisory=_BUCKETS,
+    )
     for name in ("open_breakers", "journal_depth"):
         meter.create_observable_gauge(f"resicache.{name}", [partial(_observe, name)])
 

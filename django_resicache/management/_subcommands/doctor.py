@@ -26,7 +26,7 @@ from django_resicache.models._deferring import eviction_problem
 from django_resicache.models._flushing import backlogs
 from django_resicache.models._tables import registry
 
-OLDEST_VERSION = (7, 0)
+OLDEST_VERSION = (6, 0)
 SLOW = 0.005
 PINGS = 20
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red", "skipped": "dim"}
@@ -133,11 +133,11 @@ def _configuration(session: Session, name: str, info: dict[str, str]) -> Iterato
             "version",
             "warning" if old else "ok",
             f"{name}: {version}.",
-            "Only 7.0 and later are tested. Upgrade." * old,
+            "Only 6.0 and later are tested. Upgrade." * old,
         )
     else:
         yield Finding(
-            "version", "skipped", f"{name} refuses INFO.", "Check with your provider that it is 7.0 or later."
+            "version", "skipped", f"{name} refuses INFO.", "Check with your provider that it is 6.0 or later."
         )
     if info.get("role") == "slave":
         yield Finding("role", "error", f"{name} is a replica.", "Put the primary first in LOCATION.")
