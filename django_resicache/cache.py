@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
-from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django.core.cache.backends.base import DEFAULT_TIMEOUT, default_key_func
 from django_redis.cache import RedisCache
 from django_redis.exceptions import ConnectionInterrupted
 from redis.exceptions import RedisError
@@ -18,8 +18,9 @@ from ._runtime import shortcuts
 from ._runtime.calls import Calls, Tags, key_list, tag_names
 from ._runtime.drivers import arun, run
 from ._runtime.process import config_for
-from ._runtime.profilers import Lookup, Miss
+from ._runtime.profilers import Lookup, LookupKeys, Miss
 from ._runtime.shortcuts import Undecided, atake, take
+from ._runtime.site_thread import PreparedOnSiteThread, on_site_thread
 from ._store.borrowed import Queued
 
 __all__ = ["ResiCache"]
@@ -42,6 +43,9 @@ class ResiCache(RedisCache[Any]):
         config = config_for(server, params)
         super().__init__(server, dict(config.options.params))  # type: ignore[arg-type]
         self._calls = Calls(self, config)
+        # A site's own key function may ask the thread, or its database connection, who the tenant is.
+        own_keys = self.key_func is not default_key_func
+        self._async_calls = cast(Calls, PreparedOnSiteThread(self._calls)) if own_keys else self._calls
         self._has_local_tier = bool(config.options.local and config.codec.wraps)
 
     @property
@@ -49,7 +53,7 @@ class ResiCache(RedisCache[Any]):
         if self._client is None:
             # django-redis's client reports a failure with its own exception, and never ignores one.
             twin = ResiCache(*self._calls.config.given)
-            twin._calls, twin._is_clients_twin = self._calls, True
+            twin._calls, twin._async_calls, twin._is_clients_twin = self._calls, self._async_calls, True
             client_class = ShardedClient if self._calls.config.options.kind == "shard" else Client
             self._client = client_class(self, self._calls, twin)
         client: Client = self._client
@@ -90,7 +94,7 @@ class ResiCache(RedisCache[Any]):
         calls, tags = self._calls, tag_names(tags) if tags else ()
         if type(self.get) is FunctionType:
             lookup = Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=True))
-            self.get(key, lookup, version=version, client=lookup)
+            self.get(key, lookup, version=version)
             return run(lookup.finish())
         if self._has_local_tier:
             found = shortcuts.local_hit(calls, key, default, version, options, tags)
@@ -114,9 +118,11 @@ class ResiCache(RedisCache[Any]):
         if type(self.get) is FunctionType:
             lookup = Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=False))
             await arun(lookup.read())  # A profiler's function can't await, so it learns only the outcome.
-            self.get(key, lookup, version=version, client=lookup)
+            self.get(key, lookup, version=version)
             return await arun(lookup.finish())
-        if self._has_local_tier:
+        if self._async_calls is not calls:
+            found = shortcuts.NOT_TRIED
+        elif self._has_local_tier:
             found = shortcuts.local_hit(calls, key, default, version, options, tags)
         else:
             found = await atake(shortcuts.fresh_hit(calls, key, default, version, tags, options))
@@ -135,9 +141,9 @@ class ResiCache(RedisCache[Any]):
         *,
         sync: bool,
     ) -> Steps[Any]:
-        calls = self._calls
+        calls = self._calls if sync else self._async_calls
         if callable(default):
-            return (yield from calls.get_or_set(calls.names.key(key, version), default, timeout, tags, options, sync))
+            return (yield from calls.get_or_set(key, default, timeout, version, tags, options, sync))
         missing = object()
         if (value := (yield from self._exact(calls.get(key, missing, version, None), missing))) is missing:
             yield Miss()
@@ -160,7 +166,7 @@ class ResiCache(RedisCache[Any]):
         steps = self._calls.get_or_set_many(keys, loader, timeout, version, tags, options, sync=True)
         if type(self.get_many) is not FunctionType:
             return run(steps)
-        self.get_many(keys, version=version, client=(lookup := Lookup(steps)))
+        self.get_many(LookupKeys(keys, lookup := Lookup(steps)), version=version)
         return dict(run(lookup.finish()))
 
     async def aget_or_set_many(
@@ -174,11 +180,11 @@ class ResiCache(RedisCache[Any]):
         **options: Unpack[PolicyOptions],
     ) -> dict[str, Any]:
         keys = list(key_list(keys))
-        steps = self._calls.get_or_set_many(keys, loader, timeout, version, tags, options, sync=False)
+        steps = self._async_calls.get_or_set_many(keys, loader, timeout, version, tags, options, sync=False)
         if type(self.get_many) is not FunctionType:
             return await arun(steps)
         await arun((lookup := Lookup(steps)).read())
-        self.get_many(keys, version=version, client=lookup)
+        self.get_many(LookupKeys(keys, lookup), version=version)
         return dict(await arun(lookup.finish()))
 
     def invalidate(self, key: str, version: Version = None) -> None:
@@ -186,38 +192,39 @@ class ResiCache(RedisCache[Any]):
         run(self._calls.invalidate([key], version))
 
     async def ainvalidate(self, key: str, version: Version = None) -> None:
-        await arun(self._calls.invalidate([key], version))
+        await arun(self._async_calls.invalidate([key], version))
 
     def invalidate_tags(self, *tags: Tags) -> None:
         """As `invalidate`, for every entry that carries one of the tags."""
         run(self._calls.invalidate_tags(tags))
 
     async def ainvalidate_tags(self, *tags: Tags) -> None:
-        await arun(self._calls.invalidate_tags(tags))
+        await arun(self._async_calls.invalidate_tags(tags))
 
     # Exact calls.
 
     def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
+        if type(default) is Lookup:
+            return default.as_get()
         found = take(shortcuts.get(self._calls, key, default, version) if client is None else None)
         if type(found) is not Undecided:
             return found
-        if type(client) is Lookup:
-            return client.as_get()
         return run(self._exact(self._calls.get(key, default, version, client), default), found.stand_in)
 
     async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
-        found = await atake(shortcuts.get(self._calls, key, default, version) if client is None else None)
+        plain = client is None and self._async_calls is self._calls
+        found = await atake(shortcuts.get(self._calls, key, default, version) if plain else None)
         if type(found) is not Undecided:
             return found
-        return await arun(self._exact(self._calls.get(key, default, version, client), default), found.stand_in)
+        return await arun(self._exact(self._async_calls.get(key, default, version, client), default), found.stand_in)
 
     def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        if type(client) is Lookup:
-            return client.as_get_many(keys)
+        if type(keys) is LookupKeys:
+            return keys.lookup.as_get_many(keys)
         return run(self._exact(self._calls.get_many(keys, version, client), {}))
 
     async def aget_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.get_many(keys, version, client), {}))
+        return await arun(self._exact(self._async_calls.get_many(keys, version, client), {}))
 
     def set(
         self,
@@ -249,12 +256,12 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        plain = client is None and not (nx or xx or tags)
+        plain = client is None and not (nx or xx or tags) and self._async_calls is self._calls
         done = await atake(shortcuts.put(self._calls, key, value, timeout, version) if plain else None)
         if type(done) is not Undecided:
             return done
         return await arun(
-            self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)), done.stand_in
+            self._exact(self._async_calls.set(key, value, timeout, version, client, nx, xx, tags)), done.stand_in
         )
 
     def add(
@@ -279,7 +286,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return await arun(self._exact(self._calls.set(key, value, timeout, version, client, True, False, tags)))
+        return await arun(self._exact(self._async_calls.set(key, value, timeout, version, client, True, False, tags)))
 
     def set_many(
         self,
@@ -301,19 +308,19 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return await arun(self._exact(self._calls.set_many(data, timeout, version, client, tags)))
+        return await arun(self._exact(self._async_calls.set_many(data, timeout, version, client, tags)))
 
     def delete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.delete(key, version, prefix, client)))
 
     async def adelete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.delete(key, version, prefix, client)))
+        return await arun(self._exact(self._async_calls.delete(key, version, prefix, client)))
 
     def delete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.delete_many(keys, version, client)))
 
     async def adelete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.delete_many(keys, version, client)))
+        return await arun(self._exact(self._async_calls.delete_many(keys, version, client)))
 
     def delete_pattern(
         self,
@@ -333,20 +340,20 @@ class ResiCache(RedisCache[Any]):
         client: Any = None,
         itersize: int | None = None,
     ) -> Any:
-        return await arun(self._exact(self._calls.delete_pattern(pattern, version, prefix, client, itersize)))
+        return await arun(self._exact(self._async_calls.delete_pattern(pattern, version, prefix, client, itersize)))
 
     def clear(self, client: Any = None) -> Any:
         """Remove this alias's entries. Other prefixes, and a broker in the same database, are left alone."""
         return run(self._exact(self._calls.clear(client)))
 
     async def aclear(self, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.clear(client)))
+        return await arun(self._exact(self._async_calls.clear(client)))
 
     def has_key(self, key: str, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.has_key(key, version, client)))
 
     async def ahas_key(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.has_key(key, version, client)))
+        return await arun(self._exact(self._async_calls.has_key(key, version, client)))
 
     def incr(
         self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
@@ -356,19 +363,19 @@ class ResiCache(RedisCache[Any]):
     async def aincr(
         self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
     ) -> Any:
-        return await arun(self._exact(self._calls.incr(key, delta, version, client, ignore_key_check)))
+        return await arun(self._exact(self._async_calls.incr(key, delta, version, client, ignore_key_check)))
 
     def decr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.incr(key, -delta, version, client)))
 
     async def adecr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.incr(key, -delta, version, client)))
+        return await arun(self._exact(self._async_calls.incr(key, -delta, version, client)))
 
     def incr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.incr_version(key, delta, version, client)))
 
     async def aincr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.incr_version(key, delta, version, client)))
+        return await arun(self._exact(self._async_calls.incr_version(key, delta, version, client)))
 
     def touch(self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
@@ -376,55 +383,55 @@ class ResiCache(RedisCache[Any]):
     async def atouch(
         self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None
     ) -> Any:
-        return await arun(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.touch(key, timeout, version, client), _RAISE))
 
     def expire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
 
     async def aexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.touch(key, timeout, version, client), _RAISE))
 
     def pexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.pexpire(key, timeout, version, client), _RAISE))
 
     async def apexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.pexpire(key, timeout, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.pexpire(key, timeout, version, client), _RAISE))
 
     def expire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.expire_at(key, when, version, client, unit=1000), _RAISE))
 
     async def aexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.expire_at(key, when, version, client, unit=1000), _RAISE))
+        return await arun(self._exact(self._async_calls.expire_at(key, when, version, client, unit=1000), _RAISE))
 
     def pexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.expire_at(key, when, version, client, unit=1), _RAISE))
 
     async def apexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.expire_at(key, when, version, client, unit=1), _RAISE))
+        return await arun(self._exact(self._async_calls.expire_at(key, when, version, client, unit=1), _RAISE))
 
     def persist(self, key: str, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.persist(key, version, client), _RAISE))
 
     async def apersist(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.persist(key, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.persist(key, version, client), _RAISE))
 
     def ttl(self, key: str, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.ttl(key, version, client, unit=1000), _RAISE))
 
     async def attl(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.ttl(key, version, client, unit=1000), _RAISE))
+        return await arun(self._exact(self._async_calls.ttl(key, version, client, unit=1000), _RAISE))
 
     def pttl(self, key: str, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.ttl(key, version, client, unit=1), _RAISE))
 
     async def apttl(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.ttl(key, version, client, unit=1), _RAISE))
+        return await arun(self._exact(self._async_calls.ttl(key, version, client, unit=1), _RAISE))
 
     def keys(self, search: str, version: Version = None, client: Any = None) -> Any:
         return run(self._exact(self._calls.keys(search, version, client)))
 
     async def akeys(self, search: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._calls.keys(search, version, client)))
+        return await arun(self._exact(self._async_calls.keys(search, version, client)))
 
     def iter_keys(
         self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
@@ -436,7 +443,7 @@ class ResiCache(RedisCache[Any]):
     async def aiter_keys(
         self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
     ) -> AsyncIterator[str]:
-        next_batch = self._calls.key_batches(search, version, client, itersize)
+        next_batch = await arun(on_site_thread(lambda: self._calls.key_batches(search, version, client, itersize)))
         while (found := await arun(next_batch())) is not None:
             for key in found:
                 yield key

@@ -215,3 +215,13 @@ def test_a_due_entry_is_reloaded_while_others_keep_the_value(cache):
     assert cache.get_or_set("k", loader, 100) == "slow"
     loader.go.set()
     assert (reload.result(10), cache.get("k"), loader.calls) == ("loaded", "loaded", 1)
+
+
+def test_wrappers_with_djangos_own_signatures_see_each_protected_call(backend, cache):
+    seen, get, get_many = [], backend.get, backend.get_many
+    backend.get = lambda key, default=None, version=None: seen.append(key) or get(key, default, version)
+    backend.get_many = lambda keys, version=None: seen.extend(keys) or get_many(keys, version)
+    for _ in range(2):
+        assert cache.get_or_set("k", Loader()) == "loaded"
+        assert cache.get_or_set_many(["j"], lambda keys: {"j": 1}) == {"j": 1}
+    assert (seen, backend.counters()["load"]) == (["k", "j"] * 2, 2)

@@ -100,7 +100,9 @@ class Loader(Protocol):
     def load(self, keys: Sequence[bytes], frame: Frame) -> Effect:
         """An effect that gives `Loaded`."""
 
-    def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> None: ...
+    def may_load_in_background(self, key: bytes) -> bool: ...
+
+    def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> Steps[None]: ...
 
     def may_block_loads(self) -> bool:
         """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""

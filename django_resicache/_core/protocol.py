@@ -39,11 +39,11 @@ class Fetch(Progress):
         self.site.events.emit("hit", count=len(entries))
         self.site.events.emit("miss", count=len(wants) - len(entries))
 
-        later = []
+        loader, later = self.call.loader, []
         for want in wants:
             if entry := entries.get(want.key):
                 action = self.call.policy.action(entry) if want.stores else None
-                if action == "sync":
+                if action == "sync" or (action == "background" and not loader.may_load_in_background(want.key)):
                     want.good = entry
                     continue
                 self.answer_from(want, entry)
@@ -52,7 +52,7 @@ class Fetch(Progress):
                 elif action == "background" and want.key not in self.site.flights.active:
                     later.append(Want(want.key, want.seen, entry))
         if later:
-            self.call.loader.in_background([w.key for w in later], lambda: Fetch(self.site, self.call).resolve(later))
+            yield from loader.in_background([w.key for w in later], lambda: Fetch(self.site, self.call).resolve(later))
         if self.call.screen and not self.offline and (missing := [w for w in wants if w.key not in entries]):
             for want, possible in zip(missing, (yield from self.call.screen([w.key for w in missing])), strict=True):
                 if not possible:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Effect(Protocol):
@@ -24,6 +25,10 @@ def new_signal() -> Signal[Any]:
     signal: Signal[Any] = concurrent.futures.Future()
     signal.set_running_or_notify_cancel()
     return signal
+
+
+def then(steps: Steps[T], convert: Callable[[T], R]) -> Steps[R]:
+    return convert((yield from steps))
 
 
 @dataclass(slots=True)

@@ -3,10 +3,11 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
+from typing import NamedTuple
 
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import connections
@@ -14,12 +15,16 @@ from django.db import connections
 from django_resicache._core.events import Events
 from django_resicache._core.flights import frames
 from django_resicache._core.steps import Steps
+from django_resicache._store.names import Names
 
 from . import transactions
+from .databases import schema_of
 from .drivers import arun, run
+from .site_thread import on_site_thread
 
 WORKERS = 4
 QUEUE_SIZE = 256
+MOST_TIED = 10_000
 REST = 0.1  # While another process holds the lease, a key is tried this often, not with every hit.
 
 Reload = Callable[[], Steps[object]]
@@ -27,18 +32,55 @@ Reload = Callable[[], Steps[object]]
 in_background: ContextVar[bool] = ContextVar("resicache_in_background", default=False)
 
 
+class _Tenancy(NamedTuple):
+    """What a thread can be seen to know about its tenant."""
+
+    key_start: bytes
+    schemas: dict[str, str]  # By database alias.
+
+
+def _open_databases() -> list[str]:
+    return [connection.alias for connection in connections.all(initialized_only=True)]
+
+
+def _tenancy(names: Names, aliases: Iterable[str]) -> _Tenancy | None:
+    try:
+        return _Tenancy(names.shared(), {alias: schema_of(connections[alias]) for alias in aliases})
+    except Exception:  # A key function that works only in a request, or a database that is away.
+        return None
+
+
 class Background:
     def __init__(self, events: Events) -> None:
         self._events = events
         self._threads = ThreadPoolExecutor(WORKERS, "resicache-background")
+        self._tied: set[bytes] = set()  # Keys that only their callers can load.
         self._changed = threading.Condition()  # Guards everything below.
         self._pending: set[bytes] = set()  # Each reload's first key.
         self._resting: dict[bytes, float] = {}
         self._gates: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def submit(self, keys: Sequence[bytes], reload: Reload, *, sync: bool) -> None:
-        key = keys[0]
+    def takes(self, key: bytes) -> bool:
+        """False once a reload of this key has found that its caller's tenant didn't come with it."""
+        return key not in self._tied
+
+    def submit(self, keys: Sequence[bytes], reload: Reload, names: Names, *, sync: bool) -> Steps[None]:
+        if keys[0] in self._pending:
+            return
+        callers = yield from on_site_thread(lambda: _tenancy(names, _open_databases()))
+
+        def checked_reload() -> Steps[None]:
+            if callers and callers == (yield from on_site_thread(lambda: _tenancy(names, callers.schemas))):
+                yield from reload()
+            else:
+                if len(self._tied) >= MOST_TIED:
+                    self._tied.clear()
+                self._tied.update(keys)
+
+        self._start(keys[0], checked_reload, sync=sync)
+
+    def _start(self, key: bytes, reload: Reload, *, sync: bool) -> None:
         with self._changed:
             if key in self._pending or self._resting.get(key, 0) > time.monotonic():
                 return

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from django.core.cache import BaseCache
@@ -14,7 +15,7 @@ from redis.cluster import ClusterPipeline
 from django_resicache._core import parsing, policy
 from django_resicache._core.ports import Call
 from django_resicache._core.protocol import Fetch
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Steps, then
 from django_resicache._core.unprotected import fetch_unprotected
 from django_resicache._store.borrowed import Borrowed
 from django_resicache._store.names import MARKER, Names
@@ -48,8 +49,18 @@ def key_list(keys: Iterable[str]) -> Iterable[str]:
     return keys
 
 
+def _all_keys(next_batch: Callable[[], Steps[list[str] | None]]) -> Steps[list[str]]:
+    keys: dict[str, None] = {}
+    while (found := (yield from next_batch())) is not None:
+        keys.update(dict.fromkeys(found))
+    return list(keys)
+
+
 class Calls:
-    """One backend object's. It is cheap to build."""
+    """Turns a backend's arguments into Redis keys and steps.
+
+    A method makes all its keys before it returns its steps, so that an async call can do that part on another thread.
+    """
 
     def __init__(self, cache: BaseCache, config: Config) -> None:
         self._cache = cache
@@ -121,7 +132,7 @@ class Calls:
         return True
 
     def delete(self, key: str, version: int | None, prefix: str | None, client: Any) -> Steps[bool]:
-        return bool((yield from self.exact(client).delete([self.names.key(key, version, prefix)])))
+        return then(self.exact(client).delete([self.names.key(key, version, prefix)]), bool)
 
     def delete_many(self, keys: Iterable[str], version: int | None, client: Any) -> Steps[int]:
         return self.exact(client).delete([self.names.key(key, version) for key in keys])
@@ -143,7 +154,7 @@ class Calls:
         )
 
     def clear(self, client: Any) -> Steps[None]:
-        yield from self.exact(client).delete_selection(self.everything())
+        return then(self.exact(client).delete_selection(self.everything()), lambda _: None)
 
     def key_batches(
         self, search: str, version: int | None, client: Any, itersize: int | None = None
@@ -161,18 +172,14 @@ class Calls:
         return next_batch
 
     def keys(self, search: str, version: int | None, client: Any) -> Steps[list[str]]:
-        next_batch = self.key_batches(search, version, client)
-        keys: dict[str, None] = {}
-        while (found := (yield from next_batch())) is not None:
-            keys.update(dict.fromkeys(found))
-        return list(keys)
+        return _all_keys(self.key_batches(search, version, client))
 
     def has_key(self, key: str, version: int | None, client: Any) -> Steps[bool]:
-        return (yield from self.exact(client).pttl(self.names.key(key, version))) != -2
+        return then(self.exact(client).pttl(self.names.key(key, version)), lambda ttl: ttl != -2)
 
     def ttl(self, key: str, version: int | None, client: Any, unit: int) -> Steps[int | None]:
-        ttl = yield from self.exact(client).pttl(self.names.key(key, version))
-        return None if ttl == -1 else (max(ttl, 0) + unit // 2) // unit
+        steps = self.exact(client).pttl(self.names.key(key, version))
+        return then(steps, lambda ttl: None if ttl == -1 else (max(ttl, 0) + unit // 2) // unit)
 
     def touch(self, key: str, timeout: Any, version: int | None, client: Any) -> Steps[bool]:
         final, ms = self.names.key(key, version), self.timeout(timeout)
@@ -196,8 +203,8 @@ class Calls:
     def incr_version(self, key: str, delta: int, version: int | None, client: Any) -> Steps[int]:
         version = self._cache.version if version is None else version
         original = key.original_key() if isinstance(key, CacheKey) else key
-        yield from self.exact(client).move(self.names.key(key, version), self.names.key(original, version + delta))
-        return version + delta
+        steps = self.exact(client).move(self.names.key(key, version), self.names.key(original, version + delta))
+        return then(steps, lambda _: version + delta)
 
     def invalidate(self, keys: Iterable[str], version: int | None) -> Steps[None]:
         return invalidation.invalidate_now_and_at_commit(self.runtime, [self.names.key(key, version) for key in keys])
@@ -208,14 +215,16 @@ class Calls:
 
     def get_or_set(
         self,
-        key: bytes,
+        key: str,
         loader: Callable[..., Any],
         timeout: Any,
+        version: int | None,
         tags: Tags,
         options: Mapping[str, Any],
         sync: bool,
     ) -> Steps[Any]:
-        return (yield from self._protected([key], None, loader, timeout, tags, options, sync))[key]
+        final = self.names.key(key, version)
+        return then(self._protected([final], None, loader, timeout, self.tags(tags), options, sync), itemgetter(final))
 
     def get_or_set_many(
         self,
@@ -230,8 +239,8 @@ class Calls:
         if not callable(loader):
             raise TypeError(f"The loader must be a callable that takes the missing keys, not {type(loader).__name__}.")
         names = {self.names.key(key, version): key for key in key_list(keys)}
-        values = yield from self._protected(list(names), names, loader, timeout, tags, options, sync)
-        return {name: values[key] for key, name in names.items() if key in values}
+        steps = self._protected(list(names), names, loader, timeout, self.tags(tags), options, sync)
+        return then(steps, lambda values: {name: values[key] for key, name in names.items() if key in values})
 
     def _protected(
         self,
@@ -239,7 +248,7 @@ class Calls:
         names: Mapping[bytes, Any] | None,
         loader: Callable[..., Any],
         timeout: Any,
-        tags: Tags,
+        tags: list[bytes],
         options: Mapping[str, Any],
         sync: bool,
     ) -> Steps[dict[bytes, Any]]:
@@ -249,7 +258,7 @@ class Calls:
         if not runtime.protect:
             rules = rules.replace({"early_expiration": None})
         site_loader = SiteLoader(runtime, recipe.load, ms, sync, names)
-        call = Call(keys, site_loader, ms, rules, self.tags(tags), recipe.accept, names is not None, recipe.screen)
+        call = Call(keys, site_loader, ms, rules, tags, recipe.accept, names is not None, recipe.screen)
         if recipe.fresh:
             yield from invalidation.invalidate(runtime, keys)
         fetch = Fetch(runtime.carrying(recipe.ahead) if recipe.ahead else runtime, call)

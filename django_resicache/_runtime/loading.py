@@ -65,8 +65,11 @@ class SiteLoader:
     def may_block_loads(self) -> bool:
         return any(tracker.may_block_others() for tracker in transactions.trackers())
 
-    def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> None:
-        self.runtime.background.submit(keys, steps, sync=self.blocks_thread)
+    def may_load_in_background(self, key: bytes) -> bool:
+        return self.runtime.background.takes(key)
+
+    def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> Steps[None]:
+        return self.runtime.background.submit(keys, steps, self.runtime.names, sync=self.blocks_thread)
 
 
 class Load:

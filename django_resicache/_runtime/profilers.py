@@ -23,7 +23,7 @@ class Miss:
 class Lookup:
     """A protected call, cut in two where it misses, so that profilers see its first half as a read.
 
-    It goes through their functions as `client=`, and is the default too, since they take any other answer for a hit.
+    It goes through their `get` as the default, since they take any other answer for a hit.
     """
 
     def __init__(self, steps: Steps[Any]) -> None:
@@ -57,3 +57,11 @@ class Lookup:
             return self._outcome
         missing = set(self._outcome.missing)
         return {key: None for key in keys if key not in missing}  # The steps still hold the values.
+
+
+class LookupKeys(list[str]):
+    """Takes a Lookup through a profiler's `get_many`, which may accept only Django's own arguments."""
+
+    def __init__(self, keys: Iterable[str], lookup: Lookup) -> None:
+        super().__init__(keys)
+        self.lookup = lookup

@@ -5,11 +5,12 @@ import functools
 import inspect
 import pkgutil
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django.db import router
 from redis.exceptions import RedisError
 
 from django_resicache._aliases import protected_cache
@@ -20,9 +21,10 @@ from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.background import in_background
 from django_resicache._runtime.calls import Tags, tag_names
-from django_resicache._runtime.drivers import arun, run
+from django_resicache._runtime.drivers import run
 from django_resicache._runtime.loading import Private, Recipe
 from django_resicache._store import globs
+from django_resicache.cache import ResiCache
 
 from . import _identity
 
@@ -43,6 +45,15 @@ class _Method(Protocol[First, Rest, Result]):
     """With `Concatenate` in its place, mypy would not check the first parameter when it picks a `__get__`."""
 
     def __call__(self, first: First, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Result: ...
+
+
+class _Identified(NamedTuple):
+    """One call, with its key and tags."""
+
+    function: Callable[[], Any]
+    call: inspect.BoundArguments
+    key: str
+    tags: tuple[str, ...]
 
 
 class CachedFunction(Generic[P, R]):
@@ -125,14 +136,14 @@ class CachedFunction(Generic[P, R]):
         run(self._invalidate(args, kwargs))
 
     async def ainvalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        await arun(self._invalidate(args, kwargs))
+        await sync_to_async(self.invalidate)(*args, **kwargs)
 
     def invalidate_all(self) -> None:
         """As `invalidate`, for all arguments and versions, in constant time."""
         run(self._invalidate_all())
 
     async def ainvalidate_all(self) -> None:
-        await arun(self._invalidate_all())
+        await sync_to_async(self.invalidate_all)()
 
     def _invalidate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[None]:
         keys = [self._key_of(self._bind(full, kwargs)) for full in self._completions(args)]
@@ -154,27 +165,42 @@ class CachedFunction(Generic[P, R]):
         return await (refresh if self._is_async else sync_to_async(refresh))(*args, **kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, fresh: bool) -> R:
+        if self._is_async:
+            return cast(R, self._acall(args, kwargs, fresh=fresh))
+        cache, arguments = protected_cache(self._alias), self._identify(args, kwargs)
+        return cast(R, self._fetch(cache, arguments, fresh=fresh))
+
+    async def _acall(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, fresh: bool) -> Any:
+        # The site's code must see its thread's tenant, as it does under `invalidate`.
+        if self._key or callable(self._tags) or router.routers:
+            arguments = await sync_to_async(self._identify)(args, kwargs)
+        else:
+            arguments = self._identify(args, kwargs)
+        return await self._fetch(protected_cache(self._alias), arguments, fresh=fresh)
+
+    def _identify(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Identified:
         call = self._bind(args, kwargs)
         key = self._key_of(call)
-        cache = protected_cache(self._alias)
-        if cache is None:
-            result: R = self._function(*args, **kwargs)
-            return result
         tags = tag_names(self._tags(*call.args, **call.kwargs)) if callable(self._tags) else self._tags
-        load = functools.partial(
-            self._aload if self._is_async else self._load, functools.partial(self._function, *args, **kwargs), call, key
-        )
+        return _Identified(functools.partial(self._function, *args, **kwargs), call, key, tags)
+
+    def _fetch(self, cache: ResiCache | None, arguments: _Identified, *, fresh: bool) -> Any:
+        function, call, key, tags = arguments
+        if cache is None:
+            return function()
+        load = functools.partial(self._aload if self._is_async else self._load, function, call, key)
         recipe = Recipe(load, self._rules, fresh=fresh)
         fetch: Any = cache.aget_or_set if self._is_async else cache.get_or_set
         if not cache._calls.config.codec.wraps:
-            return cast(R, fetch(key + _BARE, recipe, self._timeout, tags=tags))
-        return cast(R, fetch(key, recipe, self._timeout, tags=(self._tag, *tags)))
+            return fetch(key + _BARE, recipe, self._timeout, tags=tags)
+        return fetch(key, recipe, self._timeout, tags=(self._tag, *tags))
 
     def _load(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
         return self._if_unchanged(call, key, function())
 
     async def _aload(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
-        return self._if_unchanged(call, key, await function())
+        result = await function()
+        return await sync_to_async(self._if_unchanged)(call, key, result) if in_background.get() else result
 
     def _if_unchanged(self, call: inspect.BoundArguments, key: str, result: Any) -> Any:
         """During a background reload the caller goes on, and may change an argument."""

@@ -72,8 +72,7 @@ class Stepper:
 
     @classmethod
     def get_or_set(cls, backend, key, loader, timeout=DEFAULT_TIMEOUT, tags=(), **options):
-        calls = backend._calls
-        return cls(calls.get_or_set(calls.names.key(key), loader, timeout, tags, options, sync=False))
+        return cls(backend._calls.get_or_set(key, loader, timeout, None, tags, options, sync=False))
 
     def _resume(self, resume, reply):
         try:

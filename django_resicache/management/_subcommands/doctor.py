@@ -181,7 +181,7 @@ def _rights(session: Session) -> Iterator[Finding]:
         drive(calls.set(name, "exact", 60, None, None, False, False, ()))
         drive(calls.touch(name, 30, None, None))
         drive(calls.delete(name, None, None, None))
-        answers = {drive(calls.get_or_set(key, lambda n=n: n, 5, name, {}, sync=True)) for n in "ab"}
+        answers = {drive(calls.get_or_set(name, lambda n=n: n, 5, None, name, {}, sync=True)) for n in "ab"}
         drive(calls.invalidate_tags([name]))
         drive(calls.delete(name, None, None, None))
         drive(ask(runtime.topology, key, (b"TIME",), PRIMARY_READ))
