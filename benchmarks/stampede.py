@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from itertools import pairwise
 
 from django.core.cache import caches
 from django.http import HttpResponse
@@ -16,6 +17,8 @@ LOAD = 0.2
 STALL = LOAD / 2
 HOT_TIMEOUT, HOT_SECONDS, PAUSE = 3, 10, 0.05
 RACES = 20
+OURS = "django-resicache"
+CHURN_LOAD, CHURN_SECONDS, CHURN_INTERVALS = 0.3, 10, (0.01, 0.2, 0.31, 1)
 VALUE = {f"field{number}": f"{number:040}" for number in range(20)}  # About 1 KB, pickled.
 
 
@@ -111,12 +114,63 @@ def fresh_hits(relay):
         yield [f"fresh hit, {label}: time", *(f"{each:.0f} µs ({each / times[0]:.2f})" for each in times)]
 
 
+def answers_per_second(call):
+    """Of 16 processes that each ask again at once, and the longest that one waited."""
+
+    def ask():
+        start = time.monotonic()
+        times = [start]
+        while times[-1] < start + CHURN_SECONDS:
+            call()
+            times.append(time.monotonic())
+        return (len(times) - 1) / (times[-1] - start), max(after - before for before, after in pairwise(times))
+
+    rates, longest = zip(*crowd(ask, partial(connect, OURS), processes=16, threads=1), strict=True)
+    return sum(rates), max(longest)
+
+
+def constant_invalidation():
+    def load():
+        time.sleep(CHURN_LOAD)
+        return "loaded"
+
+    def keep_invalidating(invalidate, interval):
+        while True:
+            invalidate()
+            time.sleep(interval)
+
+    uncached, _ = answers_per_second(load)
+    yield "no cache", f"{uncached:.0f}", "1", f"{CHURN_LOAD:.2f} s"
+    cache = caches[OURS]
+    for kind, invalidate in (("key", cache.invalidate), ("tag", cache.invalidate_tags)):
+        for interval in CHURN_INTERVALS:
+            name = f"churn {kind} {interval}"
+            writer = forking.Process(target=keep_invalidating, args=(partial(invalidate, name), interval), daemon=True)
+            writer.start()
+            rate, longest = answers_per_second(partial(paced, partial(cache.get_or_set, name, load, 60, tags=name)))
+            writer.kill()
+            writer.join()
+            yield (
+                f"its {kind}, every {interval * 1000:.0f} ms",
+                f"{rate:.0f}",
+                f"{rate / uncached:.2f}",
+                f"{longest:.2f} s",
+            )
+
+
+def paced(call):
+    """A millisecond of other work, or the hits between two invalidations would only count the cores."""
+    call()
+    time.sleep(0.001)
+
+
 def main():
     with site() as relay:
         rows = []
         for scenario, labels in SCENARIOS.items():
             rows += zip(labels, *map(scenario, BACKENDS), strict=True)
         print_table(["", *BACKENDS], [*rows, *fresh_hits(relay)])
+        print_table(["Invalidated", "Answers a second", "Ratio to no cache", "Longest call"], constant_invalidation())
 
 
 if __name__ == "__main__":
