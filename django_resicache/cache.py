@@ -145,7 +145,8 @@ class ResiCache(RedisCache[Any]):
         if callable(default):
             return (yield from calls.get_or_set(key, default, timeout, version, tags, options, sync))
         missing = object()
-        if (value := (yield from self._exact(calls.get(key, missing, version, None), missing))) is missing:
+        read = calls.get_tagged(key, missing, version, tags) if tags else calls.get(key, missing, version, None)
+        if (value := (yield from self._exact(read, missing))) is missing:
             yield Miss()
             yield from self._exact(calls.set(key, default, timeout, version, None, True, False, tags))
             value = yield from self._exact(calls.get(key, default, version, None), default)

@@ -199,6 +199,13 @@ def test_an_entry_that_lacks_one_of_the_calls_tags_is_a_miss(cache, other):
     assert cache.get("k") is None
 
 
+def test_also_when_the_default_is_a_value(cache):
+    cache.get_or_set("k", "from before the deploy")
+    assert [cache.get_or_set("k", value, tags="q") for value in ("new", "newer")] == ["new", "new"]
+    cache.invalidate_tags("q")
+    assert cache.get("k") is None
+
+
 def test_nor_is_such_a_load_shared(backend):
     leader = Stepper.get_or_set(backend, "k", lambda: "untagged")
     while not backend._calls.runtime.flights.active:

@@ -95,6 +95,9 @@ class Calls:
             return django_pages.get(self.runtime, key, final, default)
         return self.exact(client).get(final, default)
 
+    def get_tagged(self, key: str, default: Any, version: int | None, tags: Tags) -> Steps[Any]:
+        return self.exact().get_tagged(self.names.key(key, version), default, self.tags(tags))
+
     def get_many(self, keys: Iterable[str], version: int | None, client: Any) -> Steps[dict[str, Any]]:
         return self.exact(client).get_many({self.names.key(key, version): key for key in keys})
 

@@ -104,6 +104,18 @@ class Exact:
         raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
         return (yield from self._values({key: raw})).get(key, default)
 
+    def get_tagged(self, key: bytes, default: Any, tag_names: Sequence[bytes]) -> Steps[Any]:
+        """An entry that lacks one of the tags is deleted, so that the caller can add one that has them."""
+        raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
+        entry = (yield from self._good([Stored(key, raw)])).get(key)
+        if entry and entry.has_tags(tag_names):
+            self._runtime.events.emit("hit")
+            return entry.value
+        if entry:
+            yield from self.delete([key])
+        self._runtime.events.emit("miss")
+        return default
+
     def get_many(self, names: Mapping[bytes, Any]) -> Steps[dict[Any, Any]]:
         values = yield from self._values((yield from entries.get_many(self._link, list(names), EXACT_READ)))
         return {names[key]: value for key, value in values.items()}
