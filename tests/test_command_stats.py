@@ -16,7 +16,7 @@ from .counters.helpers import view
 from .counters.models import Post
 from .support.callers import Loader, Stepper, make_due, runtime_of
 from .support.commands import resicache, resicache_json
-from .support.outages import breaker_opens, cut_off, recovers
+from .support.outages import breaker_opens, cut_off, no_patience, recovers
 from .support.servers import eventually
 from .support.worker import Worker, celery_app
 
@@ -110,6 +110,7 @@ def test_what_was_counted_in_an_outage_arrives_after_it(make_cache, relay):
     assert (events["fallback"], events["breaker_opened"]) == (1, 1)
 
 
+@no_patience()
 def test_an_open_breaker_and_the_journal_show_while_one_shard_is_away(make_cache, start_server):
     servers = start_server(), start_server()
     urls = [server.url for server in servers]

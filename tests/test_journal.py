@@ -12,7 +12,7 @@ from django_resicache._runtime import journal
 from django_resicache._runtime.journal import MOST_PATTERNS
 
 from .support.callers import Loader, Stepper, runtime_of
-from .support.outages import cut_off, recovers, stop_replaying
+from .support.outages import cut_off, no_patience, recovers, stop_replaying
 from .support.servers import eventually
 
 INVALIDATIONS = {
@@ -372,7 +372,7 @@ def test_a_shard_that_is_away_neither_spares_nor_disturbs_the_other(make_cache, 
         keys = [key for key in map(str, range(50)) if alive.url == cache.client.get_server_name(cache.make_key(key))]
         cache.set_many(dict.fromkeys(keys, "old"))
         dead.kill()
-        with pytest.raises(redis.ConnectionError):
+        with no_patience(), pytest.raises(redis.ConnectionError):
             cache.clear()
         assert alive.client.dbsize() == 0
         (debt,) = runtime_of(cache).journal._sweeps.values()
@@ -388,7 +388,7 @@ def test_a_sweep_that_may_not_ask_the_time_is_kept(make_cache, start_server):
     cache = make_cache(location=server.url)
     cache.set("k", "old")
     stop_replaying(cache)
-    with pytest.raises(redis.ConnectionError):
+    with no_patience(), pytest.raises(redis.ConnectionError):
         Stepper(cache._calls.clear(None)).throw(redis.ConnectionError())
     assert not cache.drain()
     server.client.execute_command("ACL", "SETUSER", "default", "+time")

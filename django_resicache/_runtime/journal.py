@@ -16,7 +16,7 @@ from django_resicache._core.chore import Chore
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
 from django_resicache._store import entries, globs
-from django_resicache._store.errors import is_forbidden_key, is_misconfiguration
+from django_resicache._store.errors import is_forbidden_key, is_misconfiguration, unsent
 from django_resicache._store.link import (
     EXACT_WRITE,
     LAST_WRITE,
@@ -152,6 +152,7 @@ class Journal(Wrapper):
                 checked((yield from self._pay(debts, PROTECTED_WRITE if mode.protected else EXACT_WRITE)))
             except RedisError as error:
                 if not (lenient and (isinstance(error, ReadOnlyError) or self._link.has_replicas)):
+                    unsent(error)  # Whatever became of the replay, the caller's own commands have not left.
                     raise
             else:
                 self._note_swept(unswept)

@@ -17,6 +17,7 @@ from django_resicache._store.connections import Connections
 from django_resicache._store.leases import LeaseStore
 from django_resicache._store.link import Ahead, Carrying, Link
 from django_resicache._store.names import Names
+from django_resicache._store.patience import Patient
 from django_resicache._store.scanning import Selection
 from django_resicache._store.server import Limits
 
@@ -57,7 +58,8 @@ class Runtime:
         self.topology = self.connections.topology(limits, self.events)
         self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
         self.local = LocalTier(options.local, self.codec) if options.local and self.protect else None
-        self.link = self.over(self.journal)
+        self.patient = Patient(self.journal, limits.socket_timeout)
+        self.link = self.over(self.patient)
         self.store = LeaseStore(self.link, self.events, ignore_exceptions=options.ignore_exceptions)
         self._links: Links | None = None
         if options.local and self.local is not None:

@@ -45,6 +45,7 @@ class CacheControl:
         self._held = _HeldTasks()
         for alias in servers:
             self._runtime(alias).publisher.broker = self._held
+            self._runtime(alias).patient.seconds = 0  # An outage here is a long one from its start.
 
     def _runtime(self, alias: str) -> Runtime:
         return _aliases.calls_of(alias).runtime
