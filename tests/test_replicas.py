@@ -45,7 +45,7 @@ def test_a_replica_that_answers_masterdown_is_avoided(cache, servers, monkeypatc
     lose_primary(servers[1])
     assert [cache.get("who") for _ in range(5)] == [0] * 5
     assert (cache.get_many(["who"]), cache.has_key("who")) == ({"who": 0}, True)
-    assert refusals(servers[1]) == 1
+    assert refusals(servers[1]) == cache.counters()["redis_error"] == 1
 
 
 def test_a_replica_that_has_recovered_is_used_again(cache, servers, monkeypatch):

@@ -15,7 +15,6 @@ from django_resicache._runtime.journal import Failed
 from .support.callers import Loader, make_due, runtime_of
 from .support.commands import resicache_json
 from .support.deployments import SYNC_AT_ONCE, Migration, replicate
-from .support.outages import no_patience
 from .support.relay import Relay
 from .support.servers import HOST
 
@@ -80,15 +79,13 @@ def test_exact_reads_leave_a_dead_replica_for_the_primary(make_cache, start_serv
     cache = drive(make_cache(location=[primary.url, replica.url]))
     cache.set("k", "value")
     replica.kill()
-    with no_patience(), pytest.raises(ConnectionError):
-        cache.get("k")
     assert cache.get("k") == "value"
 
 
 def test_a_set_goes_to_a_replica_only_if_replica_read_only_is_off(make_cache, start_server, drive):
     primary, replica = start_server(), start_server()
     primary.kill()
-    with no_patience(), pytest.raises(ConnectionError):
+    with pytest.raises(ConnectionError):
         drive(make_cache(location=[primary.url, replica.url])).set("k", 1)
     assert not replica.client.dbsize()
     drive(make_cache(location=[primary.url, replica.url], REPLICA_READ_ONLY=False)).set("k", 1)
@@ -116,7 +113,7 @@ def test_a_dead_shard_costs_only_its_own_keys(make_cache, start_server, drive):
     kept = {name.decode().removeprefix(":1:") for name in alive.client.keys("*")}
     dead.kill()
     assert {key for key in ROWS if cache.get_or_set(key, Loader()) != "loaded"} == kept
-    with no_patience(), pytest.raises(ConnectionError):
+    with pytest.raises(ConnectionError):
         cache.delete_many(ROWS)
     assert not alive.client.dbsize()
 

@@ -65,7 +65,7 @@ class Connections:
         servers = [Server(endpoint, limits, events) for endpoint in self._endpoints]
         if self._kind == "shard":
             return Shards(dict(zip(self._locations, servers, strict=True)))
-        return Primary(servers, writable_replicas=not self._options.get("REPLICA_READ_ONLY", True))
+        return Primary(servers, events, writable_replicas=not self._options.get("REPLICA_READ_ONLY", True))
 
     def _sentinels(self, limits: Limits, events: Events) -> Sentinels:
         # Connections of our own to the Sentinels, on which one that is frozen costs little.

@@ -7,8 +7,10 @@ from weakref import WeakKeyDictionary
 
 from redis.exceptions import BusyLoadingError, MasterDownError, RedisError, ResponseError
 
+from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
 
+from .errors import is_misconfiguration
 from .link import Mode
 from .scripts import Args
 from .server import Server
@@ -26,7 +28,8 @@ def is_unready(reply: object) -> bool:
 class ReplicaReads:
     """A replica that fails a read rests for a moment. The breaker can't do this, since it only notices silence."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: Events) -> None:
+        self._events = events
         self._rests_until: WeakKeyDictionary[Server, float] = WeakKeyDictionary()
 
     def send(
@@ -45,11 +48,13 @@ class ReplicaReads:
             try:
                 replies = yield from server.send(commands, mode)
             except RedisError as error:
-                if not is_unready(error):
+                if is_misconfiguration(error):
                     raise
+                self._events.emit("redis_error", error=error, detail=server.name)
             else:
-                if not any(map(is_unready, replies)):
+                if (refusal := next(filter(is_unready, replies), None)) is None:
                     return replies
+                self._events.emit("redis_error", error=refusal, detail=server.name)
             self._rests_until[server] = time.monotonic() + REST_SECONDS
             untried.remove(server)
         return (yield from primary.send(commands, mode))

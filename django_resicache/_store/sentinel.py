@@ -31,7 +31,7 @@ class Sentinels(Discovered):
         self._manager, self._service = manager, service
         self.has_replicas = read_replicas
         self._members: list[Server] = []  # The primary first.
-        self._replica_reads = ReplicaReads()
+        self._replica_reads = ReplicaReads(events)
         self.slot_rule = SlotRule(self._route)
 
     def _discover(self) -> Collection[Address]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from redis.exceptions import ReadOnlyError, RedisError
 
+from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
 
 from .link import Command, Mode, batches
@@ -76,9 +77,9 @@ class Primary(Topology):
 
     slot_rule: SlotRule
 
-    def __init__(self, servers: Sequence[Server], *, writable_replicas: bool) -> None:
+    def __init__(self, servers: Sequence[Server], events: Events, *, writable_replicas: bool) -> None:
         self._primary, *self._replicas = servers
-        self._replica_reads = ReplicaReads()
+        self._replica_reads = ReplicaReads(events)
         self._spills = writable_replicas
         self.has_replicas = bool(self._replicas)
         self.only = None if self._replicas else self._primary
