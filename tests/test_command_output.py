@@ -34,7 +34,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback(backend, settings):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"[\n"
         process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 0)
+        assert (process.stderr.read().strip(), process.wait()) == (b"", 0)  # An old rich ends with a blank line.
 
 
 def test_none_needs_the_keys_command(make_cache, start_server):

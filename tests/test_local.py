@@ -450,7 +450,7 @@ def test_a_key_that_migrates_is_not_kept_under_its_old_node(cache, other, shared
 @pytest.mark.parametrize("may_track", [True, False])
 def test_it_needs_client_tracking_and_no_pubsub(make_cache, start_server, drive, may_track):
     server = start_server()
-    rules = "on >for-tests ~shop:* resetchannels -@all +ping +mget +pttl" + " +client|tracking" * may_track
+    rules = "on >for-tests ~shop:* -@all +ping +mget +pttl" + " +client|tracking" * may_track
     server.client.execute_command("ACL", "SETUSER", "shop", *rules.split())
     account = {"USERNAME": "shop", "PASSWORD": "for-tests", "params": {"KEY_PREFIX": "shop"}}
     cache = drive(make_cache(location=server.url, LOCAL=PATIENT, **account))

@@ -156,6 +156,7 @@ def test_invalidation_is_one_command_however_many_entries(backend, servers):
         stats = [item for client in servers for item in client.info("commandstats").items()]
         return [(name, stat["calls"]) for name, stat in stats if "config" not in name]
 
+    commands(1)  # Opens the connection.
     assert commands(10) == commands(1000) == [("cmdstat_del", 1)]
 
 

@@ -142,7 +142,6 @@ def test_an_open_iterator_on_sqlite_is_an_old_snapshot(backend, tmp_path, django
     assert backend.get_many(["during", "after"]) == {"after": (1,)}
 
 
-@pytest.mark.databases("default", "postgres")
 def test_a_write_to_one_table_does_not_stop_loads_of_another_from_being_stored(backend, database):
     with transaction.atomic(database):
         Group.objects.create(name="draft")

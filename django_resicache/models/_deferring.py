@@ -17,7 +17,6 @@ from django_resicache._store.behind import Change, Queue
 from django_resicache._store.errors import certainly_did_not_run
 
 from . import _changes
-from ._reading import orm
 from ._tables import Table
 
 POLICY_CHECK_INTERVAL = 60
@@ -39,15 +38,13 @@ def applying_changes() -> Iterator[None]:
 def update_later(table: Table, database: str, row: str, changes: Sequence[Change]) -> Steps[None]:
     cache = protected_cache(table.alias)
     if cache is None or not cache._calls.runtime.protect:
-        yield from _write_now(table, database, row, changes)
+        _write_now(table, database, row, changes)
         return
     runtime, queue = cache._calls.runtime, table.queue(cache._calls, database)
     reachable = yield from _require_no_eviction(runtime, queue)
 
     def deliver() -> Steps[None]:
-        yield from _write_now(
-            table, database, row, (yield from _enqueue(runtime, queue, row, changes)) if reachable else changes
-        )
+        _write_now(table, database, row, (yield from _enqueue(runtime, queue, row, changes)) if reachable else changes)
 
     if not transactions.on_commit(database, lambda: run(deliver())):
         yield from deliver()
@@ -69,13 +66,10 @@ def _enqueue(runtime: Runtime, queue: Queue, row: str, changes: Sequence[Change]
     return ()
 
 
-def _write_now(table: Table, database: str, row: str, changes: Sequence[Change]) -> Steps[None]:
-    def write() -> None:
+def _write_now(table: Table, database: str, row: str, changes: Sequence[Change]) -> None:
+    if changes:
         with applying_changes():
             _changes.write(table, database, row, changes)
-
-    if changes:
-        yield orm(write)
 
 
 def _require_no_eviction(runtime: Runtime, queue: Queue) -> Steps[bool]:

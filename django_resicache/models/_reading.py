@@ -2,11 +2,10 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from django.core.cache.backends.base import default_key_func
 from django.core.exceptions import ValidationError
 from django.db import connections, models, router
@@ -15,7 +14,7 @@ from redis.exceptions import RedisError
 
 from django_resicache._aliases import protected_cache
 from django_resicache._core.events import logger
-from django_resicache._core.steps import Either, Steps
+from django_resicache._core.steps import Steps
 from django_resicache._runtime import databases, key_tags, transactions
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.loading import Private, Recipe, Timed
@@ -36,10 +35,6 @@ Found = dict[str, Any]  # Instances, by the text of the primary key that was ask
 
 # The keys and tags of recently read rows. Spelling them out again would add a fifth to a hit.
 _names: dict[tuple[object, ...], tuple[str, tuple[str, ...]]] = {}
-
-
-def orm(function: Callable[[], Any]) -> Either:
-    return Either(function, lambda: sync_to_async(function)())
 
 
 def primary_for(model: Any, chosen: str | None, hints: Mapping[str, Any]) -> tuple[str, bool]:

@@ -1,8 +1,9 @@
 """Each way to run Redis, on real servers, with the settings that reach it."""
 
+import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
@@ -72,6 +73,18 @@ class Sentinel(Replicated):
         return any(seen["master-link-status"] == "ok" for seen in self.sentinel.client.sentinel_slaves("site"))
 
 
+def port_with_free_bus():
+    """Before Redis 7, a node can only talk to its peers 10,000 above its own port."""
+
+    def attempt():
+        port = free_port() - 10_000
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind((HOST, port))
+            return port
+
+    return eventually(attempt)
+
+
 def cluster_command(node, *arguments):
     return node.client.execute_command("CLUSTER", *arguments)
 
@@ -81,17 +94,16 @@ class Cluster(Deployment):
         self.nodes = []
         self.primaries = [self.add_node() for _ in range(3)]
         for number, node in enumerate(self.primaries):
-            cluster_command(node, "ADDSLOTSRANGE", SLOTS * number // 3, SLOTS * (number + 1) // 3 - 1)
+            cluster_command(node, "ADDSLOTS", *range(SLOTS * number // 3, SLOTS * (number + 1) // 3))
         self.location, self.options = [node.url for node in self.primaries], {"CLUSTER": True}
         self._settle()
 
     def add_node(self):
-        bus = free_port()
-        node = self.server("--cluster-enabled", "yes", "--cluster-port", bus, *SYNC_AT_ONCE)
+        node = self.server("--cluster-enabled", "yes", *SYNC_AT_ONCE, port=port_with_free_bus())
         node.id = cluster_command(node, "MYID")
         cluster_command(node, "SET-CONFIG-EPOCH", len(self.nodes) + 1)
         for known in self.nodes:
-            cluster_command(known, "MEET", HOST, node.port, bus)
+            cluster_command(known, "MEET", HOST, node.port)
         self.nodes.append(node)
         return node
 
@@ -191,7 +203,7 @@ class Acl(Deployment):
     def start(self):
         self.primaries = [server := self.server()]
         # With no KEY_PREFIX, every key starts with a colon.
-        rules = "on >for-tests ~:* resetchannels +@all -@dangerous -@pubsub"
+        rules = "on >for-tests ~:* +@all -@dangerous -@pubsub"
         server.client.execute_command("ACL", "SETUSER", "site", *rules.split())
         self.location, self.options = server.url, {"USERNAME": "site", "PASSWORD": "for-tests"}
 

@@ -39,15 +39,15 @@ class MariaDBServer:
 
     def __enter__(self):
         self.folder = tempfile.mkdtemp(prefix="resicache-")
+        common = ("--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.folder}")
+        subprocess.run(["mariadb-install-db", *common, "--skip-test-db", *QUICK], check=True, capture_output=True)
         command = [
             _server_program(),
-            "--no-defaults",
-            f"--user={getpass.getuser()}",
-            f"--datadir={self.folder}",
+            *common,
             f"--socket={os.path.join(self.folder, 'socket')}",
             f"--bind-address={HOST}",
             f"--port={self.port}",
-            "--skip-grant-tables",  # With no accounts to keep, it starts from an empty folder.
+            "--skip-grant-tables",
             "--character-set-server=utf8mb4",
             "--collation-server=utf8mb4_general_ci",
             *QUICK,
