@@ -97,6 +97,6 @@ mariadb-server:
 	if has mariadbd && pkg-config --exists libmariadb 2>/dev/null; then exit 0; fi; \
 	if has mysqld && ! has mariadbd; then echo "MariaDB would replace this machine's MySQL: skipping its tests."; \
 	elif has apt-get; then $(SUDO) apt-get update -qq && \
-		$(SUDO) apt-get install -y -qq mariadb-server-core libmariadb-dev pkg-config gcc python3-dev; \
+		$(SUDO) apt-get install -y -qq mariadb-server libmariadb-dev pkg-config gcc python3-dev; \
 	elif has brew; then brew install mariadb pkgconf; \
 	else echo "Install MariaDB 10.11 or later, its headers and pkg-config. Until then its tests are skipped."; fi

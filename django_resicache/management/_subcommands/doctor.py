@@ -16,12 +16,13 @@ from django_resicache._core.envelope import LOADED, Entry, new_token, pack, unpa
 from django_resicache._runtime.broker import Broker
 from django_resicache._runtime.drivers import run as drive
 from django_resicache._runtime.publisher import publish_shortening
-from django_resicache._store import bloom, entries
+from django_resicache._store import entries
 from django_resicache._store.errors import is_misconfiguration
 from django_resicache._store.link import PRIMARY_READ, ask, checked
 from django_resicache._store.server import Server
 from django_resicache.checks import check_alias
 from django_resicache.management._session import FOUND_PROBLEMS, MISCONFIGURED, UNREACHABLE, Session, duration, plain
+from django_resicache.models import _bloom
 from django_resicache.models._deferring import eviction_problem
 from django_resicache.models._flushing import backlogs
 from django_resicache.models._tables import registry
@@ -214,9 +215,7 @@ def _models(session: Session) -> Iterator[Finding]:
             )
     for table in registry.tables.values():
         if table.bloom and table.alias == session.alias:
-            ready = drive(
-                bloom.is_ready(session.runtime.link, table.bloom_key(session.calls, router.db_for_write(table.model)))
-            )
+            ready = drive(_bloom.is_ready(table, session.calls, router.db_for_write(table.model)))
             found = (
                 f"{table.model._meta.label}: {'ready' if ready else 'not built, so unknown ids reach the database'}."
             )
