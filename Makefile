@@ -34,7 +34,7 @@ test-servers: $(VENV)/.test
 # In an environment of their own, since some of them hold Django back.
 test-neighbours: redis
 	@$(MAKE) --no-print-directory VENV=$(VENV)-neighbours $(VENV)-neighbours/.neighbours
-	$(VENV)-neighbours/bin/python -m pytest tests/neighbours tests/test_servers.py $(ARGS)
+	$(VENV)-neighbours/bin/python -m pytest tests/neighbours $(ARGS)
 
 chaos: $(VENV)/.test redis
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -9,8 +9,8 @@ from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
+from ._backend.engine import Calls
 from ._core.events import logger
-from ._runtime.calls import Calls
 from .cache import ResiCache
 
 

@@ -10,18 +10,18 @@ from django_redis.cache import RedisCache
 from django_redis.exceptions import ConnectionInterrupted
 from redis.exceptions import RedisError
 
-from ._client import Client, ShardedClient
+from ._backend import fast_path
+from ._backend.client import Client, ShardedClient
+from ._backend.engine import Calls, Tags, key_list, tag_names
+from ._backend.fast_path import Undecided, atake, take
+from ._backend.profilers import Lookup, LookupKeys, Miss
+from ._backend.site_thread import PreparedOnSiteThread, on_site_thread
 from ._core.compat import Unpack
 from ._core.policy import PolicyOptions
 from ._core.steps import Steps
-from ._runtime import shortcuts
-from ._runtime.calls import Calls, Tags, key_list, tag_names
+from ._redis.caller_client import Queued
 from ._runtime.drivers import arun, run
 from ._runtime.process import config_for
-from ._runtime.profilers import Lookup, LookupKeys, Miss
-from ._runtime.shortcuts import Undecided, atake, take
-from ._runtime.site_thread import PreparedOnSiteThread, on_site_thread
-from ._store.borrowed import Queued
 
 __all__ = ["ResiCache"]
 
@@ -97,9 +97,9 @@ class ResiCache(RedisCache[Any]):
             self.get(key, lookup, version=version)
             return run(lookup.finish())
         if self._has_local_tier:
-            found = shortcuts.local_hit(calls, key, default, version, options, tags)
+            found = fast_path.local_hit(calls, key, default, version, options, tags)
         else:
-            found = take(shortcuts.fresh_hit(calls, key, default, version, tags, options))
+            found = take(fast_path.fresh_hit(calls, key, default, version, tags, options))
         if type(found) is not Undecided:
             return found
         return run(self._get_or_set(key, default, timeout, version, tags, options, sync=True), found.stand_in)
@@ -121,11 +121,11 @@ class ResiCache(RedisCache[Any]):
             self.get(key, lookup, version=version)
             return await arun(lookup.finish())
         if self._async_calls is not calls:
-            found = shortcuts.NOT_TRIED
+            found = fast_path.NOT_TRIED
         elif self._has_local_tier:
-            found = shortcuts.local_hit(calls, key, default, version, options, tags)
+            found = fast_path.local_hit(calls, key, default, version, options, tags)
         else:
-            found = await atake(shortcuts.fresh_hit(calls, key, default, version, tags, options))
+            found = await atake(fast_path.fresh_hit(calls, key, default, version, tags, options))
         if type(found) is not Undecided:
             return found
         return await arun(self._get_or_set(key, default, timeout, version, tags, options, sync=False), found.stand_in)
@@ -207,14 +207,14 @@ class ResiCache(RedisCache[Any]):
     def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
         if type(default) is Lookup:
             return default.as_get()
-        found = take(shortcuts.get(self._calls, key, default, version) if client is None else None)
+        found = take(fast_path.get(self._calls, key, default, version) if client is None else None)
         if type(found) is not Undecided:
             return found
         return run(self._exact(self._calls.get(key, default, version, client), default), found.stand_in)
 
     async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
         plain = client is None and self._async_calls is self._calls
-        found = await atake(shortcuts.get(self._calls, key, default, version) if plain else None)
+        found = await atake(fast_path.get(self._calls, key, default, version) if plain else None)
         if type(found) is not Undecided:
             return found
         return await arun(self._exact(self._async_calls.get(key, default, version, client), default), found.stand_in)
@@ -240,7 +240,7 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
     ) -> Any:
         plain = client is None and not (nx or xx or tags)
-        done = take(shortcuts.put(self._calls, key, value, timeout, version) if plain else None)
+        done = take(fast_path.put(self._calls, key, value, timeout, version) if plain else None)
         if type(done) is not Undecided:
             return done
         return run(self._exact(self._calls.set(key, value, timeout, version, client, nx, xx, tags)), done.stand_in)
@@ -258,7 +258,7 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
     ) -> Any:
         plain = client is None and not (nx or xx or tags) and self._async_calls is self._calls
-        done = await atake(shortcuts.put(self._calls, key, value, timeout, version) if plain else None)
+        done = await atake(fast_path.put(self._calls, key, value, timeout, version) if plain else None)
         if type(done) is not Undecided:
             return done
         return await arun(

@@ -7,9 +7,9 @@ from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
 
 from . import _aliases
+from ._config.options import KNOWN
 from ._core.parsing import did_you_mean
-from ._runtime.broker import Broker
-from ._runtime.options import KNOWN
+from ._runtime.celery.broker import Broker
 
 
 @register(Tags.caches)

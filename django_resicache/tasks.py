@@ -6,8 +6,8 @@ from celery import shared_task
 from redis.exceptions import RedisError
 
 from ._aliases import calls_of
+from ._runtime.celery.publisher import SHORTEN_TASK
 from ._runtime.drivers import run
-from ._runtime.publisher import SHORTEN_TASK
 from ._store import early
 
 __all__ = ["flush", "shorten_ttl"]

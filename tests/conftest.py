@@ -8,10 +8,10 @@ import pytest
 from django.core.cache import caches
 from django.db import connections
 
+from django_resicache._redis.executor import PRIMARY_READ
+from django_resicache._redis.topologies import sentinel, topology
 from django_resicache._runtime import process
 from django_resicache._runtime.drivers import run
-from django_resicache._store import sentinel, topology
-from django_resicache._store.link import PRIMARY_READ
 
 from .support.callers import ThroughAsync
 from .support.deployments import DEPLOYMENTS, replicate

@@ -18,9 +18,9 @@ from django.core.management import call_command
 from django.db import connection
 from django_redis.cache import RedisCache
 
-from django_resicache._runtime import options
+from django_resicache._config import options
+from tests import ROOT
 
-ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 BACKEND = "django_resicache.cache.ResiCache"

@@ -4,13 +4,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from .support.servers import skip_without_binary
+from tests import ROOT
 
-ROOT = Path(__file__).parent.parent
+from .support.servers import skip_without_binary
 
 
 @pytest.fixture(scope="module")

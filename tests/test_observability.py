@@ -7,7 +7,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -22,6 +21,7 @@ from redis.exceptions import ResponseError
 from django_resicache._core import events
 from django_resicache.contrib import opentelemetry, prometheus
 from django_resicache.signals import cache_event
+from tests import ROOT
 
 from .support.callers import runtime_of
 from .support.outages import breaker_opens, cut_off, recovers
@@ -57,7 +57,7 @@ def counts(backend):
 
 
 def test_the_manual_lists_every_event():
-    page = (Path(__file__).parent.parent / "docs/observability.md").read_text()
+    page = (ROOT / "docs/observability.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| ([A-Z]*) ?\| (.+) \|$", page, re.MULTILINE)
     assert rows == [
         (name, logging.getLevelName(level) if level else "", meaning)
@@ -231,7 +231,7 @@ def test_opentelemetry_gets_metrics_and_a_span_under_the_caller_s(cache):
 
 
 def test_the_manual_s_examples_run(server):
-    page = (Path(__file__).parent.parent / "docs/observability.md").read_text()
+    page = (ROOT / "docs/observability.md").read_text()
     caches = {"default": {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": server.url}}
     script = [
         *re.findall(r"```python\n(.*?)```", page, re.DOTALL),

@@ -5,7 +5,6 @@ import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import redis
@@ -16,8 +15,9 @@ from django.test import override_settings
 from redis.exceptions import ConnectionError
 
 from django_resicache.decorators import cache_page, cached
-from django_resicache.models._invalidating import migrated
+from django_resicache.models._rows.invalidating import migrated
 from django_resicache.testing import isolated_cache
+from tests import ROOT
 
 from .conftest import BACKEND
 from .counters.helpers import shown, stored, view
@@ -177,7 +177,7 @@ class WithRows(IsolatedCacheMixin, TestCase):
     [("pytest -n 1", "6 passed"), ("django test", "Ran 4 tests"), ("django test --parallel 2", "Ran 4 tests")],
 )
 def test_a_new_project_runs_the_manual_s_examples(tmp_path, nowhere, command, verdict):
-    manual = (Path(__file__).parent.parent / "docs/testing.md").read_text()
+    manual = (ROOT / "docs/testing.md").read_text()
     files = {
         "config.py": f"{SETTINGS}CACHES = {nowhere!r}",
         "shop/__init__.py": "",

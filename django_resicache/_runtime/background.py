@@ -12,15 +12,15 @@ from typing import NamedTuple
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
+from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core.events import Events
-from django_resicache._core.flights import frames
+from django_resicache._core.load.flights import frames
 from django_resicache._core.steps import Steps
+from django_resicache._database import transactions
+from django_resicache._database.databases import schema_of
 from django_resicache._store.names import Names
 
-from . import transactions
-from .databases import schema_of
 from .drivers import arun, run
-from .site_thread import on_site_thread
 
 WORKERS = 4
 QUEUE_SIZE = 256

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from redis.exceptions import RedisError
 
 from django_resicache._core.steps import Effect, Steps
-from django_resicache._store.tracebacks import without_frames_of
+from django_resicache._redis.tracebacks import without_frames_of
 
 T = TypeVar("T")
 StandIn = Callable[[Effect], Effect | None]  # Replaces the one effect that a shortcut has already performed.

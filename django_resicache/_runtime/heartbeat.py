@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 
 from redis.exceptions import RedisError
 
-from django_resicache._core.chore import Chore
 from django_resicache._core.envelope import Tokens
-from django_resicache._core.flights import Frame
-from django_resicache._core.ports import HEARTBEAT, SCATTER, Lease, Release, Unavailable
+from django_resicache._core.load.flights import Frame
+from django_resicache._core.load.ports import HEARTBEAT, SCATTER, Lease, Release, Unavailable
+from django_resicache._core.worker import Chore
 from django_resicache._store.leases import LeaseStore
 
 from .drivers import run

@@ -12,12 +12,12 @@ from typing import Any
 
 from redis.exceptions import ReadOnlyError, RedisError, TimeoutError
 
-from django_resicache._core.chore import Chore
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
-from django_resicache._store import entries, globs
-from django_resicache._store.errors import is_forbidden_key, is_misconfiguration, unsent
-from django_resicache._store.link import (
+from django_resicache._core.worker import Chore
+from django_resicache._redis import globs
+from django_resicache._redis.errors import is_forbidden_key, is_misconfiguration, unsent
+from django_resicache._redis.executor import (
     EXACT_WRITE,
     LAST_WRITE,
     PROTECTED_WRITE,
@@ -28,14 +28,15 @@ from django_resicache._store.link import (
     batches,
     checked,
 )
+from django_resicache._redis.scripts import Script
+from django_resicache._redis.topologies.topology import Topology
+from django_resicache._store import entries
 from django_resicache._store.names import TAG, Names, owner_of
 from django_resicache._store.scanning import Selection, visit
-from django_resicache._store.scripts import Script
-from django_resicache._store.topology import Topology
 
 from .drivers import run
 
-REPLAY = Script("replay")
+REPLAY = Script("django_resicache._store", "replay")
 RETRY_INTERVAL = 0.2
 SHARP_READING = 0.0005
 KEYS_PER_SECOND_STUCK = 10_000

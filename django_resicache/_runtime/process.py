@@ -10,25 +10,25 @@ from django.conf import settings
 from django.core.cache import BaseCache
 from django.core.exceptions import ImproperlyConfigured
 
+from django_resicache._config import options as options_parser
+from django_resicache._config.codecs import build_codec
 from django_resicache._core.codec import Codec
 from django_resicache._core.events import Events
-from django_resicache._core.flights import Flights
-from django_resicache._store.connections import Connections
+from django_resicache._core.load.flights import Flights
+from django_resicache._redis.connections import Connections
+from django_resicache._redis.executor import Ahead, Carrying, Link
+from django_resicache._redis.retrying import Patient
+from django_resicache._redis.server import Limits
 from django_resicache._store.leases import LeaseStore
-from django_resicache._store.link import Ahead, Carrying, Link
 from django_resicache._store.names import Names
-from django_resicache._store.patience import Patient
 from django_resicache._store.scanning import Selection
-from django_resicache._store.server import Limits
 
-from . import options as options_parser
 from .background import Background
-from .codecs import build_codec
+from .celery.publisher import Publisher
 from .heartbeat import Heartbeat
 from .journal import Journal
-from .local import LocalTier
-from .local_store import Forgetting, Links, LocalStore
-from .publisher import Publisher
+from .local.store import Forgetting, Links, LocalStore
+from .local.tier import LocalTier
 from .reporter import Reporter
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
-from django_resicache._core.chore import Chore
 from django_resicache._core.events import Events
-from django_resicache._store import figures
-from django_resicache._store.errors import certainly_did_not_run
-from django_resicache._store.link import Link
+from django_resicache._core.worker import Chore
+from django_resicache._redis.errors import certainly_did_not_run
+from django_resicache._redis.executor import Link
+from django_resicache._store import stats
 from django_resicache._store.names import STATS, Names
 
 from .drivers import run
@@ -57,7 +57,7 @@ class Reporter:
             process = f"{socket.gethostname()}:{os.getpid()}"
             news = _growth(counts, self._counts), _growth(microseconds, self._microseconds)
             try:
-                run(figures.report(self._link, self.key, process, None if ending else state, *news))
+                run(stats.report(self._link, self.key, process, None if ending else state, *news))
             except Exception as error:  # Also a tenant's key function that works only inside a request.
                 if not isinstance(error, RedisError) or certainly_did_not_run(error):
                     return  # They go with the next report. Otherwise they may have arrived, and are not sent twice.

@@ -1,12 +1,13 @@
 """The transitions of "async" early expiration."""
 
 from django_resicache._core.steps import Steps
+from django_resicache._redis.executor import EXACT_WRITE, PROTECTED_WRITE, Link, ask
+from django_resicache._redis.scripts import Script
 
-from .link import EXACT_WRITE, PROTECTED_WRITE, Link, ask
 from .names import TASK
-from .scripts import Script
 
-ANNOUNCE, SHORTEN = Script("announce"), Script("shorten")
+ANNOUNCE = Script(__package__, "announce")
+SHORTEN = Script(__package__, "shorten")
 
 
 def announce(link: Link, key: bytes, version: bytes) -> Steps[bool]:

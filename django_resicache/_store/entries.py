@@ -6,17 +6,22 @@ from typing import Any
 from redis.exceptions import TryAgainError
 
 from django_resicache._core.envelope import TRAILER
-from django_resicache._core.ports import Stored
+from django_resicache._core.load.ports import Stored
 from django_resicache._core.steps import Steps
+from django_resicache._redis.errors import is_wrong_type
+from django_resicache._redis.executor import EXACT_SET, EXACT_WRITE, Command, Link, Mode, ask, checked
+from django_resicache._redis.scripts import Args, Bulky, Script
+from django_resicache._redis.topologies.slots import is_cross_slot
 
-from .errors import is_wrong_type
-from .link import EXACT_SET, EXACT_WRITE, Command, Link, Mode, ask, checked
 from .names import LEASE, STALE
-from .scripts import Args, Bulky, Script
-from .slots import is_cross_slot
 
-SET, ADD, REPLACE, DELETE = Script("set"), Script("add"), Script("replace"), Script("delete")
-EXPIRE, INCR, SWAP = Script("expire"), Script("incr"), Script("swap")
+SET = Script(__package__, "set")
+ADD = Script(__package__, "add")
+REPLACE = Script(__package__, "replace")
+DELETE = Script(__package__, "delete")
+EXPIRE = Script(__package__, "expire")
+INCR = Script(__package__, "incr")
+SWAP = Script(__package__, "swap")
 
 SHORTEST_PLAIN_SET = 10_000  # ms. An entry that lasts less might expire before the command that follows it.
 BYTES_PER_SCRIPT = 256 * 1024

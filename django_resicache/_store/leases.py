@@ -9,20 +9,23 @@ from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError
 
 from django_resicache._core.envelope import Tokens
 from django_resicache._core.events import Events
-from django_resicache._core.ports import HEARTBEAT, Busy, Claim, Fill, Grant, Lease, Release, Stored, Unavailable
+from django_resicache._core.load.ports import HEARTBEAT, Busy, Claim, Fill, Grant, Lease, Release, Stored, Unavailable
 from django_resicache._core.steps import Steps
+from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration
+from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Link, ask, checked
+from django_resicache._redis.scripts import Script
 
 from . import entries, tags
-from .errors import CircuitOpenError, is_misconfiguration
-from .link import PROTECTED_READ, PROTECTED_WRITE, Command, Link, ask, checked
 from .names import LEASE
 from .names import STALE as STALE_COPY
-from .scripts import Script
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CLAIM, RENEW, RELEASE, COMMIT = Script("claim"), Script("renew"), Script("release"), Script("commit")
+CLAIM = Script(__package__, "claim")
+RENEW = Script(__package__, "renew")
+RELEASE = Script(__package__, "release")
+COMMIT = Script(__package__, "commit")
 
 _FROM_A_CLUSTER = (MovedError, ClusterCrossSlotError)
 TOKEN_LIFE = 60_000  # ms, as in lua/lease.lua.

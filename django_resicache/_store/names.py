@@ -8,7 +8,7 @@ from django.core.cache import BaseCache, InvalidCacheKey
 from django.core.cache.backends.base import default_key_func
 from django_redis.util import CacheKey
 
-from . import globs
+from django_resicache._redis import globs
 
 # Appended, so that a companion starts with the alias's prefix, and a key's pattern also finds its companions.
 MARKER = b"~resicache~"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from redis.exceptions import RedisError
 
 from django_resicache._core.steps import Steps
+from django_resicache._redis import globs
+from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, Link, Mode, Node, checked
 
-from . import globs
-from .link import EXACT_WRITE, PRIMARY_READ, Link, Mode, Node, checked
 from .names import LEASE, MARKER, TAG, owner_of
 
 SCAN_COUNT = 1000

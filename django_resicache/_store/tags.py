@@ -5,12 +5,12 @@ from typing import Any
 
 from django_resicache._core.envelope import Tokens, new_token
 from django_resicache._core.steps import Steps
+from django_resicache._redis.executor import Command, Link, Mode, checked
+from django_resicache._redis.scripts import Script
 
 from .entries import get_many
-from .link import Command, Link, Mode, checked
-from .scripts import Script
 
-TAG = Script("tag")
+TAG = Script(__package__, "tag")
 
 MARGIN = 500  # ms by which a tag outlives its entries, which are written a moment later.
 

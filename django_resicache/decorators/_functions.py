@@ -14,16 +14,16 @@ from django.db import router
 from redis.exceptions import RedisError
 
 from django_resicache._aliases import protected_cache
+from django_resicache._backend.engine import Tags, tag_names
+from django_resicache._backend.loader import Private, Recipe
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.digests import digest
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Steps
+from django_resicache._redis import globs
 from django_resicache._runtime.background import in_background
-from django_resicache._runtime.calls import Tags, tag_names
 from django_resicache._runtime.drivers import run
-from django_resicache._runtime.loading import Private, Recipe
-from django_resicache._store import globs
 from django_resicache.cache import ResiCache
 
 from . import _identity

@@ -15,15 +15,14 @@ from rich.table import Table
 from rich.text import Text
 
 from django_resicache._aliases import calls_of
-from django_resicache._runtime import inspection
-from django_resicache._runtime.calls import Calls
+from django_resicache._backend.engine import Calls
+from django_resicache._operations import inspection
+from django_resicache._operations.masking import SessionIds
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.names import MARKER
 from django_resicache._store.scanning import Scan
-from django_resicache.decorators._page_keys import copies_of
-
-from ._masking import SessionIds
+from django_resicache.decorators._pages.keys import copies_of
 
 # Exit codes.
 NOT_FOUND = FOUND_PROBLEMS = CANCELLED = 1

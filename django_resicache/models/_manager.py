@@ -11,18 +11,21 @@ from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models.signals import class_prepared
 
 from django_resicache._aliases import protected_cache
+from django_resicache._backend.invalidation import AfterCommit, invalidate_now_and_at_commit
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
-from django_resicache._runtime import transactions
+from django_resicache._database import transactions
 from django_resicache._runtime.drivers import run
-from django_resicache._runtime.invalidation import AfterCommit, invalidate_now_and_at_commit
 
-from . import _assignments, _bloom, _changes, _deferring, _filters, _settings, _statements
-from ._invalidating import keys_for
-from ._reading import Reader, primary_for, table_obstacle
+from . import _settings
+from ._bloom import upkeep
+from ._rows import filters, statements
+from ._rows.invalidating import keys_for
+from ._rows.reading import Reader, primary_for, table_obstacle
 from ._settings import Settings
 from ._tables import Place, Table, prepare, registry
+from ._write_behind import assignments, deferring
 
 M = TypeVar("M", bound=models.Model)
 
@@ -83,8 +86,8 @@ class CachedManager(models.Manager[M]):
         table = self._table()
         if pk is None:
             raise ValueError(f"{self.model._meta.label}: update_later needs the primary key of a saved row.")
-        row, parsed = _changes.row_name(table, pk), _changes.parse(table, changes)
-        run(_deferring.update_later(table, self._database(), row, parsed))
+        row, parsed = field_changes.row_name(table, pk), field_changes.parse(table, changes)
+        run(deferring.update_later(table, self._database(), row, parsed))
 
     async def aupdate_later(self, pk: Any, **changes: Any) -> None:
         await sync_to_async(self.update_later)(pk, **changes)
@@ -109,7 +112,7 @@ class CachedManager(models.Manager[M]):
 
     def _check_usable(self) -> list[checks.Warning]:
         table = registry.tables.get((self.model._meta.concrete_model, self._declared().alias))
-        reason = (table and table_obstacle(table)) or _filters.obstacle(self, self._db or DEFAULT_DB_ALIAS)
+        reason = (table and table_obstacle(table)) or filters.obstacle(self, self._db or DEFAULT_DB_ALIAS)
         if not reason:
             return []
         message = f"{self.model._meta.label}.{self.name} never uses the cache, because {reason}."
@@ -131,7 +134,7 @@ class CachedManager(models.Manager[M]):
         return table
 
     def _reader(self, table: Table) -> Reader:
-        queryset = None if _filters.adds_nothing(self) else self.get_queryset()
+        queryset = None if filters.adds_nothing(self) else self.get_queryset()
         source: Any = self if queryset is None else queryset
         return Reader(
             table, self._declared(), self.model, queryset, *primary_for(self.model, source._db, source._hints)
@@ -161,7 +164,7 @@ class CachedManager(models.Manager[M]):
                 transactions.note_raw_write(database, AfterCommit(cache._calls.runtime), keys)
                 run(invalidate_now_and_at_commit(cache._calls.runtime, keys))
                 if table.bloom:
-                    run(_bloom.note_new_rows(table, cache._calls, database, rows))
+                    run(upkeep.note_new_rows(table, cache._calls, database, rows))
 
 
 for _name in ("update_later", "aupdate_later", "invalidate", "ainvalidate", "invalidate_all", "ainvalidate_all"):
@@ -174,11 +177,11 @@ def _prepared(sender: Any, **kwargs: Any) -> None:
     registry.forget()
     for manager in sender._meta.managers:
         if isinstance(manager, CachedManager):
-            _statements.install()
+            statements.install()
             registry.declare(sender, manager.cache_settings)
             for field in sender._meta.concrete_fields:
                 if field.name in manager.cache_settings.write_behind and not field.is_relation:
-                    _assignments.guard(field)
+                    assignments.guard(field)
 
 
 class_prepared.connect(_prepared)

@@ -10,7 +10,8 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db import models
 
 from django_resicache._core import parsing
-from django_resicache._store.bloom import Shape
+
+from ._bloom.bitmap import Shape
 
 STRATEGIES = ("cache-aside", "write-through")
 

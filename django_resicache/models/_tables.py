@@ -13,14 +13,15 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, models
 from django.db.models.expressions import Col
 
+from django_resicache._backend.engine import Calls
 from django_resicache._core.digests import digest
-from django_resicache._runtime import databases
-from django_resicache._runtime.calls import Calls
-from django_resicache._store.behind import Queue
+from django_resicache._database import databases
 from django_resicache._store.names import BEHIND, FinalTag
 
-from . import _first_names, _settings
+from . import _settings
+from ._rows import first_names
 from ._settings import Settings
+from ._write_behind.queue import Queue
 
 _READABLE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
@@ -143,7 +144,7 @@ class Table:
 
     def key(self, database: str, field: Any, text: str) -> str:
         """A cache key whose deletion ends the current tenant's copy of the row, in any release."""
-        return _first_names.row_key(self, database, field, text)
+        return first_names.row_key(self, database, field, text)
 
     def bloom_key(self, calls: Calls, database: str) -> bytes:
         """On PostgreSQL this makes a query."""

@@ -12,12 +12,12 @@ from django.test.signals import setting_changed
 from django_resicache import _aliases
 from django_resicache._core import envelope
 from django_resicache._runtime import process
-from django_resicache._runtime.broker import Broker
+from django_resicache._runtime.celery.broker import Broker
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.names import MARKER
 from django_resicache._store.scanning import Scan
-from django_resicache.decorators._page_keys import copies_of
+from django_resicache.decorators._pages.keys import copies_of
 
 # They describe the real servers, or need what fakeredis lacks. `LOCAL` changes no result within one process.
 _REPLACED = (

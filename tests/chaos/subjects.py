@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from django_resicache._redis.executor import Wrapper
+from django_resicache._redis.tracking import Tracking
 from django_resicache._runtime.journal import Journal
 from django_resicache._store import entries
-from django_resicache._store.link import Wrapper
-from django_resicache._store.tracking import Tracking
 
 
 class _WrongCompanions(Wrapper):

@@ -3,16 +3,16 @@ from unittest import mock
 
 from django.db.models import F
 
-from django_resicache._store.behind import Queue
-from django_resicache.models import _flushing
+from django_resicache.models._write_behind import flushing
+from django_resicache.models._write_behind.queue import Queue
 
 from .models import Post
 
 STEPS = {
-    "taken": (_flushing, "_write"),
+    "taken": (flushing, "_write"),
     "written": (Queue, "note_errors"),
-    "noted": (_flushing.Ledger.objects._queryset_class, "update"),
-    "committed": (_flushing, "_forget_cached_rows"),
+    "noted": (flushing.Ledger.objects._queryset_class, "update"),
+    "committed": (flushing, "_forget_cached_rows"),
     "invalidated": (Queue, "acknowledge"),
 }
 
@@ -30,7 +30,7 @@ def shown(pk=1):
 
 
 def queue_in(database):
-    return next(b.queue for b in _flushing.backlogs("default") if (b.table.model, b.database) == (Post, database))
+    return next(b.queue for b in flushing.backlogs("default") if (b.table.model, b.database) == (Post, database))
 
 
 @contextmanager

@@ -6,13 +6,13 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import django
 from django.conf import settings
 from django.core.management import execute_from_command_line
 from django.db import connections
 
+from tests import ROOT
 from tests.support.worker import celery_app
 
 
@@ -25,7 +25,7 @@ def running(database, *arguments):
     environment = os.environ | {"SITE_SETTINGS": json.dumps(given)}
     environment.pop("DJANGO_SETTINGS_MODULE", None)
     command = [sys.executable, "-m", __name__, *arguments]
-    with subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2]) as process:
+    with subprocess.Popen(command, env=environment, cwd=ROOT) as process:
         try:
             yield process
         finally:

@@ -6,10 +6,10 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests import ROOT
 from tests.support.relay import Relay
 
 APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions", "django_resicache"]
@@ -33,7 +33,7 @@ def project(package, *, apps=(), options=(), **settings):
             given = json.dumps([body.__module__, body.__name__, server.port, str(tmp_path)])
             environment = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
             command = [sys.executable, "-c", f"from {__name__} import main; main()", given]
-            done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], timeout=100)
+            done = subprocess.run(command, env=environment, cwd=ROOT, timeout=100)
             assert done.returncode == 0, "The captured output has the traceback."
 
         test.project = body, apps, dict(options), settings

@@ -6,9 +6,9 @@ from concurrent.futures import Future
 
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 
+from django_resicache._backend.loader import Load
 from django_resicache._core.envelope import unpack
 from django_resicache._core.steps import Sleep, Wait
-from django_resicache._runtime.loading import Load
 
 
 class ThroughAsync:

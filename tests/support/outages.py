@@ -4,7 +4,7 @@ import socket
 from contextlib import contextmanager
 from unittest import mock
 
-from django_resicache._store import patience
+from django_resicache._redis import retrying
 
 from .callers import runtime_of
 from .servers import HOST, eventually
@@ -12,7 +12,7 @@ from .servers import HOST, eventually
 
 def no_patience():
     """In this block, exact calls fail at once, as they do when a server has been away for `SOCKET_TIMEOUT`."""
-    return mock.patch.object(patience, "away_since", lambda error: None)  # noqa: PT008 - a Mock would keep each error
+    return mock.patch.object(retrying, "away_since", lambda error: None)  # noqa: PT008 - a Mock would keep each error
 
 
 @contextmanager

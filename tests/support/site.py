@@ -15,7 +15,7 @@ from django.utils import timezone, translation
 from django.utils.deprecation import MiddlewareMixin
 
 from django_resicache._core.steps import Sleep, Wait
-from django_resicache.decorators._page_keys import PREFIX
+from django_resicache.decorators._pages.keys import PREFIX
 
 from .callers import in_thread
 from .servers import eventually
@@ -141,7 +141,7 @@ def site_fixture(request, settings, backend, monkeypatch):
         return noted
 
     for effect in (Sleep, Wait):
-        monkeypatch.setattr(f"django_resicache._core.protocol.{effect.__name__}", noting(effect))
+        monkeypatch.setattr(f"django_resicache._core.load.protocol.{effect.__name__}", noting(effect))
     yield site
     hooks.clear()
     timezone.deactivate()

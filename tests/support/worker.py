@@ -5,9 +5,10 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 from celery import Celery
+
+from tests import ROOT
 
 QUEUE, OUTCOMES = "celery", "outcomes"
 
@@ -30,7 +31,7 @@ class Worker:
         environment = os.environ | {"WORKER_SETTINGS": self._given, "C_FORCE_ROOT": "1"}  # For pickle, in CI.
         environment.pop("DJANGO_SETTINGS_MODULE", None)
         command = [sys.executable, "-m", __name__]
-        with subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2]) as process:
+        with subprocess.Popen(command, env=environment, cwd=ROOT) as process:
             try:
                 yield self
             finally:

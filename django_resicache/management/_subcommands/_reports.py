@@ -7,7 +7,7 @@ from typing import Any
 from django.template.defaultfilters import filesizeformat
 
 from django_resicache._core.envelope import Undecodable
-from django_resicache._runtime import inspection
+from django_resicache._operations import inspection
 from django_resicache._runtime.drivers import run
 from django_resicache.management._session import Session, duration, plain
 

@@ -10,8 +10,8 @@ from django_resicache._aliases import calls_of
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._runtime.drivers import run as drive
 from django_resicache.management._session import FOUND_PROBLEMS, MISCONFIGURED, Session
-from django_resicache.models import _bloom
-from django_resicache.models._equality import is_exact
+from django_resicache.models._bloom import upkeep
+from django_resicache.models._rows.equality import is_exact
 from django_resicache.models._tables import Table, registry
 
 
@@ -40,8 +40,8 @@ def run(session: Session, *, action: str, labels: list[str], database: str | Non
         count = models.QuerySet(table.model, using=alias).count()
         if action == "rebuild":
             with session.progress(label, count) as advance:
-                _bloom.rebuild(table, calls, alias, advance)
-        ready = drive(_bloom.is_ready(table, calls, alias))
+                upkeep.rebuild(table, calls, alias, advance)
+        ready = drive(upkeep.is_ready(table, calls, alias))
         assert table.bloom
         results.append(
             {

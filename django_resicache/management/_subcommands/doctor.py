@@ -13,19 +13,19 @@ from redis.exceptions import RedisError, ResponseError
 
 from django_resicache._core import parsing
 from django_resicache._core.envelope import LOADED, Entry, new_token, pack, unpack
-from django_resicache._runtime.broker import Broker
+from django_resicache._redis.errors import is_misconfiguration
+from django_resicache._redis.executor import PRIMARY_READ, ask, checked
+from django_resicache._redis.server import Server
+from django_resicache._runtime.celery.broker import Broker
+from django_resicache._runtime.celery.publisher import publish_shortening
 from django_resicache._runtime.drivers import run as drive
-from django_resicache._runtime.publisher import publish_shortening
 from django_resicache._store import entries
-from django_resicache._store.errors import is_misconfiguration
-from django_resicache._store.link import PRIMARY_READ, ask, checked
-from django_resicache._store.server import Server
 from django_resicache.checks import check_alias
 from django_resicache.management._session import FOUND_PROBLEMS, MISCONFIGURED, UNREACHABLE, Session, duration, plain
-from django_resicache.models import _bloom
-from django_resicache.models._deferring import eviction_problem
-from django_resicache.models._flushing import backlogs
+from django_resicache.models._bloom import upkeep
 from django_resicache.models._tables import registry
+from django_resicache.models._write_behind.deferring import eviction_problem
+from django_resicache.models._write_behind.flushing import backlogs
 
 OLDEST_VERSION = (6, 0)
 SLOW = 0.005
@@ -215,7 +215,7 @@ def _models(session: Session) -> Iterator[Finding]:
             )
     for table in registry.tables.values():
         if table.bloom and table.alias == session.alias:
-            ready = drive(_bloom.is_ready(table, session.calls, router.db_for_write(table.model)))
+            ready = drive(upkeep.is_ready(table, session.calls, router.db_for_write(table.model)))
             found = (
                 f"{table.model._meta.label}: {'ready' if ready else 'not built, so unknown ids reach the database'}."
             )

@@ -13,7 +13,7 @@ from redis.exceptions import RedisError
 from django_resicache._core import parsing
 from django_resicache._runtime.drivers import run as drive
 from django_resicache.management._session import FOUND_PROBLEMS, UNREACHABLE, Session
-from django_resicache.models._flushing import Backlog, backlogs, flush
+from django_resicache.models._write_behind.flushing import Backlog, backlogs, flush
 
 SHOWN = 100
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from django_resicache._runtime import inspection
+from django_resicache._operations import inspection
+from django_resicache._redis.executor import EXACT_WRITE
 from django_resicache._runtime.drivers import run as drive
 from django_resicache._store import tags as tag_store
-from django_resicache._store.link import EXACT_WRITE
-from django_resicache.decorators._page_keys import url_tags
+from django_resicache.decorators._pages.keys import url_tags
 from django_resicache.management._session import CANCELLED, USAGE, Session
 
 SAMPLE = 10

@@ -15,10 +15,10 @@ from django_resicache._core import parsing
 from django_resicache._core.events import CATALOGUE
 from django_resicache._runtime.drivers import run as drive
 from django_resicache._runtime.reporter import INTERVAL
-from django_resicache._store import figures
-from django_resicache._store.behind import Depth
+from django_resicache._store import stats
 from django_resicache.management._session import NARROW, Session, duration, plain
-from django_resicache.models._flushing import backlogs
+from django_resicache.models._write_behind.flushing import backlogs
+from django_resicache.models._write_behind.queue import Depth
 
 _ALWAYS = ("hit", "miss", "load", "merged", "fill_refused", "fallback")
 _SHOWN_PROCESSES = 20
@@ -37,7 +37,7 @@ def run(session: Session, *, watch: float | None, reset: bool, **_: Any) -> None
         raise runtime.options.error("the option STATS is off, so processes report nothing.")
     runtime.reporter.report()
     if reset:
-        drive(figures.reset(runtime.topology, runtime.reporter.key))
+        drive(stats.reset(runtime.topology, runtime.reporter.key))
     if watch is not None:
         _watch(session, watch)
     elif session.as_json:
@@ -47,7 +47,7 @@ def run(session: Session, *, watch: float | None, reset: bool, **_: Any) -> None
 
 
 def collect(session: Session) -> dict[str, Any]:
-    found = drive(figures.read(session.runtime.topology, session.runtime.reporter.key))
+    found = drive(stats.read(session.runtime.topology, session.runtime.reporter.key))
     counts = dict.fromkeys(CATALOGUE, 0) | found.counts
     return {
         "period": found.period,

@@ -13,12 +13,12 @@ from django.core.exceptions import ImproperlyConfigured
 from redis.exceptions import ResponseError
 
 from django_resicache._core import parsing
+from django_resicache._operations.inspection import text_of
+from django_resicache._operations.masking import SessionIds
+from django_resicache._redis.executor import PRIMARY_READ, checked
 from django_resicache._runtime.drivers import run as drive
-from django_resicache._runtime.inspection import text_of
 from django_resicache._store import names
-from django_resicache._store.link import PRIMARY_READ, checked
 from django_resicache._store.scanning import Selection
-from django_resicache.management._masking import SessionIds
 from django_resicache.management._session import Session, duration
 
 from ._reports import size

@@ -10,7 +10,7 @@ from django.core.management import BaseCommand, CommandError
 from redis.exceptions import RedisError
 
 from django_resicache._core.parsing import did_you_mean
-from django_resicache._store.errors import is_misconfiguration
+from django_resicache._redis.errors import is_misconfiguration
 from django_resicache.management._session import MISCONFIGURED, UNREACHABLE, USAGE, Session
 from django_resicache.management._subcommands import bloom, doctor, flush, inspect, keys, purge, stats, top
 

@@ -1,0 +1,89 @@
+"""Early expiration for Django's own `cache_page`, cache middleware and `{% cache %}`, which call `get`, then `set`."""
+
+import re
+import time
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+from redis.exceptions import RedisError
+
+from django_resicache._core.envelope import ABSENT, LOADED, Entry, mark_of, new_token
+from django_resicache._core.load.ports import HEARTBEAT, Claim, Grant, Unavailable
+from django_resicache._core.steps import Steps
+from django_resicache._core.validity import examine
+from django_resicache._redis.executor import PROTECTED_WRITE
+from django_resicache._runtime.journal import Failed
+from django_resicache._runtime.process import Runtime
+from django_resicache._store import entries
+
+from .exact import journalled
+
+_HEADER_LIST = "views.decorators.cache.cache_header."
+_FRAGMENT = "template.cache."
+PREFIXES = ("views.decorators.cache.cache_page.", _HEADER_LIST, _FRAGMENT)
+
+# The header list is written before its page is rendered, and without it nobody finds the page.
+HEADER_LIST_MARGIN = 60_000
+_URL_HASH = re.compile(r"\.[0-9a-f]{32}\b")
+_DEEPEST_NESTING = 16
+
+# When this request's latest misses were, so that `set` can tell how long the render took.
+_misses: ContextVar[tuple[tuple[str, float], ...]] = ContextVar("resicache_page_misses", default=())
+
+
+def _subject(name: str) -> str:
+    # A cold page misses on its header list, and is then stored under another key.
+    found = None if name.startswith(_FRAGMENT) else _URL_HASH.search(name)
+    return found[0] if found else name
+
+
+def get(runtime: Runtime, name: str, key: bytes, default: Any) -> Steps[Any]:
+    store, entry = runtime.store, None
+    try:
+        found, _ = yield from store.read([key], ())
+        entry = (yield from examine(found, runtime.codec, runtime.events, store.read_tags)).get(key)
+    except Unavailable:
+        runtime.events.emit("fallback")
+    if entry and not entry.flags & ABSENT and not (yield from _must_render(runtime, key, entry, mark_of(found[0].raw))):
+        runtime.events.emit("hit", key)
+        return entry.value
+    runtime.events.emit("miss", key)
+    _misses.set((*_misses.get()[-_DEEPEST_NESTING:], (_subject(name), time.monotonic())))
+    return default
+
+
+def _must_render(runtime: Runtime, key: bytes, entry: Entry, mark: bytes) -> Steps[bool]:
+    action = runtime.policy.action(entry)
+    if action == "async":
+        runtime.shorten_later(key, entry, runtime.policy.grace_of(entry))
+    elif action:
+        # Nobody keeps this heartbeat, and no `set` may follow. Leave time for a second caller to try.
+        turn = max(min(HEARTBEAT, entry.window // 2), 2 * entry.load_time, 1)
+        with suppress(Unavailable):
+            (reply,) = yield from runtime.store.claim([Claim(key, mark, "early", turn)], new_token())
+            if isinstance(reply, Grant):
+                runtime.events.emit("early_reload", key)
+                return True
+    return False
+
+
+def put(runtime: Runtime, name: str, key: bytes, value: Any, timeout: int | None) -> Steps[bool]:
+    """For a timeout that stores something."""
+    entry = Entry(runtime.codec.dumps(value), flags=LOADED)
+    if name.startswith(_HEADER_LIST):
+        entry.timeout = timeout + HEADER_LIST_MARGIN if timeout else 0
+    else:
+        now = time.monotonic()
+        entry.load_time = int((now - dict(_misses.get()).get(_subject(name), now)) * 1000)
+        entry.timeout, entry.window = runtime.policy.replace({"spares_quick_loads": False}).lifetime(
+            timeout, entry.load_time
+        )
+    raw = runtime.codec.seal(key, entry)
+    write = entries.write_one(runtime.link, entries.SET, key, entry.timeout, raw, mode=PROTECTED_WRITE)
+    try:
+        yield from journalled(runtime, Failed.SET, [key], write)
+    except RedisError as error:
+        runtime.store.excuse(error)
+        return False
+    return True

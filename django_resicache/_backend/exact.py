@@ -1,0 +1,248 @@
+"""Exact calls, on final keys. They never hide a good value, wait for a load or jitter a timeout."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from redis.exceptions import NoPermissionError, RedisError, TimeoutError
+
+from django_resicache._core import envelope
+from django_resicache._core.envelope import ABSENT, ADDED, TAGGED, Entry, Tokens, mark_of
+from django_resicache._core.load.ports import Stored
+from django_resicache._core.steps import Steps
+from django_resicache._core.validity import examine
+from django_resicache._redis.executor import (
+    EXACT_READ,
+    EXACT_SET,
+    EXACT_WRITE,
+    PRIMARY_READ,
+    PROTECTED_READ,
+    Link,
+    Mode,
+    ask,
+    checked,
+)
+from django_resicache._redis.scripts import Script
+from django_resicache._runtime.journal import Failed
+from django_resicache._runtime.process import Runtime
+from django_resicache._store import entries, scanning, tags
+
+T = TypeVar("T")
+
+_UNSURE = object()
+
+
+def journalled(
+    runtime: Runtime, failed: Failed, what: Collection[bytes] | scanning.Selection, steps: Steps[T]
+) -> Steps[T]:
+    """Run a write. If it is not known to have arrived, the journal has what it should have invalidated."""
+    began = time.monotonic()
+    try:
+        return (yield from steps)
+    except NoPermissionError:
+        raise  # No replay would succeed either.
+    except BaseException:
+        runtime.journal.record(failed, what, began)
+        raise
+    finally:
+        runtime.written(what)
+
+
+class Exact:
+    def __init__(self, runtime: Runtime, link: Link | None = None) -> None:
+        self._runtime, self._codec = runtime, runtime.codec
+        self._link = link or runtime.link
+
+    def _write(self, failed: Failed, what: Collection[bytes] | scanning.Selection, steps: Steps[T]) -> Steps[T]:
+        # What fails on a caller's own client is the caller's to repeat.
+        if self._link is self._runtime.link:
+            return journalled(self._runtime, failed, what, steps)
+        return self._after_asking(what, steps)
+
+    def _after_asking(self, what: Collection[bytes] | scanning.Selection, steps: Steps[T]) -> Steps[T]:
+        if what and not isinstance(what, scanning.Selection):
+            yield from self._ask_slot_rule(next(iter(what)))
+        return (yield from steps)
+
+    def _ask_slot_rule(self, key: bytes) -> Steps[None]:
+        """Commands on a caller's own client go past the topology, which would have corrected their names."""
+        rule = self._runtime.topology.slot_rule
+        if rule and self._link is not self._runtime.link:
+            with suppress(RedisError):  # The caller's client may still reach its server.
+                yield from rule.ask(key, PROTECTED_READ)
+
+    def _read_tags(self, names: Sequence[bytes]) -> Steps[dict[bytes, bytes]]:
+        return tags.read(self._link, names, PRIMARY_READ)  # A replica may not have a new tag yet.
+
+    def _good(self, found: Sequence[Stored]) -> Steps[dict[bytes, Entry]]:
+        good = yield from examine(found, self._codec, self._runtime.events, self._read_tags)
+        return {key: entry for key, entry in good.items() if not entry.flags & ABSENT}
+
+    def _is_dead(self, raw: bytes) -> Steps[bool]:
+        """Whether it was invalidated or stands for nothing. One that merely can't be decoded still exists."""
+        try:
+            entry = envelope.unpack(raw)
+        except envelope.Undecodable:
+            return False
+        tokens = yield from self._read_tags([tag for tag, _ in entry.tokens])
+        return bool(entry.flags & ABSENT) or tokens != dict(entry.tokens)
+
+    def _values(self, raws: Mapping[bytes, bytes | None]) -> Steps[dict[bytes, Any]]:
+        decode, events = self._codec.decode_plain, self._runtime.events
+        values = {key: decode(raw, _UNSURE) for key, raw in raws.items() if raw is not None}
+        if unsure := [Stored(key, raws[key]) for key, value in values.items() if value is _UNSURE]:
+            good = yield from self._good(unsure)
+            values |= {key: entry.value for key, entry in good.items()}
+            values = {key: value for key, value in values.items() if value is not _UNSURE}
+        events.emit("hit", count=len(values))
+        events.emit("miss", count=len(raws) - len(values))
+        return values
+
+    def get(self, key: bytes, default: Any) -> Steps[Any]:
+        raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
+        return (yield from self._values({key: raw})).get(key, default)
+
+    def get_tagged(self, key: bytes, default: Any, tag_names: Sequence[bytes]) -> Steps[Any]:
+        """An entry that lacks one of the tags is deleted, so that the caller can add one that has them."""
+        raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
+        entry = (yield from self._good([Stored(key, raw)])).get(key)
+        if entry and entry.has_tags(tag_names):
+            self._runtime.events.emit("hit")
+            return entry.value
+        if entry:
+            yield from self.delete([key])
+        self._runtime.events.emit("miss")
+        return default
+
+    def get_many(self, names: Mapping[bytes, Any]) -> Steps[dict[Any, Any]]:
+        values = yield from self._values((yield from entries.get_many(self._link, list(names), EXACT_READ)))
+        return {names[key]: value for key, value in values.items()}
+
+    def pttl(self, key: bytes) -> Steps[int]:
+        """As Redis gives it: -2 if there is no such entry, -1 if it has no expiry."""
+        mark, ttl = yield from entries.peek(self._link, key, EXACT_READ)
+        if envelope.flags_of(mark) & (TAGGED | ABSENT):
+            raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
+            if raw is None or (yield from self._is_dead(raw)):
+                return -2
+        return ttl
+
+    def _take_tags(self, names: Sequence[bytes], ttl: int, overwritten: Collection[bytes] = ()) -> Steps[Tokens]:
+        if not names:
+            return ()
+        return (yield from self._write(Failed.SET, overwritten, tags.take(self._link, names, ttl, EXACT_WRITE)))
+
+    def _stores_nothing(self, timeout: int | None, tag_names: Sequence[bytes]) -> bool:
+        return (timeout is not None and timeout <= 0) or bool(tag_names and not self._runtime.protect)
+
+    def set(
+        self, key: bytes, value: Any, timeout: int | None, tag_names: Sequence[bytes] = (), xx: bool = False
+    ) -> Steps[bool]:
+        if self._stores_nothing(timeout, tag_names):
+            return bool((yield from self.delete([key])))
+        ttl = timeout or 0
+        tokens = yield from self._take_tags(tag_names, ttl, [key])
+        raw = self._codec.encode(key, value, ttl, tokens=tokens)
+        if xx:
+            return (yield from self._write(Failed.SET, [key], self._set_if(entries.REPLACE, key, raw, ttl)))
+        yield from self._write(Failed.SET, [key], entries.set_one(self._link, key, raw, ttl))
+        return True
+
+    def add(self, key: bytes, value: Any, timeout: int | None, tag_names: Sequence[bytes] = ()) -> Steps[bool]:
+        if self._stores_nothing(timeout, tag_names):
+            return (yield from self.pttl(key)) == -2
+        ttl = timeout or 0
+        raw = self._codec.encode(key, value, ttl, ADDED, (yield from self._take_tags(tag_names, ttl)))
+        if added := (yield from self._set_if(entries.ADD, key, raw, ttl)):
+            self._runtime.flights.abandon([key])
+        return added
+
+    def _set_if(self, script: Script, key: bytes, raw: bytes, ttl: int) -> Steps[bool]:
+        """ADD wants an entry dead, and REPLACE wants it alive. Neither can read its tags, which may be elsewhere."""
+        yield from self._ask_slot_rule(key)
+        mark, deadline = b"", self._deadline()
+        while isinstance(
+            reply := (yield from entries.write_one(self._link, script, key, ttl, raw, mark, mode=EXACT_SET)), bytes
+        ):
+            if (yield from self._is_dead(reply)) != (script is entries.ADD):
+                return False
+            mark = mark_of(reply)
+            _check(deadline)
+        return bool(reply)
+
+    def set_many(self, data: Mapping[bytes, Any], timeout: int | None, tag_names: Sequence[bytes] = ()) -> Steps[None]:
+        if self._stores_nothing(timeout, tag_names):
+            yield from self.delete(list(data))
+        elif data:
+            ttl = timeout or 0
+            tokens = yield from self._take_tags(tag_names, ttl, data)
+            raws = {key: self._codec.encode(key, value, ttl, tokens=tokens) for key, value in data.items()}
+            yield from self._write(Failed.SET, data, entries.set_many(self._link, raws, ttl))
+
+    def revoke(self, key: bytes) -> Steps[None]:
+        checked((yield from self._link.send(entries.revocation(self._link, key), EXACT_WRITE)))
+
+    def delete(self, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) -> Steps[int]:
+        return (yield from self._write(Failed.DELETE, keys, entries.delete(self._link, keys, mode))) if keys else 0
+
+    def delete_selection(self, selection: scanning.Selection, count: int | None = None) -> Steps[int]:
+        return self._write(Failed.PATTERN, selection, scanning.delete_selection(self._link, selection, count))
+
+    def expire(self, key: bytes, command: str, time_ms: int = 0) -> Steps[bool]:
+        """The command is one of those that lua/expire.lua takes."""
+        yield from self._ask_slot_rule(key)
+        reply = yield from entries.write_one(self._link, entries.EXPIRE, key, command, time_ms)
+        if not isinstance(reply, bytes):
+            return bool(reply)
+        ttl = yield from ask(self._link, key, (b"PTTL", key), PRIMARY_READ)
+        return ttl != -2 and (
+            yield from tags.cover(self._link, envelope.unpack(reply).tokens, max(ttl, 0), EXACT_WRITE)
+        )
+
+    def incr(self, key: bytes, delta: Any, create: bool) -> Steps[Any]:
+        yield from self._ask_slot_rule(key)
+        deadline = self._deadline()
+        while True:
+            reply = yield from entries.write_one(self._link, entries.INCR, key, str(delta), int(create))
+            if reply is None:
+                raise _not_found(key)
+            if not isinstance(reply, list):
+                return int(reply)
+            # A loader's integer, one beyond 64 bits, or a float: add here, and store if nothing has changed.
+            raw = reply[0] or None
+            entry = (yield from self._good([Stored(key, raw)])).get(key)
+            if entry:
+                total = entry.value + delta
+                new = self._codec.encode(key, total, entry.timeout, entry.flags & ADDED, entry.tokens)
+                if (yield from entries.write_one(self._link, entries.SWAP, key, raw, new)):
+                    return total
+            elif not create:
+                raise _not_found(key)
+            else:
+                new = self._codec.encode(key, delta, 0, ADDED)
+                if (yield from entries.write_one(self._link, entries.ADD, key, 0, new, mark_of(raw))) == 1:
+                    return delta
+            _check(deadline)
+
+    def move(self, old: bytes, new: bytes) -> Steps[None]:
+        found = entries.stored_from([old], (yield from self._link.send(entries.read_with_ttl(old), PRIMARY_READ)))
+        if (entry := (yield from self._good(found)).get(old)) is None:
+            raise _not_found(old)
+        if new != old:
+            ttl = 0 if entry.ttl < 0 else max(entry.ttl, 1)
+            raw = self._codec.encode(new, entry.value, ttl, tokens=entry.tokens)
+            yield from self._write(Failed.SET, [new], entries.set_many(self._link, {new: raw}, ttl))
+            yield from self.delete([old])
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._runtime.connections.socket_timeout
+
+
+def _check(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise TimeoutError("Other writers kept changing the key.")
+
+
+def _not_found(key: bytes) -> ValueError:
+    return ValueError(f"Key {key.decode()!r} not found")

@@ -1,0 +1,120 @@
+"""What is stored under a key, for people. It changes nothing, and decodes a value only when asked to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django_resicache._core import envelope
+from django_resicache._core.envelope import ABSENT, LOADED, TRAILER, Entry, Undecodable
+from django_resicache._core.steps import Steps
+from django_resicache._redis.errors import is_wrong_type
+from django_resicache._redis.executor import PRIMARY_READ, Command, ask, checked
+from django_resicache._runtime.process import Runtime
+from django_resicache._store import tags
+from django_resicache._store.leases import TOKEN_LIFE
+from django_resicache._store.names import LEASE, TAG, TASK
+
+
+@dataclass(slots=True)
+class Report:
+    """Times are in seconds."""
+
+    key: str
+    state: str
+    type: str = "none"
+    ttl: float | None = None
+    size: int | None = None
+    format_version: int | None = None
+    value_version: str | None = None
+    timeout: float | None = None
+    early_window: float | None = None
+    load_time: float | None = None
+    loaded: bool = False
+    lease: str | None = None
+    pending_task: bool = False
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+def text_of(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")
+
+
+def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
+    """From the trailers alone, so the values' size doesn't matter."""
+    if not keys:
+        return []
+    link = runtime.topology  # Past the journal, which would write.
+    commands: list[Command] = []
+    for key in keys:  # Only what every key needs: a listing may have a million.
+        questions = (b"PTTL", key), (b"STRLEN", key), (b"GETRANGE", key, -TRAILER.size, -1)
+        commands += [((key,), args) for args in (*questions, (b"PTTL", link.companion(key, LEASE)))]
+    replies = checked(
+        [None if is_wrong_type(reply) else reply for reply in (yield from link.send(commands, PRIMARY_READ))]
+    )
+
+    reports = []
+    for key, (ttl, size, mark, lease_ttl) in zip(keys, zip(*[iter(replies)] * 4, strict=True), strict=True):
+        report = Report(text_of(key), "foreign", "none" if ttl == -2 else "string")
+        if size is None:
+            report.type = (yield from ask(link, key, (b"TYPE", key), PRIMARY_READ)).decode()
+        if lease_ttl != -2:
+            report.lease = yield from _lease_state(runtime, key, lease_ttl)
+        if ttl == -2:
+            report.state = "missing"
+        else:
+            report.ttl, report.size = ttl / 1000 if ttl >= 0 else None, size
+            report.format_version = envelope.format_of(mark or b"")
+        if report.format_version is not None:
+            try:
+                entry = yield from _envelope_of(runtime, key, mark)
+                entry.ttl = ttl
+                yield from _fill_in(runtime, key, report, entry)
+            except Undecodable:
+                report.state = "undecodable"
+        reports.append(report)
+    return reports
+
+
+def _envelope_of(runtime: Runtime, key: bytes, mark: bytes) -> Steps[Entry]:
+    if extras := envelope.extras_size(mark):
+        mark = yield from ask(runtime.topology, key, (b"GETRANGE", key, -TRAILER.size - extras, -1), PRIMARY_READ)
+    return envelope.unpack(mark)
+
+
+def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Steps[None]:
+    report.value_version = (entry.version and entry.version.hex()) or None
+    report.timeout = entry.timeout / 1000 or None
+    report.early_window, report.load_time = entry.window / 1000, entry.load_time / 1000
+    report.loaded = bool(entry.flags & LOADED)
+    if entry.tokens:
+        tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
+        report.tags = {
+            text_of(tag.partition(TAG)[2]): "valid" if tokens[tag] == token else "invalidated"
+            for tag, token in entry.tokens
+        }
+    if "invalidated" in report.tags.values():
+        report.state = "invalidated"
+    elif not entry.due:
+        report.state = "absent" if entry.flags & ABSENT else "fresh"
+    else:
+        # A task marker shows that "async" is in use for this entry, even if only its call asked for that.
+        task = yield from ask(runtime.topology, key, (b"GET", runtime.topology.companion(key, TASK)), PRIMARY_READ)
+        announced = task == entry.version
+        if (announced or runtime.policy.early_expiration == "async") and entry.ttl <= runtime.policy.grace_of(entry):
+            report.state = "grace"
+        else:
+            report.state, report.pending_task = "early window", announced
+
+
+def _lease_state(runtime: Runtime, key: bytes, ttl: int) -> Steps[str]:
+    if ttl <= TOKEN_LIFE:
+        return "lapsed"
+    question = b"HMGET", runtime.topology.companion(key, LEASE), b"holder", b"scatter"
+    holder, scatter = yield from ask(runtime.topology, key, question, PRIMARY_READ)
+    return "loading" if holder else "nobody waits" if scatter == b"1" else "backing off"
+
+
+def value_of(runtime: Runtime, key: bytes) -> Steps[Any]:
+    """Raises Undecodable."""
+    raw = yield from ask(runtime.topology, key, (b"GET", key), PRIMARY_READ)
+    return None if raw is None else runtime.codec.decode(runtime.codec.open(key, raw))

@@ -1,0 +1,83 @@
+"""Lets exact calls wait for a server that is restarting, as they would for one that has paused."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from redis.exceptions import RedisError
+
+from django_resicache._core.steps import Sleep, Steps
+
+from .errors import away_since, certainly_did_not_run
+from .executor import Command, Link, Mode, Node, Wrapper
+from .scripts import Args
+from .tracebacks import without_frames
+
+T = TypeVar("T")
+
+RETRY_INTERVAL_SECONDS = 0.05
+
+
+class Patient(Wrapper):
+    """Sends a command again while its server has been away for less than `seconds`, if that can't run a write twice.
+
+    It is above the topology, so each attempt is routed anew: past a dead replica, or to a new primary.
+    """
+
+    def __init__(self, link: Link, seconds: float) -> None:
+        super().__init__(link)
+        self.seconds = seconds
+
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        if mode.protected:
+            return self._link.send(commands, mode)
+        return self.keep_trying(self._link.send, commands, mode)
+
+    def primaries(self, mode: Mode) -> Steps[Sequence[Node]]:
+        nodes = yield from self._link.primaries(mode)
+        return [_PatientNode(node.name, node, self) for node in nodes]
+
+    def keep_trying(
+        self, send: Callable[[Sequence[T], Mode], Steps[list[Any]]], commands: Sequence[T], mode: Mode
+    ) -> Steps[list[Any]]:
+        began = time.monotonic()
+        while True:
+            try:
+                replies = yield from send(commands, mode)
+                break
+            except RedisError as error:
+                if not self._may_repeat(error, mode, began):
+                    raise
+            yield Sleep(RETRY_INTERVAL_SECONDS)
+        # With several servers, a failure stands in the place of the replies that it cost.
+        while failed := [
+            i
+            for i, reply in enumerate(replies)
+            if isinstance(reply, RedisError) and self._may_repeat(reply, mode, began)
+        ]:
+            yield Sleep(RETRY_INTERVAL_SECONDS)
+            try:
+                again = yield from send([commands[i] for i in failed], mode)
+            except RedisError as error:
+                again = [without_frames(error)] * len(failed)
+            for i, reply in zip(failed, again, strict=True):
+                without_frames(replies[i])
+                replies[i] = reply
+        return replies
+
+    def _may_repeat(self, error: RedisError, mode: Mode, began: float) -> bool:
+        since = away_since(error)
+        if since is None or mode.protected or (mode.writes and not certainly_did_not_run(error)):
+            return False
+        return time.monotonic() < min(since, began) + self.seconds
+
+
+@dataclass(slots=True)
+class _PatientNode:
+    name: str
+    node: Node
+    patient: Patient
+
+    def send(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
+        return self.patient.keep_trying(self.node.send, commands, mode)

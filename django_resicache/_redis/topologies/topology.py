@@ -1,0 +1,118 @@
+"""Which server gets a command: one primary with its replicas, or django-redis's shards."""
+
+import random
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from redis.exceptions import ReadOnlyError, RedisError
+
+from django_resicache._core.events import Events
+from django_resicache._core.steps import Steps
+from django_resicache._redis.executor import Command, Mode, batches
+from django_resicache._redis.server import Server
+
+from .replicas import ReplicaReads
+from .slots import SlotRule
+
+
+class Topology(ABC):
+    """A Link to servers that this process connects to."""
+
+    only: Server | None = None  # Set if every command goes to one fixed server.
+    has_replicas = may_split_keys = False
+    slot_rule: SlotRule | None = None  # Set if there is one primary, which may be a sharding proxy.
+
+    @abstractmethod
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]: ...
+
+    @abstractmethod
+    def primaries(self, mode: Mode) -> Steps[Sequence[Server]]: ...
+
+    @abstractmethod
+    def servers(self) -> Sequence[Server]:
+        """All that are known now."""
+
+    @abstractmethod
+    def primary_of(self, key: bytes) -> Server | None: ...
+
+    def keep_current(self) -> None:  # noqa: B027
+        """Go on following changes of primary, though no call is being made."""
+
+    def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+        return batches(keys, 1) if self.slot_rule and self.slot_rule.enforced else batches(keys)
+
+    def companion(self, key: bytes, kind: bytes) -> bytes:
+        return self.slot_rule.companion(key, kind) if self.slot_rule else key + kind
+
+    def close(self) -> None:
+        for server in self.servers():
+            server.close()
+
+
+def scatter(commands: Sequence[Command], servers: Sequence[Server], mode: Mode) -> Steps[list[Any]]:
+    """Send each command to its server. One that fails doesn't keep the others from theirs."""
+    positions = defaultdict(list)
+    for position, server in enumerate(servers):
+        positions[server].append(position)
+    replies: list[Any] = [None] * len(commands)
+    for server, own in positions.items():
+        try:
+            answers = yield from server.send([commands[position][1] for position in own], mode)
+        except RedisError as error:
+            answers = [error] * len(own)
+        for position, answer in zip(own, answers, strict=True):
+            replies[position] = answer
+    return replies
+
+
+def reader(primary: Server, replicas: Sequence[Server]) -> Server:
+    healthy = [replica for replica in replicas if replica.breaker.silent_since is None]
+    return random.choice(healthy) if healthy else primary
+
+
+class Primary(Topology):
+    """Exact reads go to a replica, as django-redis's do. Everything else goes to the primary."""
+
+    slot_rule: SlotRule
+
+    def __init__(self, servers: Sequence[Server], events: Events, *, writable_replicas: bool) -> None:
+        self._primary, *self._replicas = servers
+        self._replica_reads = ReplicaReads(events)
+        self._spills = writable_replicas
+        self.has_replicas = bool(self._replicas)
+        self.only = None if self._replicas else self._primary
+        self.slot_rule = SlotRule(self._route)
+
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        return self.slot_rule.send(commands, mode)
+
+    def _route(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        arguments = [args for _, args in commands]
+        if mode.spills and self._spills:
+            return self._spill(arguments, mode)
+        if mode.replica and self._replicas:
+            return self._replica_reads.send(self._primary, self._replicas, arguments, mode, choose=reader)
+        return self._primary.send(arguments, mode)
+
+    def _spill(self, arguments: list[Any], mode: Mode) -> Steps[list[Any]]:
+        *others, last = self.servers()
+        for server in others:
+            try:
+                replies = yield from server.send(arguments, mode)
+            except RedisError:
+                continue
+            if not any(isinstance(reply, ReadOnlyError) for reply in replies):
+                return replies
+        return (yield from last.send(arguments, mode))
+
+    def primaries(self, mode: Mode) -> Steps[Sequence[Server]]:
+        yield from ()
+        return [self._primary]
+
+    def servers(self) -> Sequence[Server]:
+        return [self._primary, *self._replicas]
+
+    def primary_of(self, key: bytes) -> Server:
+        return self._primary

@@ -1,0 +1,61 @@
+"""The counters of all an alias's processes, in one hash."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from django_resicache._core.steps import Steps
+from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, PROTECTED_WRITE, Link, ask, checked
+from django_resicache._redis.scripts import Script
+
+REPORT = Script(__package__, "report")
+
+SILENT_FOR = 300_000  # ms after which a process counts as gone.
+KEPT_FOR = 86_400_000
+
+
+class Figures(NamedTuple):
+    period: float  # Seconds since the first report.
+    counts: dict[str, int]
+    seconds: dict[str, float]
+    processes: dict[str, dict[str, Any]]  # Each one's state, with `silent_for` in seconds.
+
+
+def report(
+    link: Link,
+    key: bytes,
+    process: str,
+    state: Mapping[str, Any] | None,
+    counts: Mapping[str, int],
+    microseconds: Mapping[str, int],
+) -> Steps[None]:
+    fields = [
+        item
+        for kind, figures in (("c", counts), ("t", microseconds))
+        for name, n in figures.items()
+        for item in (f"{kind}:{name}", n)
+    ]
+    args = REPORT([key], process, "" if state is None else json.dumps(state), SILENT_FOR, KEPT_FOR, *fields)
+    yield from ask(link, key, args, PROTECTED_WRITE)
+
+
+def read(link: Link, key: bytes) -> Steps[Figures]:
+    flat, clock = checked((yield from link.send([((key,), (b"HGETALL", key)), ((key,), (b"TIME",))], PRIMARY_READ)))
+    fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+    now = int(clock[0]) * 1000 + int(clock[1]) // 1000
+    figures = Figures((now - int(fields.get("since", now))) / 1000, {}, {}, {})
+    for field, value in fields.items():
+        kind, _, name = field.partition(":")
+        if kind == "c":
+            figures.counts[name] = int(value)
+        elif kind == "t":
+            figures.seconds[name] = int(value) / 1e6
+        elif kind == "p":
+            reported, _, state = value.partition(b" ")
+            if now - int(reported) <= SILENT_FOR:
+                figures.processes[name] = json.loads(state) | {"silent_for": (now - int(reported)) / 1000}
+    return figures
+
+
+def reset(link: Link, key: bytes) -> Steps[None]:
+    yield from ask(link, key, (b"DEL", key), EXACT_WRITE)

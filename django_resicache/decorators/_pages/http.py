@@ -1,0 +1,108 @@
+"""A page as it is stored, and the response that a request gets from it."""
+
+import copy
+import functools
+import time
+from typing import Any, NamedTuple
+
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.utils.cache import get_conditional_response
+from django.utils.http import http_date, parse_http_date_safe
+
+from django_resicache._core.envelope import Entry
+
+from . import attributes, freshness
+
+CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF_MATCH", "HTTP_IF_UNMODIFIED_SINCE"))
+_BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
+# An attribute of the stored response, since earlier releases read only a tuple of four. Their own pages lack it.
+_INITIAL_AGE = "_resicache_initial_age_ms"
+_date = functools.lru_cache(maxsize=256)(http_date)
+
+
+class Page(NamedTuple):
+    """The first four fields are stored, as a plain tuple."""
+
+    vary: tuple[str, ...]
+    variant: str  # A digest of those headers, in the request that it answered.
+    max_age: int | None  # None if the view set its own `Expires`.
+    response: Any
+    age: int  # ms
+    ttl: int  # ms; negative if not known.
+    timeout: int
+
+
+def to_store(vary: tuple[str, ...], variant: str, max_age: int | None, response: HttpResponse) -> tuple[object, ...]:
+    """What `as_page` reads back."""
+    stored = attributes.storable(response)
+    setattr(stored, _INITIAL_AGE, freshness.initial_age_seconds(response) * 1000)
+    return vary, variant, max_age, stored
+
+
+def as_page(entry: Entry) -> bool:
+    """Accepts a stored page that may be served, and adds what Redis's clock says about it."""
+    if type(entry.value) is not tuple or len(entry.value) != 4:
+        return False
+    vary, variant, max_age, response = entry.value
+    age_ms = getattr(response, _INITIAL_AGE, None)
+    if age_ms is None:  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
+        return False
+    if entry.ttl >= 0:
+        age_ms += entry.age
+    elif entry.timeout:  # An entry with a timeout but no TTL is a stale copy.
+        if not freshness.may_be_served_stale(response, entry.stale_ms):
+            return False
+        age_ms += entry.timeout + entry.stale_ms
+    entry.value = Page(vary, variant, max_age, response, age_ms, entry.ttl, entry.timeout)
+    return True
+
+
+def stamp(response: Any, max_age: int | None, age: int) -> None:
+    if max_age is not None:
+        response.headers["Expires"] = _date(int(time.time()) + max_age - age)
+
+
+def report(response: Any, status: str) -> Any:
+    """RFC 9211. A cache nearer the origin comes first."""
+    earlier = response.headers.get("Cache-Status")
+    response.headers["Cache-Status"] = f"{earlier}, resicache; {status}" if earlier else f"resicache; {status}"
+    return response
+
+
+def conditional(request: HttpRequest, response: Any) -> Any:
+    """The response, or the 304 or 412 that the request's conditions make of it."""
+    if request.META.keys().isdisjoint(CONDITIONS):
+        return response
+    modified = parse_http_date_safe(response.get("Last-Modified", ""))
+    if modified is None and "HTTP_IF_UNMODIFIED_SINCE" in request.META:
+        # With no date to compare, it must be ignored (RFC 9110, 13.1.4). Django would answer 412.
+        request = copy.copy(request)
+        request.META = {name: value for name, value in request.META.items() if name != "HTTP_IF_UNMODIFIED_SINCE"}
+    answer: Any = get_conditional_response(request, response.get("ETag"), modified, response)
+    if answer is response:
+        return response
+    if answer.status_code == 304:
+        # A browser updates its copy's headers from a 304, so middleware must not fill in its defaults there either.
+        try:
+            vars(answer).update(attributes.added_to(response))
+        except Exception:  # One of its properties raised. The whole response is always a right answer.
+            return response
+        for name, value in response.items():
+            if name.lower() not in _BODY_HEADERS:
+                answer.headers[name] = value
+    # The server closes only the response that it gets, and a stream may hold a file.
+    if type(response).close is HttpResponseBase.close:
+        answer._resource_closers += response._resource_closers  # `close` would also send `request_finished`.
+    else:
+        answer._resource_closers.append(response.close)
+    return answer
+
+
+def serve(request: HttpRequest, page: Page) -> Any:
+    age = page.age // 1000
+    stamp(page.response, page.max_age, age)
+    response = conditional(request, page.response)
+    response.headers["Age"] = str(age)
+    if page.ttl >= 0:
+        return report(response, f"hit; ttl={page.ttl // 1000}")
+    return report(response, "fwd=stale; detail=stale-if-error" if page.timeout else "fwd=miss; collapsed")

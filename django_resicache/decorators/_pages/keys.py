@@ -1,0 +1,103 @@
+"""Where a page is stored, and how all the copies of a URL are found."""
+
+import fnmatch
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import parse_qsl, unquote, unquote_plus, urlsplit
+
+from django.conf import settings
+from django.core.cache import DEFAULT_CACHE_ALIAS
+from django.http import HttpRequest
+from django.urls import get_resolver
+from django.utils.encoding import iri_to_uri
+from django.utils.timezone import get_current_timezone_name
+from django.utils.translation import get_language
+
+from django_resicache._aliases import protected_cache
+from django_resicache._core.digests import digest
+
+from .privacy import credential_headers, has_credentials, session_cookie
+
+PREFIX = "resicache.page."
+CREDENTIALS = "*"  # Among a page's `Vary` names: visitors who sent some and those who sent none never share it.
+SESSION = "#"  # Likewise: it is for one session.
+_NOT_HEADERS = {CREDENTIALS: has_credentials, SESSION: session_cookie}
+
+_filters: dict[tuple[str, ...], re.Pattern[str]] = {}  # Of every decorated view.
+
+
+def parameter_filter(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
+    return _filters.setdefault(patterns, re.compile("|".join(map(fnmatch.translate, patterns)))) if patterns else None
+
+
+def without(query: str, ignored: re.Pattern[str] | None) -> str:
+    if not (query and ignored):
+        return query
+    return "&".join(part for part in query.split("&") if not ignored.match(unquote_plus(part.partition("=")[0])))
+
+
+def url_tag(path: str, query: str) -> str:
+    """It leaves out the host and the parameters' order, so that a purge needs neither."""
+    return PREFIX + digest(f"{path}?{sorted(parse_qsl(query, keep_blank_values=True)) if query else []}")
+
+
+def copy_name(given: Any, request: HttpRequest, query: str, key_prefix: str, owner: str) -> str:
+    """Follows the URL's tag in a key. `given` is the request as the view gets it,
+    which under REST framework knows the negotiated format."""
+    negotiated = () if given is request else (getattr(given, "accepted_media_type", ""), getattr(given, "version", ""))
+    url = request.scheme, request.get_host(), request.path, query
+    locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
+    # A view may check an API key without ever naming a user, and `vary_on` may run before a token has been checked.
+    return digest(repr((key_prefix, url, locale, negotiated, owner, credential_headers(request))))
+
+
+def vary_names(vary: str) -> tuple[str, ...]:
+    """As `request.META` names them."""
+    names = {name.strip().upper().replace("-", "_") for name in vary.split(",")} - {""}
+    return tuple(sorted(name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}" for name in names))
+
+
+def variant_of(request: HttpRequest, names: Sequence[str]) -> str:
+    if not names:
+        return ""
+    return digest(
+        repr(
+            [(name, _NOT_HEADERS[name](request) if name in _NOT_HEADERS else request.META.get(name)) for name in names]
+        )
+    )
+
+
+def url_tags(url: Any) -> set[str]:
+    parts = urlsplit(str(url))
+    if not (parts.netloc or parts.path.startswith("/")):
+        raise ValueError(f'A URL must be absolute or start with "/", not {str(url)!r}.')
+    if parts.query and getattr(settings, "ROOT_URLCONF", None):
+        _ = get_resolver().url_patterns  # Imports the views, whose decorators say which parameters they ignore.
+    return {
+        url_tag(unquote(parts.path) or "/", without(parts.query, ignored)) for ignored in (None, *_filters.values())
+    }
+
+
+def copies_of(url: str) -> list[str]:
+    """Patterns for the keys of a URL's pages. Those of Django's own `cache_page` need the scheme and the host."""
+    djangos = hashlib.md5(iri_to_uri(url).encode(), usedforsecurity=False).hexdigest()
+    ours = [f"{tag}.*" for tag in sorted(url_tags(url))]
+    return [*ours, f"views.decorators.cache.cache_page.*.{djangos}.*"] if urlsplit(url).netloc else ours
+
+
+def purge_page(url: str, *, cache: str | None = None) -> None:
+    """Drop every copy of a URL or path, even one being rendered: on all hosts, for all users, languages and formats.
+
+    It acts now, and again when the surrounding transaction commits. It never raises in an outage.
+    """
+    tags = url_tags(url)
+    if backend := protected_cache(cache or DEFAULT_CACHE_ALIAS):
+        backend.invalidate_tags(tags)
+
+
+async def apurge_page(url: str, *, cache: str | None = None) -> None:
+    tags = url_tags(url)
+    if backend := protected_cache(cache or DEFAULT_CACHE_ALIAS):
+        await backend.ainvalidate_tags(tags)

@@ -1,0 +1,156 @@
+"""A page's load: run the view, decide who may see the result, and hand it to the protocol."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
+from django.http import Http404, HttpRequest, QueryDict
+from django.utils.cache import patch_cache_control, patch_vary_headers, set_response_etag
+
+from django_resicache._backend.deferred import Pending
+from django_resicache._backend.loader import Private, Timed
+from django_resicache._core.steps import Steps
+from django_resicache._runtime.drivers import run
+
+from . import attributes, freshness, http, privacy
+from .keys import CREDENTIALS, SESSION, variant_of, vary_names
+
+# The view's answer, not its failure: an old copy must not be served in its place.
+_ANSWERS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
+
+
+class Render:
+    def __init__(
+        self,
+        pending: Pending,
+        request: HttpRequest,
+        query: str,
+        timeout: int | None,
+        same_owner: Callable[[], Steps[bool]] | None,
+    ) -> None:
+        """`same_owner` is given for a page that has `vary_on`."""
+        self._pending: Pending | None = pending
+        self._running = pending.running
+        self._request, self._query, self._timeout, self._same_owner = request, query, timeout, same_owner
+        self._conditions = {name: request.META[name] for name in http.CONDITIONS if name in request.META}
+        self.was_personal: Callable[[], None] = lambda: None
+        self._observer = privacy.Observer(request)
+        self._began = time.monotonic()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        request = self._request
+        # Ignored parameters are hidden, or one visitor's could end up in the links that everybody gets.
+        given = request.META.get("QUERY_STRING", "")
+        original = request.GET if given != self._query else None
+        if original is not None:
+            request.META["QUERY_STRING"], request.GET = self._query, QueryDict(self._query, encoding=request.encoding)
+        # So are conditions, or the view could answer 304 and leave nothing for those who wait.
+        for name in self._conditions:
+            request.META.pop(name, None)
+        try:
+            with self._running(), self._observer.watching():
+                yield
+        finally:
+            request.META.update(self._conditions)
+            if original is not None:
+                request.META["QUERY_STRING"], request.GET = given, original
+
+    def returned(self, response: Any) -> Steps[Any]:
+        """The view has returned. Gives the response to send."""
+        if getattr(response, "is_rendered", True):
+            return (yield from self._finish(response))
+        # Rendering now would come before the middleware and the content negotiation that prepare it.
+        response.render = functools.partial(self._render_later, response)
+        response.add_post_render_callback(lambda rendered: run(self._finish(rendered)))
+        return response
+
+    def _render_later(self, response: Any) -> Any:
+        del response.render
+        try:
+            with self.running():
+                rendered = response.render()
+        except BaseException as error:
+            return run(self.failed(error))
+        run(self._give_up())  # If its content was set by hand, no callback has run.
+        return rendered
+
+    def failed(self, error: BaseException) -> Steps[Any]:
+        """Gives the stored page, if it may stand in. Otherwise raises the error."""
+        if isinstance(error, _ANSWERS) or getattr(error, "status_code", 500) in range(400, 500):
+            yield from self._give_up()
+        elif pending := self._take():
+            page = yield from pending.fail(error)
+            if page.variant == variant_of(self._request, page.vary):
+                if page.ttl >= 0:  # An early reload failed. The page was read before it, and has aged since.
+                    spent_ms = int((time.monotonic() - self._began) * 1000)
+                    page = page._replace(age=page.age + spent_ms, ttl=max(0, page.ttl - spent_ms))
+                return http.serve(self._request, page)
+        raise error
+
+    def _take(self) -> Pending | None:
+        pending, self._pending = self._pending, None
+        return pending
+
+    def _give_up(self) -> Steps[None]:
+        if pending := self._take():
+            yield from pending.finish(Private(None))
+
+    def _finish(self, response: Any) -> Steps[Any]:
+        if not hasattr(response, "streaming"):  # Django will say that the view returned no response.
+            yield from self._give_up()
+            return response
+        default_ms = settings.CACHE_MIDDLEWARE_SECONDS * 1000
+        timeout = freshness.lifetime_ms(response, timeout_ms=self._timeout, default_ms=default_ms)
+        reason = (yield from self._refusal(response)) or (None if timeout > 0 else "cache-control")
+        if reason or not self._pending:
+            yield from self._give_up()
+            if reason == "user":
+                self.was_personal()
+            return http.report(self._conditional(response), f"fwd=miss; detail={reason or 'failed'}")
+
+        page = self._prepare(response, timeout)
+        pending = self._take()
+        stored = pending and (yield from pending.finish(Timed(page, timeout)))
+        return http.report(self._conditional(response), "fwd=miss; stored" if stored else "fwd=miss")
+
+    def _conditional(self, response: Any) -> Any:
+        self._request.META.update(self._conditions)  # A deferred render ends inside `running`.
+        return http.conditional(self._request, response)
+
+    def _refusal(self, response: Any) -> Steps[str | None]:
+        if reason := freshness.refusal(response):
+            return reason
+        if not attributes.can_be_read(response):
+            return "attributes"
+        if reason := self._observer.never_shared(response):
+            return reason
+        if self._request.method != "GET":
+            return "method"  # A view may leave the body out of its answer to HEAD.
+        if self._same_owner:
+            return None if (yield from self._same_owner()) else "vary-on"  # The view may have logged somebody in.
+        return "user" if self._observer.asked_who and privacy.has_credentials(self._request) else None
+
+    def _prepare(self, response: Any, timeout: int) -> tuple[Any, ...]:
+        """Set its headers, and give what is stored."""
+        if self._observer.read_cookies:
+            patch_vary_headers(response, ["Cookie"])
+        names = vary_names(response.get("Vary", ""))
+        if self._same_owner or privacy.credential_headers(self._request):
+            patch_cache_control(response, private=True)  # No cache further out knows what our key holds.
+        if self._observer.asked_who:  # Also with `vary_on`: a tenant's copy may be for its members alone.
+            names += (CREDENTIALS,)
+            if self._same_owner and privacy.is_guest(self._request):
+                names += (SESSION,)  # To a `vary_on` that names the user all guests are one, but each has its own cart.
+            patch_vary_headers(response, ["Cookie", "Authorization"])  # A hit reads no session, so nobody else will.
+        age_seconds = freshness.initial_age_seconds(response)
+        limit = freshness.limit_max_age(response, age_seconds + timeout // 1000)
+        max_age = None if response.has_header("Expires") else limit
+        http.stamp(response, max_age, age_seconds)
+        if not response.has_header("ETag"):
+            set_response_etag(response)
+        return http.to_store(names, variant_of(self._request, names), max_age, response)

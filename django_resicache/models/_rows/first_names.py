@@ -1,0 +1,74 @@
+"""The names that the first release gave rows, so that its processes and ours can share a Redis during a deploy.
+
+They go by the database's alias, and through the key function. Our writers delete them too. Our entries hold tokens in
+two keys that its writers delete: the table's tag, and the stale copy of the row's entry.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from django.db import connections
+
+from django_resicache._backend.engine import Calls
+from django_resicache._core.digests import digest
+from django_resicache._core.envelope import TOKEN_SIZE
+from django_resicache._core.steps import Steps
+from django_resicache._redis.executor import PROTECTED_WRITE
+from django_resicache._store import tags
+from django_resicache._store.names import STALE, FinalTag
+
+from .equality import is_collated
+
+_READABLE = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+def twins(database: str) -> list[str]:
+    """The aliases that may reach the same data, as a direct and a pooled connection do."""
+    entries = connections.settings
+    name = entries[database]["NAME"]
+    return [alias for alias, entry in entries.items() if alias == database or (name and entry["NAME"] == name)]
+
+
+def row_key(table: Any, database: str, field: Any, text: str) -> str:
+    if field is table.pk and text.isascii() and text.isdigit() and len(text) <= 64:
+        return f"resicache.row.{database}.{table.name}:{text}"  # Nearly every key, and nothing below changes it.
+    if field.column and is_collated(field, database):
+        letters = unicodedata.normalize("NFKD", text.casefold())
+        text = "".join(letter for letter in letters if not unicodedata.combining(letter)).rstrip()
+    column = "" if field is table.pk else f".{field.column}"
+    return f"resicache.row.{database}.{table.name}{column}:{text if _READABLE.fullmatch(text) else '#' + digest(text)}"
+
+
+def tag(calls: Calls, kind: str, table: Any, database: str) -> FinalTag:
+    """`kind` is "table", "lookups" or "bloom"."""
+    return FinalTag(calls.names.tags((f"resicache.{kind}.{database}.{table.name}",))[0], "utf-8")
+
+
+def row_tag(calls: Calls, table: Any, database: str, field: Any, text: str) -> FinalTag:
+    key = calls.names.key(row_key(table, database, field, text))
+    return FinalTag(calls.runtime.topology.companion(key, STALE), "utf-8")
+
+
+def make_room(calls: Calls, names: Sequence[bytes]) -> Steps[None]:
+    """With STALE_IF_ERROR, a row's tag may hold a real stale copy, which no token would ever match."""
+    link = calls.runtime.link
+    found = yield from tags.read(link, names, PROTECTED_WRITE)
+    if copies := [name for name, value in found.items() if len(value) > TOKEN_SIZE]:
+        yield from tags.invalidate(link, copies, PROTECTED_WRITE)
+
+
+def keys_for(
+    table: Any, calls: Calls, database: str, texts: Mapping[Any, Iterable[str]] | None, *, any_lookup: bool
+) -> list[bytes]:
+    """What its own writer would delete. `texts` is by field, or None for any row."""
+    keys = []
+    for alias in twins(database):
+        if texts is None:
+            keys.append(tag(calls, "table", table, alias).encode())
+            continue
+        keys += [calls.names.key(row_key(table, alias, field, text)) for field in texts for text in texts[field]]
+        if any_lookup:
+            keys.append(tag(calls, "lookups", table, alias).encode())
+    return keys

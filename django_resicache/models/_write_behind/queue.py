@@ -1,0 +1,114 @@
+"""A model's queue of write-behind changes. lua/changes.lua has the layout."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from django_resicache._core.steps import Steps
+from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, PROTECTED_WRITE, Command, Link, ask, checked
+from django_resicache._redis.scripts import Script
+
+ADD, TAKE, POSTPONE, ERRORS, ACK, DISCARD, SETTLE = (
+    Script(__package__, f"behind_{name}") for name in ("add", "take", "postpone", "errors", "ack", "discard", "settle")
+)
+
+BATCH_ROWS = 200
+
+
+class Change(NamedTuple):
+    field: str
+    delta: float
+    assigned: str  # JSON, or empty.
+
+
+class Batch(NamedTuple):
+    number: int
+    rows: dict[str, list[Change]]
+
+
+class Depth(NamedTuple):
+    pending: int
+    in_batch: int
+    failed: int
+
+
+class Overlay(NamedTuple):
+    """What is waiting for some rows."""
+
+    taken: int
+    in_batch: list[list[Change]]
+    pending: list[list[Change]]
+
+
+def _parse(text: bytes | None) -> list[Change]:
+    lines = (line.split("\t") for line in (text or b"").decode().split("\n")[:-1])
+    return [Change(field, int(d) if d.lstrip("-").isdigit() else float(d), assigned) for field, d, assigned in lines]
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A row is named by text with no tab or line break. The colon keeps it apart from the hash's own fields."""
+
+    link: Link
+    key: bytes
+
+    def add(self, row: str, changes: Sequence[Change]) -> Steps[None]:
+        text = "".join(f"{field}\t{delta!r}\t{assigned}\n" for field, delta, assigned in changes)
+        yield from ask(self.link, self.key, ADD([self.key], f":{row}", text), PROTECTED_WRITE)
+
+    def discard(self, rows: Mapping[str, Collection[str]]) -> Steps[None]:
+        commands = [((self.key,), DISCARD([self.key], f":{row}", *fields)) for row, fields in rows.items()]
+        checked((yield from self.link.send(commands, PROTECTED_WRITE)))
+
+    def overlay_command(self, rows: Sequence[str]) -> Command:
+        return (self.key,), (b"HMGET", self.key, b"taken", *(f"{kind}:{row}" for kind in "bp" for row in rows))
+
+    @staticmethod
+    def overlay(reply: list[Any]) -> Overlay:
+        changes = [_parse(text) for text in reply[1:]]
+        return Overlay(int(reply[0] or 0), changes[: len(changes) // 2], changes[len(changes) // 2 :])
+
+    def depth(self) -> Steps[Depth]:
+        args = (b"HMGET", self.key, b"pending", b"rows", b"failed")
+        pending, rows, failed = yield from ask(self.link, self.key, args, PRIMARY_READ)
+        return Depth(int(pending or 0), 0 if rows is None else max(1, rows.count(b"\n")), int(failed or 0))
+
+    def take(self, ledger: int, claim: bytes) -> Steps[Batch | int | None]:
+        """A number in place of a batch is the one that the ledger must first be moved up to."""
+        reply = yield from ask(self.link, self.key, TAKE([self.key], ledger, BATCH_ROWS, claim), EXACT_WRITE)
+        if reply is None or isinstance(reply, int):
+            return reply
+        return Batch(
+            reply[0], {row[1:].decode(): _parse(text) for row, text in zip(reply[1::2], reply[2::2], strict=True)}
+        )
+
+    # The flusher holds row locks during these two, so they give up on a silent Redis as soon as a protected call does.
+
+    def postpone(self, claim: bytes, rows: Collection[str]) -> Steps[int | None]:
+        """Leave rows for a later batch. Gives this batch's new number, or None if it must not be committed."""
+        args = POSTPONE([self.key], claim, *(f":{row}" for row in rows))
+        number: int | None = yield from ask(self.link, self.key, args, PROTECTED_WRITE)
+        return number
+
+    def note_errors(self, claim: bytes, errors: Mapping[str, str]) -> Steps[bool]:
+        """False if this attempt must not be committed."""
+        lines = "".join(f":{row}\t{' '.join(reason.split())[:200]}\n" for row, reason in errors.items())
+        return bool((yield from ask(self.link, self.key, ERRORS([self.key], claim, lines), PROTECTED_WRITE)))
+
+    def acknowledge(self, number: int) -> Steps[None]:
+        yield from ask(self.link, self.key, ACK([self.key], number), EXACT_WRITE)
+
+    def set_aside(self, cursor: int) -> Steps[tuple[int, dict[str, str]]]:
+        """Some of the rows that were set aside, with the reasons; and the cursor for more, or 0."""
+        args = (b"HSCAN", self.key, cursor, b"MATCH", b"e:*", b"COUNT", BATCH_ROWS)
+        cursor, found = yield from ask(self.link, self.key, args, PRIMARY_READ)
+        return int(cursor), {name[2:].decode(): why.decode() for name, why in zip(found[::2], found[1::2], strict=True)}
+
+    def settle(self, rows: Collection[str], *, retry: bool) -> Steps[int]:
+        commands = [((self.key,), SETTLE([self.key], f":{row}", "retry" if retry else "drop")) for row in rows]
+        return int(sum(checked((yield from self.link.send(commands, EXACT_WRITE))))) if rows else 0
+
+    def eviction_policy(self) -> Steps[str]:
+        """Of the server that holds it. Managed servers that refuse CONFIG still answer INFO."""
+        info: bytes = yield from ask(self.link, self.key, (b"INFO", b"memory"), PROTECTED_WRITE)
+        return info.partition(b"maxmemory_policy:")[2].partition(b"\r")[0].decode()
