@@ -9,7 +9,7 @@ from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
-from ._backend.engine import Calls
+from ._backend.engine import Engine
 from ._core.events import logger
 from .cache import ResiCache
 
@@ -24,8 +24,8 @@ def ours() -> list[str]:
     return [alias for alias, entry in settings.CACHES.items() if is_ours(entry.get("BACKEND", ""))]
 
 
-def calls_of(alias: str) -> Calls:
-    return _required(alias, caches[alias])._calls
+def engine_of(alias: str) -> Engine:
+    return _required(alias, caches[alias])._engine
 
 
 def protected_cache(alias: str) -> ResiCache | None:

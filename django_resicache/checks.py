@@ -19,8 +19,8 @@ def check_caches(app_configs: Any = None, **kwargs: Any) -> list[CheckMessage]:
 
 def check_alias(alias: str) -> Iterator[CheckMessage]:
     try:
-        calls = _aliases.calls_of(alias)
-        options = calls.runtime.options
+        engine = _aliases.engine_of(alias)
+        options = engine.runtime.options
     except ImproperlyConfigured as error:
         yield Error(str(error), hint="The options are listed in docs/options.md.", id="resicache.E001")
         return
@@ -31,7 +31,7 @@ def check_alias(alias: str) -> Iterator[CheckMessage]:
             hint="If a custom serializer or connection factory reads it, silence this check.",
             id="resicache.W001",
         )
-    if options.protect is None and not calls.runtime.protect:
+    if options.protect is None and not engine.runtime.protect:
         yield Warning(
             f"{options.where}: protection is off, because django-redis could not read our envelopes "
             "with this serializer or compressor. Pages, model rows and tagged values are not cached.",
@@ -39,7 +39,7 @@ def check_alias(alias: str) -> Iterator[CheckMessage]:
             id="resicache.W002",
         )
     try:
-        calls.everything()
+        engine.everything()
     except ImproperlyConfigured as error:
         yield Warning(str(error), hint="Until then, clear() refuses to run.", id="resicache.W003")
     except Exception:  # A tenant's key function may work only inside a request.

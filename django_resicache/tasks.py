@@ -5,7 +5,7 @@ import time
 from celery import shared_task
 from redis.exceptions import RedisError
 
-from ._aliases import calls_of
+from ._aliases import engine_of
 from ._runtime.celery.publisher import SHORTEN_TASK
 from ._runtime.drivers import run
 from ._store import early
@@ -19,10 +19,10 @@ def shorten_ttl(alias: str, key: str, version: str, grace: int, sent: float | No
 
     Gives the outcome. It is safe to run late or twice, and is not retried: requests reload inside the grace anyway.
     """
-    runtime, name = calls_of(alias).runtime, key.encode()
+    runtime, name = engine_of(alias).runtime, key.encode()
     delay = None if sent is None else max(0.0, time.time() - sent)
     try:
-        outcome = run(early.shorten(runtime.link, name, bytes.fromhex(version), max(1, int(grace))))
+        outcome = run(early.shorten(runtime.executor, name, bytes.fromhex(version), max(1, int(grace))))
     except RedisError as error:
         runtime.events.emit("task_failed", name, seconds=delay, error=error)
         return "failed"

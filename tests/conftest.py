@@ -162,7 +162,7 @@ def make_cache(settings, deployment):
         entries[alias].update(params)
         settings.CACHES = dict(entries)
         if needed.keys() & {"CLUSTER", "SENTINELS"}:  # A Stepper skips waits, also the one for discovery.
-            run(caches[alias]._calls.runtime.topology.primaries(PRIMARY_READ))
+            run(caches[alias]._engine.runtime.topology.primaries(PRIMARY_READ))
         return caches[alias]
 
     yield make

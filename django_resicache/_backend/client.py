@@ -8,7 +8,7 @@ from django_redis.client import DefaultClient, ShardClient
 from django_resicache._core import envelope
 from django_resicache._redis.topologies.shards import Shards
 
-from .engine import Calls
+from .engine import Engine
 
 # The rest (sets, hashes, sorted sets and locks) holds no envelopes, and runs unchanged on the raw client.
 _REROUTED = (
@@ -19,19 +19,19 @@ _REROUTED = (
 
 
 class Client(DefaultClient):
-    def __init__(self, backend: BaseCache, calls: Calls, strict_twin: BaseCache) -> None:
-        options = calls.config.options
+    def __init__(self, backend: BaseCache, engine: Engine, strict_twin: BaseCache) -> None:
+        options = engine.config.options
         DefaultClient.__init__(self, list(options.locations), {**options.params, "OPTIONS": options.redis}, backend)
-        self._calls = calls
+        self._engine = engine
         for name in _REROUTED:
             setattr(self, name, getattr(strict_twin, name))
 
     def connect(self, index: int = 0) -> Any:
-        return self._calls.runtime.connections.raw_client(index)
+        return self._engine.runtime.connections.raw_client(index)
 
     def decode(self, value: bytes | int | str) -> Any:
         """A member of a collection, or a value that the caller fetched with the raw client."""
-        runtime = self._calls.runtime
+        runtime = self._engine.runtime
         if not isinstance(value, bytes):
             return super().decode(value)
         if runtime.codec.requires_signature and not value.lstrip(b"-").isdigit():
@@ -49,7 +49,7 @@ class ShardedClient(Client, ShardClient):
     """ShardClient's constructor is skipped: it would build a ring, and connect, for every request."""
 
     def get_server_name(self, _key: Any) -> str:
-        return cast(Shards, self._calls.runtime.topology).url_of(str(_key).encode())
+        return cast(Shards, self._engine.runtime.topology).url_of(str(_key).encode())
 
     def get_server(self, key: Any) -> Any:
         return self.connect(self._server.index(self.get_server_name(key)))

@@ -8,8 +8,8 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
-from django_resicache._core.envelope import ABSENT, LOADED, Entry, mark_of, new_token
-from django_resicache._core.load.ports import HEARTBEAT, Claim, Grant, Unavailable
+from django_resicache._core.envelope import ABSENT, LOADED, Entry, new_token, tail_of
+from django_resicache._core.load.ports import HEARTBEAT_MS, Claim, Grant, Unavailable
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import examine
 from django_resicache._redis.executor import PROTECTED_WRITE
@@ -45,7 +45,7 @@ def get(runtime: Runtime, name: str, key: bytes, default: Any) -> Steps[Any]:
         entry = (yield from examine(found, runtime.codec, runtime.events, store.read_tags)).get(key)
     except Unavailable:
         runtime.events.emit("fallback")
-    if entry and not entry.flags & ABSENT and not (yield from _must_render(runtime, key, entry, mark_of(found[0].raw))):
+    if entry and not entry.flags & ABSENT and not (yield from _must_render(runtime, key, entry, tail_of(found[0].raw))):
         runtime.events.emit("hit", key)
         return entry.value
     runtime.events.emit("miss", key)
@@ -53,15 +53,15 @@ def get(runtime: Runtime, name: str, key: bytes, default: Any) -> Steps[Any]:
     return default
 
 
-def _must_render(runtime: Runtime, key: bytes, entry: Entry, mark: bytes) -> Steps[bool]:
+def _must_render(runtime: Runtime, key: bytes, entry: Entry, tail: bytes) -> Steps[bool]:
     action = runtime.policy.action(entry)
     if action == "async":
         runtime.shorten_later(key, entry, runtime.policy.grace_of(entry))
     elif action:
         # Nobody keeps this heartbeat, and no `set` may follow. Leave time for a second caller to try.
-        turn = max(min(HEARTBEAT, entry.window // 2), 2 * entry.load_time, 1)
+        turn = max(min(HEARTBEAT_MS, entry.window // 2), 2 * entry.load_time, 1)
         with suppress(Unavailable):
-            (reply,) = yield from runtime.store.claim([Claim(key, mark, "early", turn)], new_token())
+            (reply,) = yield from runtime.store.claim([Claim(key, tail, "early", turn)], new_token())
             if isinstance(reply, Grant):
                 runtime.events.emit("early_reload", key)
                 return True
@@ -80,10 +80,10 @@ def put(runtime: Runtime, name: str, key: bytes, value: Any, timeout: int | None
             timeout, entry.load_time
         )
     raw = runtime.codec.seal(key, entry)
-    write = entries.write_one(runtime.link, entries.SET, key, entry.timeout, raw, mode=PROTECTED_WRITE)
+    write = entries.write_one(runtime.executor, entries.SET, key, entry.timeout, raw, mode=PROTECTED_WRITE)
     try:
         yield from journalled(runtime, Failed.SET, [key], write)
     except RedisError as error:
-        runtime.store.excuse(error)
+        runtime.store.report_or_raise(error)
         return False
     return True

@@ -17,7 +17,7 @@ from django_resicache._core.load.ports import Call
 from django_resicache._core.load.protocol import Fetch
 from django_resicache._core.load.unprotected import fetch_unprotected
 from django_resicache._core.steps import Steps, then
-from django_resicache._redis.caller_client import Borrowed
+from django_resicache._redis.caller_client import CallerClient
 from django_resicache._runtime.process import Config, Runtime
 from django_resicache._store.names import MARKER, Names
 from django_resicache._store.scanning import Scan, Selection
@@ -56,7 +56,7 @@ def _all_keys(next_batch: Callable[[], Steps[list[str] | None]]) -> Steps[list[s
     return list(keys)
 
 
-class Calls:
+class Engine:
     """Turns a backend's arguments into Redis keys and steps.
 
     A method makes all its keys before it returns its steps, so that an async call can do that part on another thread.
@@ -77,7 +77,7 @@ class Calls:
 
     def exact(self, client: Any = None) -> Exact:
         runtime = self.runtime
-        return Exact(runtime, None if client is None else runtime.over(Borrowed(client, runtime.topology)))
+        return Exact(runtime, None if client is None else runtime.over(CallerClient(client, runtime.topology)))
 
     def timeout(self, timeout: Any) -> int | None:
         timeout = self._cache.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
@@ -164,8 +164,8 @@ class Calls:
     ) -> Callable[[], Steps[list[str] | None]]:
         """Each call of the result gives some more of the users' keys, or None at the end."""
         runtime = self.runtime
-        link = runtime.link if client is None else Borrowed(client, runtime.topology)
-        scan = Scan(link, self.names.pattern(search, version), count=itersize)
+        executor = runtime.executor if client is None else CallerClient(client, runtime.topology)
+        scan = Scan(executor, self.names.pattern(search, version), count=itersize)
         reverse: Any = get_key_func(runtime.options.params.get("REVERSE_KEY_FUNCTION") or default_reverse_key)
 
         def next_batch() -> Steps[list[str] | None]:

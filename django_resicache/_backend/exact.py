@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from redis.exceptions import NoPermissionError, RedisError, TimeoutError
 
 from django_resicache._core import envelope
-from django_resicache._core.envelope import ABSENT, ADDED, TAGGED, Entry, Tokens, mark_of
+from django_resicache._core.envelope import ABSENT, ADDED, TAGGED, Entry, Tokens, tail_of
 from django_resicache._core.load.ports import Stored
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import examine
@@ -18,7 +18,7 @@ from django_resicache._redis.executor import (
     EXACT_WRITE,
     PRIMARY_READ,
     PROTECTED_READ,
-    Link,
+    Executor,
     Mode,
     ask,
     checked,
@@ -50,13 +50,13 @@ def journalled(
 
 
 class Exact:
-    def __init__(self, runtime: Runtime, link: Link | None = None) -> None:
+    def __init__(self, runtime: Runtime, executor: Executor | None = None) -> None:
         self._runtime, self._codec = runtime, runtime.codec
-        self._link = link or runtime.link
+        self._executor = executor or runtime.executor
 
     def _write(self, failed: Failed, what: Collection[bytes] | scanning.Selection, steps: Steps[T]) -> Steps[T]:
         # What fails on a caller's own client is the caller's to repeat.
-        if self._link is self._runtime.link:
+        if self._executor is self._runtime.executor:
             return journalled(self._runtime, failed, what, steps)
         return self._after_asking(what, steps)
 
@@ -68,12 +68,12 @@ class Exact:
     def _ask_slot_rule(self, key: bytes) -> Steps[None]:
         """Commands on a caller's own client go past the topology, which would have corrected their names."""
         rule = self._runtime.topology.slot_rule
-        if rule and self._link is not self._runtime.link:
+        if rule and self._executor is not self._runtime.executor:
             with suppress(RedisError):  # The caller's client may still reach its server.
                 yield from rule.ask(key, PROTECTED_READ)
 
     def _read_tags(self, names: Sequence[bytes]) -> Steps[dict[bytes, bytes]]:
-        return tags.read(self._link, names, PRIMARY_READ)  # A replica may not have a new tag yet.
+        return tags.read(self._executor, names, PRIMARY_READ)  # A replica may not have a new tag yet.
 
     def _good(self, found: Sequence[Stored]) -> Steps[dict[bytes, Entry]]:
         good = yield from examine(found, self._codec, self._runtime.events, self._read_tags)
@@ -100,12 +100,12 @@ class Exact:
         return values
 
     def get(self, key: bytes, default: Any) -> Steps[Any]:
-        raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
+        raw = yield from ask(self._executor, key, (b"GET", key), EXACT_READ)
         return (yield from self._values({key: raw})).get(key, default)
 
     def get_tagged(self, key: bytes, default: Any, tag_names: Sequence[bytes]) -> Steps[Any]:
         """An entry that lacks one of the tags is deleted, so that the caller can add one that has them."""
-        raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
+        raw = yield from ask(self._executor, key, (b"GET", key), EXACT_READ)
         entry = (yield from self._good([Stored(key, raw)])).get(key)
         if entry and entry.has_tags(tag_names):
             self._runtime.events.emit("hit")
@@ -116,14 +116,14 @@ class Exact:
         return default
 
     def get_many(self, names: Mapping[bytes, Any]) -> Steps[dict[Any, Any]]:
-        values = yield from self._values((yield from entries.get_many(self._link, list(names), EXACT_READ)))
+        values = yield from self._values((yield from entries.get_many(self._executor, list(names), EXACT_READ)))
         return {names[key]: value for key, value in values.items()}
 
     def pttl(self, key: bytes) -> Steps[int]:
         """As Redis gives it: -2 if there is no such entry, -1 if it has no expiry."""
-        mark, ttl = yield from entries.peek(self._link, key, EXACT_READ)
-        if envelope.flags_of(mark) & (TAGGED | ABSENT):
-            raw = yield from ask(self._link, key, (b"GET", key), EXACT_READ)
+        tail, ttl = yield from entries.peek(self._executor, key, EXACT_READ)
+        if envelope.flags_of(tail) & (TAGGED | ABSENT):
+            raw = yield from ask(self._executor, key, (b"GET", key), EXACT_READ)
             if raw is None or (yield from self._is_dead(raw)):
                 return -2
         return ttl
@@ -131,7 +131,7 @@ class Exact:
     def _take_tags(self, names: Sequence[bytes], ttl: int, overwritten: Collection[bytes] = ()) -> Steps[Tokens]:
         if not names:
             return ()
-        return (yield from self._write(Failed.SET, overwritten, tags.take(self._link, names, ttl, EXACT_WRITE)))
+        return (yield from self._write(Failed.SET, overwritten, tags.take(self._executor, names, ttl, EXACT_WRITE)))
 
     def _stores_nothing(self, timeout: int | None, tag_names: Sequence[bytes]) -> bool:
         return (timeout is not None and timeout <= 0) or bool(tag_names and not self._runtime.protect)
@@ -146,7 +146,7 @@ class Exact:
         raw = self._codec.encode(key, value, ttl, tokens=tokens)
         if xx:
             return (yield from self._write(Failed.SET, [key], self._set_if(entries.REPLACE, key, raw, ttl)))
-        yield from self._write(Failed.SET, [key], entries.set_one(self._link, key, raw, ttl))
+        yield from self._write(Failed.SET, [key], entries.set_one(self._executor, key, raw, ttl))
         return True
 
     def add(self, key: bytes, value: Any, timeout: int | None, tag_names: Sequence[bytes] = ()) -> Steps[bool]:
@@ -161,13 +161,13 @@ class Exact:
     def _set_if(self, script: Script, key: bytes, raw: bytes, ttl: int) -> Steps[bool]:
         """ADD wants an entry dead, and REPLACE wants it alive. Neither can read its tags, which may be elsewhere."""
         yield from self._ask_slot_rule(key)
-        mark, deadline = b"", self._deadline()
+        tail, deadline = b"", self._deadline()
         while isinstance(
-            reply := (yield from entries.write_one(self._link, script, key, ttl, raw, mark, mode=EXACT_SET)), bytes
+            reply := (yield from entries.write_one(self._executor, script, key, ttl, raw, tail, mode=EXACT_SET)), bytes
         ):
             if (yield from self._is_dead(reply)) != (script is entries.ADD):
                 return False
-            mark = mark_of(reply)
+            tail = tail_of(reply)
             _check(deadline)
         return bool(reply)
 
@@ -178,33 +178,33 @@ class Exact:
             ttl = timeout or 0
             tokens = yield from self._take_tags(tag_names, ttl, data)
             raws = {key: self._codec.encode(key, value, ttl, tokens=tokens) for key, value in data.items()}
-            yield from self._write(Failed.SET, data, entries.set_many(self._link, raws, ttl))
+            yield from self._write(Failed.SET, data, entries.set_many(self._executor, raws, ttl))
 
     def revoke(self, key: bytes) -> Steps[None]:
-        checked((yield from self._link.send(entries.revocation(self._link, key), EXACT_WRITE)))
+        checked((yield from self._executor.send(entries.revocation(self._executor, key), EXACT_WRITE)))
 
     def delete(self, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) -> Steps[int]:
-        return (yield from self._write(Failed.DELETE, keys, entries.delete(self._link, keys, mode))) if keys else 0
+        return (yield from self._write(Failed.DELETE, keys, entries.delete(self._executor, keys, mode))) if keys else 0
 
     def delete_selection(self, selection: scanning.Selection, count: int | None = None) -> Steps[int]:
-        return self._write(Failed.PATTERN, selection, scanning.delete_selection(self._link, selection, count))
+        return self._write(Failed.PATTERN, selection, scanning.delete_selection(self._executor, selection, count))
 
     def expire(self, key: bytes, command: str, time_ms: int = 0) -> Steps[bool]:
         """The command is one of those that lua/expire.lua takes."""
         yield from self._ask_slot_rule(key)
-        reply = yield from entries.write_one(self._link, entries.EXPIRE, key, command, time_ms)
+        reply = yield from entries.write_one(self._executor, entries.EXPIRE, key, command, time_ms)
         if not isinstance(reply, bytes):
             return bool(reply)
-        ttl = yield from ask(self._link, key, (b"PTTL", key), PRIMARY_READ)
+        ttl = yield from ask(self._executor, key, (b"PTTL", key), PRIMARY_READ)
         return ttl != -2 and (
-            yield from tags.cover(self._link, envelope.unpack(reply).tokens, max(ttl, 0), EXACT_WRITE)
+            yield from tags.cover(self._executor, envelope.unpack(reply).tokens, max(ttl, 0), EXACT_WRITE)
         )
 
     def incr(self, key: bytes, delta: Any, create: bool) -> Steps[Any]:
         yield from self._ask_slot_rule(key)
         deadline = self._deadline()
         while True:
-            reply = yield from entries.write_one(self._link, entries.INCR, key, str(delta), int(create))
+            reply = yield from entries.write_one(self._executor, entries.INCR, key, str(delta), int(create))
             if reply is None:
                 raise _not_found(key)
             if not isinstance(reply, list):
@@ -215,24 +215,24 @@ class Exact:
             if entry:
                 total = entry.value + delta
                 new = self._codec.encode(key, total, entry.timeout, entry.flags & ADDED, entry.tokens)
-                if (yield from entries.write_one(self._link, entries.SWAP, key, raw, new)):
+                if (yield from entries.write_one(self._executor, entries.SWAP, key, raw, new)):
                     return total
             elif not create:
                 raise _not_found(key)
             else:
                 new = self._codec.encode(key, delta, 0, ADDED)
-                if (yield from entries.write_one(self._link, entries.ADD, key, 0, new, mark_of(raw))) == 1:
+                if (yield from entries.write_one(self._executor, entries.ADD, key, 0, new, tail_of(raw))) == 1:
                     return delta
             _check(deadline)
 
     def move(self, old: bytes, new: bytes) -> Steps[None]:
-        found = entries.stored_from([old], (yield from self._link.send(entries.read_with_ttl(old), PRIMARY_READ)))
+        found = entries.stored_from([old], (yield from self._executor.send(entries.read_with_ttl(old), PRIMARY_READ)))
         if (entry := (yield from self._good(found)).get(old)) is None:
             raise _not_found(old)
         if new != old:
             ttl = 0 if entry.ttl < 0 else max(entry.ttl, 1)
             raw = self._codec.encode(new, entry.value, ttl, tokens=entry.tokens)
-            yield from self._write(Failed.SET, [new], entries.set_many(self._link, {new: raw}, ttl))
+            yield from self._write(Failed.SET, [new], entries.set_many(self._executor, {new: raw}, ttl))
             yield from self.delete([old])
 
     def _deadline(self) -> float:

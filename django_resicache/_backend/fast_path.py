@@ -13,17 +13,17 @@ from django_resicache._core import policy
 from django_resicache._core.envelope import ABSENT, Entry, Undecodable, plain_window
 from django_resicache._core.steps import Effect
 from django_resicache._redis.scripts import Bulky
-from django_resicache._redis.server import Exchange, Lane, pack, pack_command
+from django_resicache._redis.server import Exchange, PoolPair, pack, pack_command
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.entries import SHORTEST_PLAIN_SET, plain_set
 from django_resicache._store.names import LEASE, STALE
 
 from .django_pages import PREFIXES
-from .engine import Calls
+from .engine import Engine
 from .loader import Recipe
 
 # The lane, the packed commands, how many they are, the function that reads the replies, and its first two arguments.
-Shortcut = tuple[Lane, list[bytes], int, Callable[[Runtime, Any, list[Any]], Any], Runtime, Any]
+Shortcut = tuple[PoolPair, list[bytes], int, Callable[[Runtime, Any, list[Any]], Any], Runtime, Any]
 
 _UNSURE: Any = object()
 
@@ -61,9 +61,9 @@ def take(shortcut: Shortcut | None) -> Any:
     """The answer, or an Undecided."""
     if shortcut is None:
         return NOT_TRIED
-    lane, packed, count, answer, runtime, detail = shortcut
+    pools, packed, count, answer, runtime, detail = shortcut
     try:
-        replies = lane.exchange(packed, count, answer is _was_set)
+        replies = pools.exchange(packed, count, answer is _was_set)
     except BaseException as error:
         return Undecided(packed, error)
     return Undecided(packed, replies) if (value := answer(runtime, detail, replies)) is _UNSURE else value
@@ -72,9 +72,9 @@ def take(shortcut: Shortcut | None) -> Any:
 async def atake(shortcut: Shortcut | None) -> Any:
     if shortcut is None:
         return NOT_TRIED
-    lane, packed, count, answer, runtime, detail = shortcut
+    pools, packed, count, answer, runtime, detail = shortcut
     try:
-        replies = await lane.aexchange(packed, count, answer is _was_set)
+        replies = await pools.aexchange(packed, count, answer is _was_set)
     except GeneratorExit:
         raise
     except BaseException as error:
@@ -82,12 +82,12 @@ async def atake(shortcut: Shortcut | None) -> Any:
     return Undecided(packed, replies) if (value := answer(runtime, detail, replies)) is _UNSURE else value
 
 
-def get(calls: Calls, key: str, default: Any, version: int | None) -> Shortcut | None:
-    runtime = calls.runtime
+def get(engine: Engine, key: str, default: Any, version: int | None) -> Shortcut | None:
+    runtime = engine.runtime
     server = runtime.topology.only
-    if not server or server.breaker.silent_since or runtime.journal.owes or str(key).startswith(PREFIXES):
+    if not server or server.breaker.silent_since or runtime.journal.has_pending or str(key).startswith(PREFIXES):
         return None
-    final = calls.names.key(key, version)
+    final = engine.names.key(key, version)
     return server.exact, [pack_command((b"GET", final))], 1, _got, runtime, default
 
 
@@ -102,17 +102,17 @@ def _got(runtime: Runtime, default: Any, replies: list[Any]) -> Any:
     return _UNSURE
 
 
-def put(calls: Calls, key: str, value: Any, timeout: Any, version: int | None) -> Shortcut | None:
-    runtime, ttl = calls.runtime, calls.timeout(timeout)
+def put(engine: Engine, key: str, value: Any, timeout: Any, version: int | None) -> Shortcut | None:
+    runtime, ttl = engine.runtime, engine.timeout(timeout)
     server = runtime.topology.only
-    if not server or server.breaker.silent_since or runtime.journal.owes or str(key).startswith(PREFIXES):
+    if not server or server.breaker.silent_since or runtime.journal.has_pending or str(key).startswith(PREFIXES):
         return None
     if ttl is not None and ttl < SHORTEST_PLAIN_SET:
         return None
     rule = runtime.topology.slot_rule
     if rule and (rule.enforced or time.monotonic() >= rule.known_until):
         return None  # The companions have other names, or the steps must ask whether they do.
-    final = calls.names.key(key, version)
+    final = engine.names.key(key, version)
     raw = runtime.codec.encode(final, value, ttl or 0)
     plain, revocation = plain_set(final, final + LEASE, final + STALE, raw, ttl or 0)
     packed = pack((plain, revocation)) if type(plain) is Bulky else [pack_command(plain) + pack_command(revocation)]
@@ -128,14 +128,14 @@ def _was_set(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
 
 
 def local_hit(
-    calls: Calls, key: str, loader: Any, version: int | None, options: Mapping[str, Any], tags: tuple[str, ...] = ()
+    engine: Engine, key: str, loader: Any, version: int | None, options: Mapping[str, Any], tags: tuple[str, ...] = ()
 ) -> Any:
     """The answer, or an Undecided. Only the steps' read fills the tier."""
-    runtime = calls.runtime
+    runtime = engine.runtime
     if runtime.local is None or (accept := _acceptor(loader, options)) is _UNSURE:
         return NOT_TRIED
-    tag_keys = calls.names.tags(tags) if tags else ()
-    if (found := runtime.local.value(calls.names.key(key, version), accept, tag_keys)) is None:
+    tag_keys = engine.names.tags(tags) if tags else ()
+    if (found := runtime.local.value(engine.names.key(key, version), accept, tag_keys)) is None:
         return NOT_TRIED
     runtime.events.count("hit")
     runtime.events.count("local_hit")
@@ -151,14 +151,14 @@ def _acceptor(loader: Any, options: Mapping[str, Any]) -> Any:
 
 
 def fresh_hit(
-    calls: Calls, key: str, loader: Any, version: int | None, tags: tuple[str, ...], options: Mapping[str, Any]
+    engine: Engine, key: str, loader: Any, version: int | None, tags: tuple[str, ...], options: Mapping[str, Any]
 ) -> Shortcut | None:
-    runtime, accept = calls.runtime, _acceptor(loader, options)
+    runtime, accept = engine.runtime, _acceptor(loader, options)
     server = runtime.topology.only
-    if not server or server.breaker.silent_since or runtime.journal.owes or accept is _UNSURE:
+    if not server or server.breaker.silent_since or runtime.journal.has_pending or accept is _UNSURE:
         return None
-    final = calls.names.key(key, version)
-    names = calls.names.tags(tags) if tags else ()
+    final = engine.names.key(key, version)
+    names = engine.names.tags(tags) if tags else ()
     packed = [pack_command((b"MGET", final, *names)) + pack_command((b"PTTL", final))]
     if names or accept:
         return server.protected, packed, 2, _checked_hit, runtime, (final, names, accept)

@@ -23,14 +23,14 @@ def invalidate(runtime: Runtime, keys: Sequence[bytes]) -> Steps[None]:
     try:
         yield from journalled(runtime, Failed.DELETE, keys, _delete(runtime, keys))
     except RedisError as error:
-        runtime.store.excuse(error)
+        runtime.store.report_or_raise(error)
 
 
 def _delete(runtime: Runtime, keys: Sequence[bytes]) -> Steps[None]:
     if names := [key for key in keys if TAG in key]:
-        yield from tags.invalidate(runtime.link, names, PROTECTED_WRITE)
+        yield from tags.invalidate(runtime.executor, names, PROTECTED_WRITE)
     if names := [key for key in keys if TAG not in key]:
-        yield from entries.delete(runtime.link, names, PROTECTED_WRITE)
+        yield from entries.delete(runtime.executor, names, PROTECTED_WRITE)
 
 
 @dataclass(frozen=True, slots=True)

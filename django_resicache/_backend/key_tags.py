@@ -10,7 +10,7 @@ from django_resicache._core.envelope import Entry, Tokens
 from django_resicache._core.load.ports import Claim, Store, Stored
 from django_resicache._core.steps import Steps
 
-from .engine import Calls
+from .engine import Engine
 from .loader import Recipe
 
 TagsByKey = Mapping[bytes, Sequence[bytes]]
@@ -65,15 +65,15 @@ def get_or_set_many(
 
     At least one tag must be shared, and every call for one of these keys must give it the same tags.
     """
-    calls: Calls = copy.copy(cache._calls)
-    names = calls.names
+    engine: Engine = copy.copy(cache._engine)
+    names = engine.names
     final = {names.key(key): names.tags(tags) for key, tags in tags_by_key.items()}
-    runtime: Any = calls.runtime.carrying(recipe.ahead) if recipe.ahead else copy.copy(calls.runtime)
+    runtime: Any = engine.runtime.carrying(recipe.ahead) if recipe.ahead else copy.copy(engine.runtime)
     runtime.store = _Store(runtime.store, final)
     runtime.codec = _Codec(runtime.codec, names.tags(shared), final)
-    calls._runtime = runtime
+    engine._runtime = runtime
     view = copy.copy(cache)
-    view._calls = calls
+    view._engine = engine
     # Through the class: a profiler's wrapper on the instance is bound to the original.
     recipe = dataclasses.replace(recipe, ahead=None)
     values: dict[str, Any] = type(cache).get_or_set_many(view, list(tags_by_key), recipe, timeout, tags=shared)

@@ -70,7 +70,7 @@ def new_token() -> bytes:
     return os.urandom(TOKEN_SIZE)
 
 
-def mark_of(raw: bytes | None) -> bytes:
+def tail_of(raw: bytes | None) -> bytes:
     """What the scripts compare to tell whether a key still holds these bytes. It includes the value version."""
     return raw[-TRAILER.size :] if raw else b""
 
@@ -99,16 +99,16 @@ def format_of(raw: bytes) -> int | None:
     return raw[-len(MAGIC) - 1] if len(raw) > len(MAGIC) and raw.endswith(MAGIC) else None
 
 
-def _field(mark: bytes, index: int) -> int:
-    return int(TRAILER.unpack(mark)[index]) if len(mark) == TRAILER.size and format_of(mark) == FORMAT else 0
+def _field(tail: bytes, index: int) -> int:
+    return int(TRAILER.unpack(tail)[index]) if len(tail) == TRAILER.size and format_of(tail) == FORMAT else 0
 
 
-def extras_size(mark: bytes) -> int:
-    return _field(mark, 5)
+def extras_size(tail: bytes) -> int:
+    return _field(tail, 5)
 
 
-def flags_of(mark: bytes) -> int:
-    return _field(mark, 6)
+def flags_of(tail: bytes) -> int:
+    return _field(tail, 6)
 
 
 def plain_window(raw: bytes) -> int | None:

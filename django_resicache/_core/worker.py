@@ -10,7 +10,7 @@ LINGER = 5.0  # An idle thread stays this long, so that a busy site doesn't star
 AFTER_CRASH = 1.0
 
 
-class Chore:
+class Worker:
     """Runs `step` on a daemon thread. It returns the seconds until its next run, or None when it is done."""
 
     def __init__(self, name: str, step: Callable[[], float | None]) -> None:

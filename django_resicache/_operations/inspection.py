@@ -11,7 +11,7 @@ from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import PRIMARY_READ, Command, ask, checked
 from django_resicache._runtime.process import Runtime
 from django_resicache._store import tags
-from django_resicache._store.leases import TOKEN_LIFE
+from django_resicache._store.leases import TOKEN_LIFE_MS
 from django_resicache._store.names import LEASE, TAG, TASK
 
 
@@ -43,30 +43,30 @@ def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
     """From the trailers alone, so the values' size doesn't matter."""
     if not keys:
         return []
-    link = runtime.topology  # Past the journal, which would write.
+    executor = runtime.topology  # Past the journal, which would write.
     commands: list[Command] = []
     for key in keys:  # Only what every key needs: a listing may have a million.
         questions = (b"PTTL", key), (b"STRLEN", key), (b"GETRANGE", key, -TRAILER.size, -1)
-        commands += [((key,), args) for args in (*questions, (b"PTTL", link.companion(key, LEASE)))]
+        commands += [((key,), args) for args in (*questions, (b"PTTL", executor.companion(key, LEASE)))]
     replies = checked(
-        [None if is_wrong_type(reply) else reply for reply in (yield from link.send(commands, PRIMARY_READ))]
+        [None if is_wrong_type(reply) else reply for reply in (yield from executor.send(commands, PRIMARY_READ))]
     )
 
     reports = []
-    for key, (ttl, size, mark, lease_ttl) in zip(keys, zip(*[iter(replies)] * 4, strict=True), strict=True):
+    for key, (ttl, size, tail, lease_ttl) in zip(keys, zip(*[iter(replies)] * 4, strict=True), strict=True):
         report = Report(text_of(key), "foreign", "none" if ttl == -2 else "string")
         if size is None:
-            report.type = (yield from ask(link, key, (b"TYPE", key), PRIMARY_READ)).decode()
+            report.type = (yield from ask(executor, key, (b"TYPE", key), PRIMARY_READ)).decode()
         if lease_ttl != -2:
             report.lease = yield from _lease_state(runtime, key, lease_ttl)
         if ttl == -2:
             report.state = "missing"
         else:
             report.ttl, report.size = ttl / 1000 if ttl >= 0 else None, size
-            report.format_version = envelope.format_of(mark or b"")
+            report.format_version = envelope.format_of(tail or b"")
         if report.format_version is not None:
             try:
-                entry = yield from _envelope_of(runtime, key, mark)
+                entry = yield from _envelope_of(runtime, key, tail)
                 entry.ttl = ttl
                 yield from _fill_in(runtime, key, report, entry)
             except Undecodable:
@@ -75,10 +75,10 @@ def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
     return reports
 
 
-def _envelope_of(runtime: Runtime, key: bytes, mark: bytes) -> Steps[Entry]:
-    if extras := envelope.extras_size(mark):
-        mark = yield from ask(runtime.topology, key, (b"GETRANGE", key, -TRAILER.size - extras, -1), PRIMARY_READ)
-    return envelope.unpack(mark)
+def _envelope_of(runtime: Runtime, key: bytes, tail: bytes) -> Steps[Entry]:
+    if extras := envelope.extras_size(tail):
+        tail = yield from ask(runtime.topology, key, (b"GETRANGE", key, -TRAILER.size - extras, -1), PRIMARY_READ)
+    return envelope.unpack(tail)
 
 
 def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Steps[None]:
@@ -107,7 +107,7 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
 
 
 def _lease_state(runtime: Runtime, key: bytes, ttl: int) -> Steps[str]:
-    if ttl <= TOKEN_LIFE:
+    if ttl <= TOKEN_LIFE_MS:
         return "lapsed"
     question = b"HMGET", runtime.topology.companion(key, LEASE), b"holder", b"scatter"
     holder, scatter = yield from ask(runtime.topology, key, question, PRIMARY_READ)

@@ -8,7 +8,7 @@ from redis.exceptions import RedisError
 
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Signal, Steps, Wait, new_signal
-from django_resicache._core.worker import Chore
+from django_resicache._core.worker import Worker
 
 from .errors import CircuitOpenError, is_silence
 from .executor import Mode
@@ -31,7 +31,7 @@ class Breaker:
         self._name, self._ping, self._on_away, self._events = name, ping, on_away, events
         self._probe_timeout = probe_timeout
         self._patience = patience  # How long exact calls keep trying.
-        self._probing = Chore("probe", self._probe)
+        self._probing = Worker("probe", self._probe)
         self._one_probe = threading.Lock()
         self._verdict: Signal[None] = new_signal()
         self.silent_since: float | None = None  # None: all is well, and calls need not ask.

@@ -1,4 +1,4 @@
-"""A Link through the client that a caller passed as `client=`."""
+"""An Executor through the client that a caller passed as `client=`."""
 
 import asyncio
 from collections.abc import Awaitable, Sequence
@@ -10,7 +10,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from django_resicache._core.steps import Steps
 
-from .executor import Command, Link, Mode, Wrapper
+from .executor import Command, Executor, ExecutorWrapper, Mode
 from .scripts import Args, spelled_out
 from .tracebacks import without_frames
 
@@ -43,7 +43,7 @@ class _Execute:
 
 
 @dataclass(slots=True)
-class _BorrowedNode:
+class _ClientNode:
     client: Any
     name: str = "client="
 
@@ -52,17 +52,17 @@ class _BorrowedNode:
         return replies
 
 
-class Borrowed(Wrapper):
-    def __init__(self, client: Any, own: Link) -> None:
+class CallerClient(ExecutorWrapper):
+    def __init__(self, client: Any, own: Executor) -> None:
         super().__init__(own)
-        self._node = _BorrowedNode(client)
+        self._node = _ClientNode(client)
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         return self._node.send([args for _, args in commands], mode)
 
-    def primaries(self, mode: Mode) -> Steps[Sequence[_BorrowedNode]]:
+    def primaries(self, mode: Mode) -> Steps[Sequence[_ClientNode]]:
         yield from ()
         client = self._node.client
         if isinstance(client, RedisCluster):  # It would scan every primary at once, with a cursor for each.
-            return [_BorrowedNode(client.get_redis_connection(node), node.name) for node in client.get_primaries()]  # type: ignore[no-untyped-call]
+            return [_ClientNode(client.get_redis_connection(node), node.name) for node in client.get_primaries()]  # type: ignore[no-untyped-call]
         return [self._node]

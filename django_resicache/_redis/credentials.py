@@ -54,10 +54,10 @@ class GuardedProvider(StreamingCredentialProvider):
         return isinstance(self._provider, StreamingCredentialProvider) and self._provider.is_streaming()
 
     def _announce(self, token: object) -> None:
-        with ExitStack() as calls:  # It makes every call, even after one has raised.
+        with ExitStack() as engine:  # It makes every call, even after one has raised.
             for listener in self._listeners.copy():
                 if callback := listener():
-                    calls.callback(callback, token)
+                    engine.callback(callback, token)
 
 
 def _failure(error: Exception) -> CredentialsError:

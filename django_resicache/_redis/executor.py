@@ -44,7 +44,7 @@ class Node(Protocol):
         """One reply per command. An error that Redis answered stands in its place; a failed connection raises."""
 
 
-class Link(Protocol):
+class Executor(Protocol):
     @property
     def has_replicas(self) -> bool:
         """Whether exact reads may go to a server other than the primary."""
@@ -64,21 +64,21 @@ class Link(Protocol):
     def primaries(self, mode: Mode) -> Steps[Sequence[Node]]: ...
 
 
-class Wrapper:
-    """A Link that is another one, but for what a subclass changes."""
+class ExecutorWrapper:
+    """An Executor that is another one, but for what a subclass changes."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self.has_replicas, self.may_split_keys = link.has_replicas, link.may_split_keys
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self.has_replicas, self.may_split_keys = executor.has_replicas, executor.may_split_keys
 
     def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
-        return self._link.groups(keys)
+        return self._executor.groups(keys)
 
     def companion(self, key: bytes, kind: bytes) -> bytes:
-        return self._link.companion(key, kind)
+        return self._executor.companion(key, kind)
 
     def primaries(self, mode: Mode) -> Steps[Sequence[Node]]:
-        return self._link.primaries(mode)
+        return self._executor.primaries(mode)
 
 
 @dataclass(slots=True)
@@ -89,16 +89,16 @@ class Ahead:
     reply: Any = None  # Stays None if that exchange fails.
 
 
-class Carrying(Wrapper):
-    def __init__(self, link: Link, ahead: Ahead) -> None:
-        super().__init__(link)
+class Carrying(ExecutorWrapper):
+    def __init__(self, executor: Executor, ahead: Ahead) -> None:
+        super().__init__(executor)
         self._ahead: Ahead | None = ahead
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         ahead, self._ahead = self._ahead, None
         if ahead is None:
-            return (yield from self._link.send(commands, mode))
-        ahead.reply, *replies = yield from self._link.send([ahead.command, *commands], mode)
+            return (yield from self._executor.send(commands, mode))
+        ahead.reply, *replies = yield from self._executor.send([ahead.command, *commands], mode)
         return replies
 
 
@@ -112,8 +112,8 @@ def checked(replies: list[Any]) -> list[Any]:
     return replies
 
 
-def ask(link: Link, key: bytes, args: Args, mode: Mode) -> Steps[Any]:
-    return checked((yield from link.send([((key,), args)], mode)))[0]
+def ask(executor: Executor, key: bytes, args: Args, mode: Mode) -> Steps[Any]:
+    return checked((yield from executor.send([((key,), args)], mode)))[0]
 
 
 def batches(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:

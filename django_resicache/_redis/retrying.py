@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 from django_resicache._core.steps import Sleep, Steps
 
 from .errors import away_since, certainly_did_not_run
-from .executor import Command, Link, Mode, Node, Wrapper
+from .executor import Command, Executor, ExecutorWrapper, Mode, Node
 from .scripts import Args
 from .tracebacks import without_frames
 
@@ -19,24 +19,24 @@ T = TypeVar("T")
 RETRY_INTERVAL_SECONDS = 0.05
 
 
-class Patient(Wrapper):
+class Retrying(ExecutorWrapper):
     """Sends a command again while its server has been away for less than `seconds`, if that can't run a write twice.
 
     It is above the topology, so each attempt is routed anew: past a dead replica, or to a new primary.
     """
 
-    def __init__(self, link: Link, seconds: float) -> None:
-        super().__init__(link)
+    def __init__(self, executor: Executor, seconds: float) -> None:
+        super().__init__(executor)
         self.seconds = seconds
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         if mode.protected:
-            return self._link.send(commands, mode)
-        return self.keep_trying(self._link.send, commands, mode)
+            return self._executor.send(commands, mode)
+        return self.keep_trying(self._executor.send, commands, mode)
 
     def primaries(self, mode: Mode) -> Steps[Sequence[Node]]:
-        nodes = yield from self._link.primaries(mode)
-        return [_PatientNode(node.name, node, self) for node in nodes]
+        nodes = yield from self._executor.primaries(mode)
+        return [_RetryingNode(node.name, node, self) for node in nodes]
 
     def keep_trying(
         self, send: Callable[[Sequence[T], Mode], Steps[list[Any]]], commands: Sequence[T], mode: Mode
@@ -74,10 +74,10 @@ class Patient(Wrapper):
 
 
 @dataclass(slots=True)
-class _PatientNode:
+class _RetryingNode:
     name: str
     node: Node
-    patient: Patient
+    retrying: Retrying
 
     def send(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
-        return self.patient.keep_trying(self.node.send, commands, mode)
+        return self.retrying.keep_trying(self.node.send, commands, mode)

@@ -34,7 +34,7 @@ class Limits:
     breaker: bool
 
 
-class Lane:
+class PoolPair:
     """The connections for one kind of call. A connection has one deadline, so each kind has its own."""
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
@@ -55,16 +55,16 @@ class Lane:
 
 @dataclass(slots=True)
 class Exchange:
-    lane: Lane
+    pools: PoolPair
     packed: list[bytes]
     count: int
     writes: bool
 
     def run(self) -> list[Any]:
-        return self.lane.exchange(self.packed, self.count, self.writes)
+        return self.pools.exchange(self.packed, self.count, self.writes)
 
     def arun(self) -> Awaitable[list[Any]]:
-        return self.lane.aexchange(self.packed, self.count, self.writes)
+        return self.pools.aexchange(self.packed, self.count, self.writes)
 
 
 class Server:
@@ -81,8 +81,8 @@ class Server:
             probe_timeout=limits.fallback_after,
             patience=limits.socket_timeout,
         )
-        self.exact = Lane(endpoint, limits.socket_timeout)
-        self.protected = Lane(endpoint, limits.fallback_after)
+        self.exact = PoolPair(endpoint, limits.socket_timeout)
+        self.protected = PoolPair(endpoint, limits.fallback_after)
         self._probe_pool = Pool(endpoint, limits.fallback_after)
         self._reconnected = -math.inf
         self._last_went_away: float | None = None
@@ -98,11 +98,11 @@ class Server:
 
         if self.breaker.silent_since is not None:
             yield from self.breaker.admit(mode)
-        lane = self.protected if mode.protected else self.exact
+        pools = self.protected if mode.protected else self.exact
         try:
-            replies: list[Any] = yield Exchange(lane, pack(commands), len(commands), mode.writes)
+            replies: list[Any] = yield Exchange(pools, pack(commands), len(commands), mode.writes)
         except RedisError as error:
-            self.failed(error, lane)
+            self.failed(error, pools)
             raise
         for reply in replies:
             if isinstance(reply, RedisError):
@@ -117,7 +117,7 @@ class Server:
                 unsent(error, certain=False)
             raise
 
-    def failed(self, error: RedisError, lane: Lane) -> None:
+    def failed(self, error: RedisError, pools: PoolPair) -> None:
         if is_silence(error):
             self._on_trouble()
             if isinstance(
@@ -125,7 +125,7 @@ class Server:
             ):  # If a firewall has forgotten this connection, it has the idle ones too.
                 self._reconnect(_RECONNECT_AFTER_TIMEOUT)
             if self.limits.breaker:
-                self.breaker.suspect(lane.timeout if isinstance(error, TimeoutError) else 0)
+                self.breaker.suspect(pools.timeout if isinstance(error, TimeoutError) else 0)
                 self._last_went_away = self.breaker.silent_since or time.monotonic()
                 note_away_since(error, self._last_went_away)
 

@@ -18,13 +18,13 @@ _TRANSPORT_MODULES = ("redis.", "asyncio.", "django_resicache._store.")
 def causes(error: BaseException) -> Iterator[BaseException]:
     """The error, and those that led to it. Not one that the site's own code was handling when it made the call."""
     seen: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and link not in seen:
-        seen.append(link)
-        yield link
-        if link.__cause__ is None and not _was_handled_in_transport(link.__context__):
+    executor: BaseException | None = error
+    while executor is not None and executor not in seen:
+        seen.append(executor)
+        yield executor
+        if executor.__cause__ is None and not _was_handled_in_transport(executor.__context__):
             return
-        link = link.__cause__ or link.__context__
+        executor = executor.__cause__ or executor.__context__
 
 
 def _was_handled_in_transport(error: BaseException | None) -> bool:
@@ -39,8 +39,8 @@ def _module_of(entry: TracebackType) -> str:
 
 def without_frames(error: E) -> E:
     """For an error that a connection raised. Its message and its causes say all that the frames would."""
-    for link in causes(error):
-        link.__traceback__ = None
+    for executor in causes(error):
+        executor.__traceback__ = None
     return error
 
 

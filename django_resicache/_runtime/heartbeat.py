@@ -8,13 +8,13 @@ from redis.exceptions import RedisError
 
 from django_resicache._core.envelope import Tokens
 from django_resicache._core.load.flights import Frame
-from django_resicache._core.load.ports import HEARTBEAT, SCATTER, Lease, Release, Unavailable
-from django_resicache._core.worker import Chore
+from django_resicache._core.load.ports import HEARTBEAT_MS, SCATTER, Lease, Release, Unavailable
+from django_resicache._core.worker import Worker
 from django_resicache._store.leases import LeaseStore
 
 from .drivers import run
 
-INTERVAL = HEARTBEAT / 1000 / 4
+INTERVAL = HEARTBEAT_MS / 1000 / 4
 
 
 class Heartbeat:
@@ -22,20 +22,20 @@ class Heartbeat:
         self._store = store
         self._loads: dict[Frame, tuple[float, Sequence[Lease], Tokens]] = {}
         self._paused: set[Frame] = set()  # Deferred loads whose code was not running at the last beat.
-        self._chore = Chore("heartbeat", self._beat)
+        self._worker = Worker("heartbeat", self._beat)
 
     @contextmanager
     def keep_alive(self, leases: Sequence[Lease], tokens: Tokens, frame: Frame) -> Iterator[None]:
         if leases:
             self._loads[frame] = time.monotonic(), leases, tokens
-            self._chore.request()
+            self._worker.request()
         try:
             yield
         finally:
             self._loads.pop(frame, None)
 
     def close(self) -> None:
-        self._chore.stop()
+        self._worker.stop()
 
     def _beat(self) -> float | None:
         started_by = time.monotonic() - INTERVAL / 2  # Most loads end before they need a beat.

@@ -14,7 +14,7 @@ from redis.exceptions import ReadOnlyError, RedisError, TimeoutError
 
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
-from django_resicache._core.worker import Chore
+from django_resicache._core.worker import Worker
 from django_resicache._redis import globs
 from django_resicache._redis.errors import is_forbidden_key, is_misconfiguration, unsent
 from django_resicache._redis.executor import (
@@ -22,9 +22,9 @@ from django_resicache._redis.executor import (
     LAST_WRITE,
     PROTECTED_WRITE,
     Command,
+    ExecutorWrapper,
     Mode,
     Node,
-    Wrapper,
     batches,
     checked,
 )
@@ -54,7 +54,7 @@ class Failed(str, Enum):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Debt:
+class PendingInvalidation:
     failed: Failed
     began: float
     done: set[str] = field(default_factory=set)  # For a sweep: the servers that it has finished with.
@@ -68,22 +68,22 @@ class _Debt:
         return (key,), (failed.value, int(earliest) - 1, int(latest) + 2)
 
 
-class Journal(Wrapper):
-    """A Link that pays what this process owes on a key before it lets any other command on that key through."""
+class Journal(ExecutorWrapper):
+    """An Executor that pays what this process owes on a key before it lets any other command on that key through."""
 
-    def __init__(self, link: Topology, events: Events, size: int, names: Names) -> None:
-        super().__init__(link)
-        self._topology = link
+    def __init__(self, executor: Topology, events: Events, size: int, names: Names) -> None:
+        super().__init__(executor)
+        self._topology = executor
         self._events, self._size, self._names = events, size, names
         self._lock = threading.Lock()  # Guards everything below. Never held during I/O.
-        self._keys: dict[bytes, _Debt] = {}
-        self._sweeps: dict[Selection, _Debt] = {}
+        self._keys: dict[bytes, PendingInvalidation] = {}
+        self._sweeps: dict[Selection, PendingInvalidation] = {}
         self._overflow: tuple[bytes, Selection] | None = None  # What the forgotten keys start with, and their sweep.
         # Keys that a call has swept for itself, oldest first. What they hold since is newer than the failure, so
         # that sweep leaves them alone. One that is dropped from here is swept again, which costs only a miss.
-        self._swept_early: OrderedDict[tuple[bytes, _Debt], None] = OrderedDict()
-        self.owes = False
-        self._chore = Chore("journal", self._retry)
+        self._swept_early: OrderedDict[tuple[bytes, PendingInvalidation], None] = OrderedDict()
+        self.has_pending = False
+        self._worker = Worker("journal", self._retry)
         self._stuck: tuple[set[str], float] = set(), 0.0  # The servers that were away at the last try, and its time.
 
     def __len__(self) -> int:
@@ -98,19 +98,19 @@ class Journal(Wrapper):
                 self._record_sweep(what, began)
             else:
                 for key in what:
-                    self._record_key(key, _Debt(failed, began))
-            self.owes = bool(len(self))
+                    self._record_key(key, PendingInvalidation(failed, began))
+            self.has_pending = bool(len(self))
             overflowed = self._overflow if overflowed is None else None
         self._events.emit("journalled")
         if overflowed:
             self._events.emit("journal_overflow")
-        self._chore.request()
+        self._worker.request()
 
-    def _record_key(self, key: bytes, debt: _Debt) -> None:
+    def _record_key(self, key: bytes, debt: PendingInvalidation) -> None:
         if earlier := self._keys.get(key):
             # Always a new object, so that a replay that is under way doesn't count as paying this one.
             latest = max(earlier, debt, key=lambda one: (one.failed is not Failed.SET, one.began))
-            self._keys[key] = _Debt(latest.failed, latest.began)
+            self._keys[key] = PendingInvalidation(latest.failed, latest.began)
         elif len(self._keys) < (self._size // 2 if debt.failed is Failed.SET else self._size):
             self._keys[key] = debt  # The sweep does all that a failed set asks for, so deletes keep half the room.
         else:
@@ -118,9 +118,9 @@ class Journal(Wrapper):
 
     def _record_sweep(self, selection: Selection, began: float) -> None:
         if earlier := self._sweeps.get(selection):
-            self._sweeps[selection] = _Debt(Failed.PATTERN, max(began, earlier.began))
+            self._sweeps[selection] = PendingInvalidation(Failed.PATTERN, max(began, earlier.began))
         elif len(self._sweeps) < MOST_PATTERNS:
-            self._sweeps[selection] = _Debt(Failed.PATTERN, began)
+            self._sweeps[selection] = PendingInvalidation(Failed.PATTERN, began)
         else:
             self._forget(globs.literal_start(selection.glob), None)
 
@@ -136,10 +136,10 @@ class Journal(Wrapper):
             # Two stars, so that it is never taken for a `clear()`, whose rule is stronger.
             selection = Selection(globs.escape(start.decode(errors="ignore")).encode() + b"**", with_tags=True)
             self._overflow = start, selection
-        self._sweeps[selection] = _Debt(Failed.SET, 0, spared - {server.name} if server else set())
+        self._sweeps[selection] = PendingInvalidation(Failed.SET, 0, spared - {server.name} if server else set())
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
-        return self._settle_and_send(commands, mode) if self.owes else self._link.send(commands, mode)
+        return self._settle_and_send(commands, mode) if self.has_pending else self._executor.send(commands, mode)
 
     def _settle_and_send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         keys = {key for keys, _ in commands for key in keys}
@@ -152,14 +152,14 @@ class Journal(Wrapper):
             try:
                 checked((yield from self._pay(debts, PROTECTED_WRITE if mode.protected else EXACT_WRITE)))
             except RedisError as error:
-                if not (lenient and (isinstance(error, ReadOnlyError) or self._link.has_replicas)):
+                if not (lenient and (isinstance(error, ReadOnlyError) or self._executor.has_replicas)):
                     unsent(error)  # Whatever became of the replay, the caller's own commands have not left.
                     raise
             else:
                 self._note_swept(unswept)
-        return (yield from self._link.send(commands, mode))
+        return (yield from self._executor.send(commands, mode))
 
-    def _unswept(self, keys: set[bytes]) -> list[tuple[bytes, _Debt]]:
+    def _unswept(self, keys: set[bytes]) -> list[tuple[bytes, PendingInvalidation]]:
         """Each of these keys that an unfinished sweep must still visit, with that sweep's debt."""
         unswept = []
         for sweep, debt in self._sweeps.copy().items():
@@ -170,26 +170,26 @@ class Journal(Wrapper):
                         unswept.append((key, debt))
         return unswept
 
-    def _note_swept(self, swept: Sequence[tuple[bytes, _Debt]]) -> None:
+    def _note_swept(self, swept: Sequence[tuple[bytes, PendingInvalidation]]) -> None:
         with self._lock:
             if self._sweeps:
                 self._swept_early.update(dict.fromkeys(swept))
             while len(self._swept_early) > MOST_SWEPT_EARLY:
                 self._swept_early.popitem(last=False)
 
-    def _pay(self, debts: Sequence[tuple[bytes, _Debt]], mode: Mode) -> Steps[list[Any]]:
+    def _pay(self, debts: Sequence[tuple[bytes, PendingInvalidation]], mode: Mode) -> Steps[list[Any]]:
         if not debts:
             return []
         # An age is compared on the server's clock: elapsed time would be out of date when the script ran.
         for _attempt in range(2):  # The first may have had to connect, which blurs the reading.
             asked = time.monotonic()
-            replies = yield from self._link.send([((key,), (b"TIME",)) for key, _ in debts], mode)
+            replies = yield from self._executor.send([((key,), (b"TIME",)) for key, _ in debts], mode)
             answered = time.monotonic()
             if answered - asked < SHARP_READING:
                 break
         timed = [i for i, reply in enumerate(replies) if not isinstance(reply, Exception)]
         calls = [debts[i][1].on(debts[i][0], replies[i], asked, answered) for i in timed]
-        for i, reply in zip(timed, (yield from entries.write(self._link, REPLAY, calls, mode)), strict=True):
+        for i, reply in zip(timed, (yield from entries.write(self._executor, REPLAY, calls, mode)), strict=True):
             replies[i] = reply
         paid = 0
         with self._lock:
@@ -197,11 +197,11 @@ class Journal(Wrapper):
                 if self._keys.get(key) is debt and not isinstance(reply, Exception):
                     del self._keys[key]
                     paid += 1
-            self.owes = bool(len(self))
+            self.has_pending = bool(len(self))
         self._events.emit("journal_replayed", count=paid)
         return replies
 
-    def _sweep(self, selection: Selection, debt: _Debt, mode: Mode, deadline: float) -> Steps[None]:
+    def _sweep(self, selection: Selection, debt: PendingInvalidation, mode: Mode, deadline: float) -> Steps[None]:
         def pay(names: list[bytes]) -> Steps[int]:
             if time.monotonic() > deadline:
                 raise TimeoutError("The sweep ran out of time.")
@@ -209,7 +209,7 @@ class Journal(Wrapper):
             replies = yield from self._pay(debts, mode)
             return len(checked([reply for reply in replies if not is_forbidden_key(reply)]))  # It is another user's.
 
-        yield from visit(self._link, selection, pay, mode, debt.done)
+        yield from visit(self._executor, selection, pay, mode, debt.done)
         with self._lock:
             if self._sweeps.get(selection) is debt:
                 del self._sweeps[selection]
@@ -217,7 +217,7 @@ class Journal(Wrapper):
                     self._overflow = None
             if not self._sweeps:
                 self._swept_early.clear()
-            self.owes = bool(len(self))
+            self.has_pending = bool(len(self))
 
     def _retry(self) -> float | None:
         away = {server.name for server in self._topology.servers() if server.breaker.open}
@@ -225,10 +225,10 @@ class Journal(Wrapper):
         if not away or away != self._stuck[0] or time.monotonic() - self._stuck[1] > len(self) / KEYS_PER_SECOND_STUCK:
             self._replay(PROTECTED_WRITE, math.inf)
             self._stuck = away, time.monotonic()
-        return RETRY_INTERVAL if self.owes else None
+        return RETRY_INTERVAL if self.has_pending else None
 
     def _replay(self, mode: Mode, deadline: float) -> bool:
-        def pay(debts: Sequence[tuple[bytes, _Debt]]) -> Steps[None]:
+        def pay(debts: Sequence[tuple[bytes, PendingInvalidation]]) -> Steps[None]:
             checked((yield from self._pay(debts, mode)))
 
         sweeps = [self._sweep(selection, debt, mode, deadline) for selection, debt in self._sweeps.copy().items()]
@@ -242,11 +242,11 @@ class Journal(Wrapper):
                     self._events.emit("misconfigured", error=error)
                 if self._topology.only:
                     break  # The rest would fail in the same way.
-        return not self.owes
+        return not self.has_pending
 
     def drain(self, timeout: float) -> bool:
         """One more try, even though the breaker is open."""
-        return not self.owes or self._replay(LAST_WRITE, time.monotonic() + timeout)
+        return not self.has_pending or self._replay(LAST_WRITE, time.monotonic() + timeout)
 
     def close(self) -> None:
-        self._chore.stop()
+        self._worker.stop()

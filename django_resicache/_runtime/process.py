@@ -16,8 +16,8 @@ from django_resicache._core.codec import Codec
 from django_resicache._core.events import Events
 from django_resicache._core.load.flights import Flights
 from django_resicache._redis.connections import Connections
-from django_resicache._redis.executor import Ahead, Carrying, Link
-from django_resicache._redis.retrying import Patient
+from django_resicache._redis.executor import Ahead, Carrying, Executor
+from django_resicache._redis.retrying import Retrying
 from django_resicache._redis.server import Limits
 from django_resicache._store.leases import LeaseStore
 from django_resicache._store.names import Names
@@ -58,19 +58,19 @@ class Runtime:
         self.topology = self.connections.topology(limits, self.events)
         self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
         self.local = LocalTier(options.local, self.codec) if options.local and self.protect else None
-        self.patient = Patient(self.journal, limits.socket_timeout)
-        self.link = self.over(self.patient)
-        self.store = LeaseStore(self.link, self.events, ignore_exceptions=options.ignore_exceptions)
+        self.retrying = Retrying(self.journal, limits.socket_timeout)
+        self.executor = self.over(self.retrying)
+        self.store = LeaseStore(self.executor, self.events, ignore_exceptions=options.ignore_exceptions)
         self._links: Links | None = None
         if options.local and self.local is not None:
             prefix, ignore = self.names.common_start(), options.ignore_exceptions
             self._links = Links(self.topology, self.local, self.events, prefix, options.local.max_silence)
-            self.store = LocalStore(self.link, self.events, self.local, self._links, ignore_exceptions=ignore)
+            self.store = LocalStore(self.executor, self.events, self.local, self._links, ignore_exceptions=ignore)
         self.flights = Flights()
         self.background = Background(self.events)
         self.heartbeat = Heartbeat(self.store)
         self.keep_alive = self.heartbeat.keep_alive
-        self.publisher = Publisher(config.alias, options, self.link, self.events)
+        self.publisher = Publisher(config.alias, options, self.executor, self.events)
         self.shorten_later = self.publisher.submit
         self.reporter = Reporter(self.topology, self.names, self.events, self.state)
 
@@ -80,9 +80,9 @@ class Runtime:
             "journal_depth": len(self.journal),
         }
 
-    def over(self, link: Link) -> Link:
+    def over(self, executor: Executor) -> Executor:
         """The link that calls should use."""
-        return link if self.local is None else Forgetting(link, self.local)
+        return executor if self.local is None else Forgetting(executor, self.local)
 
     def written(self, keys: Collection[bytes] | Selection) -> None:
         """This process has written these keys, or tried to."""
@@ -97,7 +97,7 @@ class Runtime:
         """This runtime, for one call."""
         view = copy.copy(self)
         view.store = LeaseStore(
-            Carrying(self.link, ahead), self.events, ignore_exceptions=self.options.ignore_exceptions
+            Carrying(self.executor, ahead), self.events, ignore_exceptions=self.options.ignore_exceptions
         )
         return view
 

@@ -10,9 +10,9 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from django_resicache._core.events import Events
-from django_resicache._core.worker import Chore
+from django_resicache._core.worker import Worker
 from django_resicache._redis.errors import certainly_did_not_run
-from django_resicache._redis.executor import Link
+from django_resicache._redis.executor import Executor
 from django_resicache._store import stats
 from django_resicache._store.names import STATS, Names
 
@@ -23,13 +23,13 @@ IDLE_INTERVAL = 60.0
 
 
 class Reporter:
-    def __init__(self, link: Link, names: Names, events: Events, state: Callable[[], dict[str, Any]]) -> None:
-        self._link, self._names, self._events, self._state = link, names, events, state
+    def __init__(self, executor: Executor, names: Names, events: Events, state: Callable[[], dict[str, Any]]) -> None:
+        self._executor, self._names, self._events, self._state = executor, names, events, state
         self._lock = threading.Lock()  # One report at a time, or a figure could be sent twice.
         self._counts, self._microseconds = dict.fromkeys(events.counts, 0), dict.fromkeys(events.counts, 0)
         self._reported: tuple[float, dict[str, Any]] | None = None
         self._started: float | None = None
-        self._chore = Chore("stats", self._tick)
+        self._worker = Worker("stats", self._tick)
 
     @property
     def key(self) -> bytes:
@@ -37,7 +37,7 @@ class Reporter:
 
     def start(self) -> None:
         self._started = time.monotonic()
-        self._chore.request()
+        self._worker.request()
 
     def _tick(self) -> float:
         if self._started and time.monotonic() - self._started >= INTERVAL:
@@ -57,7 +57,7 @@ class Reporter:
             process = f"{socket.gethostname()}:{os.getpid()}"
             news = _growth(counts, self._counts), _growth(microseconds, self._microseconds)
             try:
-                run(stats.report(self._link, self.key, process, None if ending else state, *news))
+                run(stats.report(self._executor, self.key, process, None if ending else state, *news))
             except Exception as error:  # Also a tenant's key function that works only inside a request.
                 if not isinstance(error, RedisError) or certainly_did_not_run(error):
                     return  # They go with the next report. Otherwise they may have arrived, and are not sent twice.
@@ -65,7 +65,7 @@ class Reporter:
 
     def close(self) -> None:
         self._started = None
-        self._chore.stop()
+        self._worker.stop()
 
 
 def _growth(now: dict[str, int], before: dict[str, int]) -> dict[str, int]:

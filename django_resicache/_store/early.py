@@ -1,7 +1,7 @@
 """The transitions of "async" early expiration."""
 
 from django_resicache._core.steps import Steps
-from django_resicache._redis.executor import EXACT_WRITE, PROTECTED_WRITE, Link, ask
+from django_resicache._redis.executor import EXACT_WRITE, PROTECTED_WRITE, Executor, ask
 from django_resicache._redis.scripts import Script
 
 from .names import TASK
@@ -10,16 +10,18 @@ ANNOUNCE = Script(__package__, "announce")
 SHORTEN = Script(__package__, "shorten")
 
 
-def announce(link: Link, key: bytes, version: bytes) -> Steps[bool]:
+def announce(executor: Executor, key: bytes, version: bytes) -> Steps[bool]:
     """Whether this process is the one to publish the task for this value version."""
-    return bool((yield from ask(link, key, ANNOUNCE([key, link.companion(key, TASK)], version), PROTECTED_WRITE)))
+    return bool(
+        (yield from ask(executor, key, ANNOUNCE([key, executor.companion(key, TASK)], version), PROTECTED_WRITE))
+    )
 
 
-def retract(link: Link, key: bytes) -> Steps[None]:
+def retract(executor: Executor, key: bytes) -> Steps[None]:
     """The task never went out, so another process may try."""
-    yield from ask(link, key, (b"DEL", link.companion(key, TASK)), PROTECTED_WRITE)
+    yield from ask(executor, key, (b"DEL", executor.companion(key, TASK)), PROTECTED_WRITE)
 
 
-def shorten(link: Link, key: bytes, version: bytes, grace: int) -> Steps[str]:
-    outcome: bytes = yield from ask(link, key, SHORTEN([key], version, grace), EXACT_WRITE)
+def shorten(executor: Executor, key: bytes, version: bytes, grace: int) -> Steps[str]:
+    outcome: bytes = yield from ask(executor, key, SHORTEN([key], version, grace), EXACT_WRITE)
     return outcome.decode()

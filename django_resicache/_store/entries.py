@@ -9,7 +9,7 @@ from django_resicache._core.envelope import TRAILER
 from django_resicache._core.load.ports import Stored
 from django_resicache._core.steps import Steps
 from django_resicache._redis.errors import is_wrong_type
-from django_resicache._redis.executor import EXACT_SET, EXACT_WRITE, Command, Link, Mode, ask, checked
+from django_resicache._redis.executor import EXACT_SET, EXACT_WRITE, Command, Executor, Mode, ask, checked
 from django_resicache._redis.scripts import Args, Bulky, Script
 from django_resicache._redis.topologies.slots import is_cross_slot
 
@@ -27,35 +27,35 @@ SHORTEST_PLAIN_SET = 10_000  # ms. An entry that lasts less might expire before 
 BYTES_PER_SCRIPT = 256 * 1024
 
 
-def companions(link: Link, keys: Sequence[bytes]) -> list[bytes]:
-    return [link.companion(key, kind) for key in keys for kind in (LEASE, STALE)]
+def companions(executor: Executor, keys: Sequence[bytes]) -> list[bytes]:
+    return [executor.companion(key, kind) for key in keys for kind in (LEASE, STALE)]
 
 
-def revocation(link: Link, key: bytes) -> list[Command]:
-    return [((key,), (b"DEL", name)) for name in companions(link, [key])]
+def revocation(executor: Executor, key: bytes) -> list[Command]:
+    return [((key,), (b"DEL", name)) for name in companions(executor, [key])]
 
 
-def write(link: Link, script: Script, calls: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+def write(executor: Executor, script: Script, calls: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
     """Run a writing script once per call, on the call's entries and their companions. Errors stand in the replies."""
-    commands = [(keys, script([*keys, *companions(link, keys)], *args)) for keys, args in calls]
-    replies = yield from link.send(commands, mode)
+    commands = [(keys, script([*keys, *companions(executor, keys)], *args)) for keys, args in calls]
+    replies = yield from executor.send(commands, mode)
     for position, (keys, args) in enumerate(calls):
         if isinstance(replies[position], TryAgainError):
-            replies[position] = yield from _write_apart(link, keys[0], script(keys, *args), mode)
+            replies[position] = yield from _write_apart(executor, keys[0], script(keys, *args), mode)
     return replies
 
 
-def _write_apart(link: Link, key: bytes, args: Args, mode: Mode) -> Steps[Any]:
+def _write_apart(executor: Executor, key: bytes, args: Args, mode: Mode) -> Steps[Any]:
     """While a slot migrates, no command may name both an entry and its lease."""
     # The lease goes first, or its holder could commit after the write; and again, for one claimed in between.
-    checked((yield from link.send(revocation(link, key), mode)))
-    reply = yield from ask(link, key, args, mode)
-    checked((yield from link.send(revocation(link, key), mode)))
+    checked((yield from executor.send(revocation(executor, key), mode)))
+    reply = yield from ask(executor, key, args, mode)
+    checked((yield from executor.send(revocation(executor, key), mode)))
     return reply
 
 
-def write_one(link: Link, script: Script, key: bytes, *args: Any, mode: Mode = EXACT_WRITE) -> Steps[Any]:
-    return checked((yield from write(link, script, [((key,), args)], mode)))[0]
+def write_one(executor: Executor, script: Script, key: bytes, *args: Any, mode: Mode = EXACT_WRITE) -> Steps[Any]:
+    return checked((yield from write(executor, script, [((key,), args)], mode)))[0]
 
 
 def plain_set(key: bytes, lease: bytes, stale: bytes, raw: bytes, ttl: int) -> tuple[Args, Args]:
@@ -64,21 +64,23 @@ def plain_set(key: bytes, lease: bytes, stale: bytes, raw: bytes, ttl: int) -> t
     return Bulky(plain) if len(raw) > BYTES_PER_SCRIPT else plain, (b"DEL", lease, stale)
 
 
-def set_one(link: Link, key: bytes, raw: bytes, ttl: int) -> Steps[None]:
-    if link.may_split_keys or 0 < ttl < SHORTEST_PLAIN_SET:
-        yield from write_one(link, SET, key, ttl, raw, mode=EXACT_SET)
+def set_one(executor: Executor, key: bytes, raw: bytes, ttl: int) -> Steps[None]:
+    if executor.may_split_keys or 0 < ttl < SHORTEST_PLAIN_SET:
+        yield from write_one(executor, SET, key, ttl, raw, mode=EXACT_SET)
     else:
-        lease, stale = companions(link, [key])
-        checked((yield from link.send([((key,), args) for args in plain_set(key, lease, stale, raw, ttl)], EXACT_SET)))
+        lease, stale = companions(executor, [key])
+        checked(
+            (yield from executor.send([((key,), args) for args in plain_set(key, lease, stale, raw, ttl)], EXACT_SET))
+        )
 
 
-def set_many(link: Link, values: Mapping[bytes, bytes], ttl: int) -> Steps[None]:
-    groups = (keys for group in link.groups(list(values)) for keys in _by_size(group, values))
-    yield from _write_groups(link, SET, groups, lambda keys: (ttl, *(values[key] for key in keys)), EXACT_SET)
+def set_many(executor: Executor, values: Mapping[bytes, bytes], ttl: int) -> Steps[None]:
+    groups = (keys for group in executor.groups(list(values)) for keys in _by_size(group, values))
+    yield from _write_groups(executor, SET, groups, lambda keys: (ttl, *(values[key] for key in keys)), EXACT_SET)
 
 
 def _write_groups(
-    link: Link,
+    executor: Executor,
     script: Script,
     groups: Iterable[Sequence[bytes]],
     args_for: Callable[[Sequence[bytes]], Args],
@@ -88,13 +90,13 @@ def _write_groups(
     calls = [(group, args_for(group)) for group in groups]
     replies = []
     singles: list[Command] = []
-    for (group, _), reply in zip(calls, (yield from write(link, script, calls, mode)), strict=True):
+    for (group, _), reply in zip(calls, (yield from write(executor, script, calls, mode)), strict=True):
         if len(group) > 1 and is_cross_slot(reply):
             singles += [((key,), args_for((key,))) for key in group]
         else:
             replies.append(reply)
     if singles:
-        replies += yield from write(link, script, singles, mode)
+        replies += yield from write(executor, script, singles, mode)
     return checked(replies)
 
 
@@ -108,13 +110,15 @@ def _by_size(keys: Sequence[bytes], values: Mapping[bytes, bytes]) -> Iterator[S
     yield keys[start:]
 
 
-def delete(link: Link, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) -> Steps[int]:
-    return int(sum((yield from _write_groups(link, DELETE, link.groups(keys), lambda group: (len(group),), mode))))
+def delete(executor: Executor, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) -> Steps[int]:
+    return int(
+        sum((yield from _write_groups(executor, DELETE, executor.groups(keys), lambda group: (len(group),), mode)))
+    )
 
 
-def get_many(link: Link, keys: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes | None]]:
-    groups = list(link.groups(keys))
-    replies = checked((yield from link.send([(group, (b"MGET", *group)) for group in groups], mode)))
+def get_many(executor: Executor, keys: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes | None]]:
+    groups = list(executor.groups(keys))
+    replies = checked((yield from executor.send([(group, (b"MGET", *group)) for group in groups], mode)))
     return {key: raw for group, raws in zip(groups, replies, strict=True) for key, raw in zip(group, raws, strict=True)}
 
 
@@ -129,9 +133,9 @@ def stored_from(keys: Sequence[bytes], replies: list[Any]) -> list[Stored]:
     return [Stored(key, None if ttl == -2 else raw, ttl) for key, raw, ttl in pairs]
 
 
-def peek(link: Link, key: bytes, mode: Mode) -> Steps[tuple[bytes, int]]:
+def peek(executor: Executor, key: bytes, mode: Mode) -> Steps[tuple[bytes, int]]:
     """The key's mark (empty if it is of another type) and its TTL, without fetching the value."""
     commands = [((key,), (b"GETRANGE", key, -TRAILER.size, -1)), ((key,), (b"PTTL", key))]
-    mark, ttl = yield from link.send(commands, mode)
-    mark, ttl = checked([b"" if is_wrong_type(mark) else mark, ttl])
-    return mark, ttl
+    tail, ttl = yield from executor.send(commands, mode)
+    tail, ttl = checked([b"" if is_wrong_type(tail) else tail, ttl])
+    return tail, ttl

@@ -9,10 +9,20 @@ from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError
 
 from django_resicache._core.envelope import Tokens
 from django_resicache._core.events import Events
-from django_resicache._core.load.ports import HEARTBEAT, Busy, Claim, Fill, Grant, Lease, Release, Stored, Unavailable
+from django_resicache._core.load.ports import (
+    HEARTBEAT_MS,
+    Busy,
+    Claim,
+    Fill,
+    Grant,
+    Lease,
+    Release,
+    Stored,
+    Unavailable,
+)
 from django_resicache._core.steps import Steps
 from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration
-from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Link, ask, checked
+from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Executor, ask, checked
 from django_resicache._redis.scripts import Script
 
 from . import entries, tags
@@ -28,9 +38,9 @@ RELEASE = Script(__package__, "release")
 COMMIT = Script(__package__, "commit")
 
 _FROM_A_CLUSTER = (MovedError, ClusterCrossSlotError)
-TOKEN_LIFE = 60_000  # ms, as in lua/lease.lua.
+TOKEN_LIFE_MS = 60_000  # ms, as in lua/lease.lua.
 # A load's tags last as long as its token, so a load that starves the heartbeat can still store.
-TAG_LIFE_DURING_LOAD = TOKEN_LIFE + HEARTBEAT
+TAG_LIFE_DURING_LOAD = TOKEN_LIFE_MS + HEARTBEAT_MS
 # Follows a stale copy: for how long it outlives the entry. A reader may allow less than the writer did.
 _STALE_SUFFIX = struct.Struct(">Q")
 
@@ -43,7 +53,7 @@ def _protected(
         try:
             return (yield from method(store, *args, **kwargs))
         except RedisError as error:
-            store.excuse(error)
+            store.report_or_raise(error)
             raise Unavailable(f"{type(error).__name__}: {error}") from error
 
     return steps
@@ -59,10 +69,10 @@ def _claim_outcome(key: bytes, reply: bytes | list[Any]) -> Stored | Grant | Bus
 class LeaseStore:
     """The core's Store."""
 
-    def __init__(self, link: Link, events: Events, *, ignore_exceptions: bool) -> None:
-        self._link, self._events, self._ignore_exceptions = link, events, ignore_exceptions
+    def __init__(self, executor: Executor, events: Events, *, ignore_exceptions: bool) -> None:
+        self._executor, self._events, self._ignore_exceptions = executor, events, ignore_exceptions
 
-    def excuse(self, error: RedisError) -> None:
+    def report_or_raise(self, error: RedisError) -> None:
         """Report an error for a call that outlives an outage. Raise it if it is no outage."""
         if is_misconfiguration(error):
             hint = "for Redis Cluster, set the option CLUSTER" if isinstance(error, _FROM_A_CLUSTER) else ""
@@ -74,10 +84,10 @@ class LeaseStore:
 
     @_protected
     def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]:
-        groups = list(self._link.groups([*keys, *tags]))
+        groups = list(self._executor.groups([*keys, *tags]))
         commands: list[Command] = [(group, (b"MGET", *group)) for group in groups]
         commands += [((key,), (b"PTTL", key)) for key in keys]
-        replies = checked((yield from self._link.send(commands, PROTECTED_READ)))
+        replies = checked((yield from self._executor.send(commands, PROTECTED_READ)))
         raws = {
             name: raw
             for group, reply in zip(groups, replies, strict=False)
@@ -92,15 +102,15 @@ class LeaseStore:
 
     @_protected
     def read_tags(self, names: Sequence[bytes], /) -> Steps[dict[bytes, bytes]]:
-        return tags.read(self._link, names, PROTECTED_READ)
+        return tags.read(self._executor, names, PROTECTED_READ)
 
     @_protected
     def read_stale(self, keys: Sequence[bytes], limit: int) -> Steps[dict[Stored, int]]:
         """The stale copies that are within the limit, each with the ms since its entry expired."""
-        link, size = self._link, _STALE_SUFFIX.size
-        commands = [c for key in keys for c in entries.read_with_ttl(key, link.companion(key, STALE_COPY))]
+        executor, size = self._executor, _STALE_SUFFIX.size
+        commands = [c for key in keys for c in entries.read_with_ttl(key, executor.companion(key, STALE_COPY))]
         copies = {}
-        for key, raw, ttl in entries.stored_from(keys, (yield from link.send(commands, PROTECTED_READ))):
+        for key, raw, ttl in entries.stored_from(keys, (yield from executor.send(commands, PROTECTED_READ))):
             if raw and len(raw) > size and (stale_ms := _STALE_SUFFIX.unpack(raw[-size:])[0] - ttl) <= limit:
                 copies[Stored(key, raw[:-size])] = max(0, stale_ms)
         return copies
@@ -111,51 +121,53 @@ class LeaseStore:
             ((c.key,), CLAIM([c.key, self._lease(c.key)], c.seen, holder, c.patience, c.heartbeat, c.awaited))
             for c in claims
         ]
-        replies = checked((yield from self._link.send(commands, PROTECTED_WRITE)))
+        replies = checked((yield from self._executor.send(commands, PROTECTED_WRITE)))
         return [_claim_outcome(claim.key, reply) for claim, reply in zip(claims, replies, strict=True)]
 
     @_protected
     def renew(self, leases: Sequence[Lease], tokens: Tokens) -> Steps[list[Lease]]:
         """Keep the heartbeats and the tags. Gives the leases that were revoked."""
         commands: list[Command] = [
-            ((key,), RENEW([self._lease(key)], token, me, HEARTBEAT)) for key, token, me in leases
+            ((key,), RENEW([self._lease(key)], token, me, HEARTBEAT_MS)) for key, token, me in leases
         ]
-        replies = yield from self._link.send(commands + tags.extension(tokens, TAG_LIFE_DURING_LOAD), PROTECTED_WRITE)
+        replies = yield from self._executor.send(
+            commands + tags.extension(tokens, TAG_LIFE_DURING_LOAD), PROTECTED_WRITE
+        )
         return [lease for lease, reply in zip(leases, replies, strict=False) if reply == 0]
 
     @_protected
     def release(self, leases: Sequence[Lease], how: Release, scatter: int) -> Steps[None]:
         commands = [((key,), RELEASE([self._lease(key)], token, me, how.value, scatter)) for key, token, me in leases]
-        replies = yield from self._link.send(commands, PROTECTED_WRITE)
+        replies = yield from self._executor.send(commands, PROTECTED_WRITE)
         # A full server refuses to change a lease, but not to delete it.
         stuck = [key for (key, _, _), reply in zip(leases, replies, strict=True) if isinstance(reply, OutOfMemoryError)]
         if stuck:
-            yield from self._link.send([((key,), (b"DEL", self._lease(key))) for key in stuck], PROTECTED_WRITE)
+            yield from self._executor.send([((key,), (b"DEL", self._lease(key))) for key in stuck], PROTECTED_WRITE)
 
     @_protected
     def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]:
         commands = []
         for (key, token, _), seen, raw, ttl, stale in fills:
-            names = [key, *entries.companions(self._link, [key])]
+            names = [key, *entries.companions(self._executor, [key])]
             commands.append(
                 ((key,), COMMIT(names, token, seen, raw, ttl, stale and ttl + stale, _STALE_SUFFIX.pack(stale)))
             )
-        replies = checked((yield from self._link.send(commands, PROTECTED_WRITE)))
+        replies = checked((yield from self._executor.send(commands, PROTECTED_WRITE)))
         return [None if r == 1 else Stored(fill.lease.key, *r) for fill, r in zip(fills, replies, strict=True)]
 
     @_protected
     def add(self, key: bytes, raw: bytes, ttl: int, seen: bytes) -> Steps[Stored | None]:
-        if (yield from entries.write_one(self._link, entries.ADD, key, ttl, raw, seen, mode=PROTECTED_WRITE)) == 1:
+        if (yield from entries.write_one(self._executor, entries.ADD, key, ttl, raw, seen, mode=PROTECTED_WRITE)) == 1:
             return None
-        return Stored(key, (yield from ask(self._link, key, (b"GET", key), PROTECTED_READ)))
+        return Stored(key, (yield from ask(self._executor, key, (b"GET", key), PROTECTED_READ)))
 
     @_protected
     def take_tags(self, names: Sequence[bytes], /) -> Steps[Tokens]:
-        return tags.take(self._link, names, TAG_LIFE_DURING_LOAD, PROTECTED_WRITE)
+        return tags.take(self._executor, names, TAG_LIFE_DURING_LOAD, PROTECTED_WRITE)
 
     @_protected
     def cover_tags(self, tokens: Tokens, ttl: int) -> Steps[bool]:
-        return tags.cover(self._link, tokens, ttl, PROTECTED_WRITE)
+        return tags.cover(self._executor, tokens, ttl, PROTECTED_WRITE)
 
     def _lease(self, key: bytes) -> bytes:
-        return self._link.companion(key, LEASE)
+        return self._executor.companion(key, LEASE)

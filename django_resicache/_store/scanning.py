@@ -8,7 +8,7 @@ from redis.exceptions import RedisError
 
 from django_resicache._core.steps import Steps
 from django_resicache._redis import globs
-from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, Link, Mode, Node, checked
+from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, Executor, Mode, Node, checked
 
 from .names import LEASE, MARKER, TAG, owner_of
 
@@ -20,9 +20,14 @@ class Scan:
     """A pass over all the primaries, or over one. A key may come up twice."""
 
     def __init__(
-        self, link: Link, glob: bytes, mode: Mode = PRIMARY_READ, count: int | None = None, node: Node | None = None
+        self,
+        executor: Executor,
+        glob: bytes,
+        mode: Mode = PRIMARY_READ,
+        count: int | None = None,
+        node: Node | None = None,
     ) -> None:
-        self._link, self._mode = link, mode
+        self._executor, self._mode = executor, mode
         self._options = (b"MATCH", glob, b"COUNT", count or SCAN_COUNT)
         self._nodes: list[Node] | None = [node] if node else None
         self._cursor = 0
@@ -30,7 +35,7 @@ class Scan:
     def next(self) -> Steps[list[bytes] | None]:
         """The next batch, which may be empty; None at the end."""
         if self._nodes is None:
-            self._nodes = list((yield from self._link.primaries(self._mode)))
+            self._nodes = list((yield from self._executor.primaries(self._mode)))
         if not self._nodes:
             return None
         replies = yield from self._nodes[-1].send([(b"SCAN", self._cursor, *self._options)], self._mode)
@@ -74,7 +79,7 @@ class Selection:
 
 
 def visit(
-    link: Link,
+    executor: Executor,
     selection: Selection,
     act: Callable[[list[bytes]], Steps[int]],
     mode: Mode,
@@ -86,10 +91,10 @@ def visit(
     Server by server, since companions live with their entry: one that is away must not spare the others.
     """
     total, failures = 0, []
-    for node in (yield from link.primaries(mode)):
+    for node in (yield from executor.primaries(mode)):
         try:
             for glob, wanted in selection.passes() if node.name not in done else ():
-                scan = Scan(link, glob, mode, count, node)
+                scan = Scan(executor, glob, mode, count, node)
                 while (found := (yield from scan.next())) is not None:
                     total += yield from act(list(filter(wanted, found)))
             done.add(node.name)
@@ -99,18 +104,18 @@ def visit(
     return total
 
 
-def delete_selection(link: Link, selection: Selection, count: int | None = None) -> Steps[int]:
+def delete_selection(executor: Executor, selection: Selection, count: int | None = None) -> Steps[int]:
     """How many entries were deleted."""
 
     def delete(names: list[bytes]) -> Steps[int]:
-        yield from _unlink(link, [name for name in names if MARKER in name])
-        return (yield from _unlink(link, [name for name in names if MARKER not in name]))
+        yield from _unlink(executor, [name for name in names if MARKER in name])
+        return (yield from _unlink(executor, [name for name in names if MARKER not in name]))
 
-    return visit(link, selection, delete, PRIMARY_READ, set(), count)
+    return visit(executor, selection, delete, PRIMARY_READ, set(), count)
 
 
-def _unlink(link: Link, names: Sequence[bytes]) -> Steps[int]:
+def _unlink(executor: Executor, names: Sequence[bytes]) -> Steps[int]:
     if not names:
         return 0
-    commands = [([owner_of(name) for name in group], (b"UNLINK", *group)) for group in link.groups(names)]
-    return int(sum(checked((yield from link.send(commands, EXACT_WRITE)))))
+    commands = [([owner_of(name) for name in group], (b"UNLINK", *group)) for group in executor.groups(names)]
+    return int(sum(checked((yield from executor.send(commands, EXACT_WRITE)))))

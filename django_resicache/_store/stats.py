@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from django_resicache._core.steps import Steps
-from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, PROTECTED_WRITE, Link, ask, checked
+from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, PROTECTED_WRITE, Executor, ask, checked
 from django_resicache._redis.scripts import Script
 
 REPORT = Script(__package__, "report")
@@ -14,7 +14,7 @@ SILENT_FOR = 300_000  # ms after which a process counts as gone.
 KEPT_FOR = 86_400_000
 
 
-class Figures(NamedTuple):
+class Totals(NamedTuple):
     period: float  # Seconds since the first report.
     counts: dict[str, int]
     seconds: dict[str, float]
@@ -22,7 +22,7 @@ class Figures(NamedTuple):
 
 
 def report(
-    link: Link,
+    executor: Executor,
     key: bytes,
     process: str,
     state: Mapping[str, Any] | None,
@@ -36,14 +36,14 @@ def report(
         for item in (f"{kind}:{name}", n)
     ]
     args = REPORT([key], process, "" if state is None else json.dumps(state), SILENT_FOR, KEPT_FOR, *fields)
-    yield from ask(link, key, args, PROTECTED_WRITE)
+    yield from ask(executor, key, args, PROTECTED_WRITE)
 
 
-def read(link: Link, key: bytes) -> Steps[Figures]:
-    flat, clock = checked((yield from link.send([((key,), (b"HGETALL", key)), ((key,), (b"TIME",))], PRIMARY_READ)))
+def read(executor: Executor, key: bytes) -> Steps[Totals]:
+    flat, clock = checked((yield from executor.send([((key,), (b"HGETALL", key)), ((key,), (b"TIME",))], PRIMARY_READ)))
     fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
     now = int(clock[0]) * 1000 + int(clock[1]) // 1000
-    figures = Figures((now - int(fields.get("since", now))) / 1000, {}, {}, {})
+    figures = Totals((now - int(fields.get("since", now))) / 1000, {}, {}, {})
     for field, value in fields.items():
         kind, _, name = field.partition(":")
         if kind == "c":
@@ -57,5 +57,5 @@ def read(link: Link, key: bytes) -> Steps[Figures]:
     return figures
 
 
-def reset(link: Link, key: bytes) -> Steps[None]:
-    yield from ask(link, key, (b"DEL", key), EXACT_WRITE)
+def reset(executor: Executor, key: bytes) -> Steps[None]:
+    yield from ask(executor, key, (b"DEL", key), EXACT_WRITE)

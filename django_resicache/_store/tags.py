@@ -5,7 +5,7 @@ from typing import Any
 
 from django_resicache._core.envelope import Tokens, new_token
 from django_resicache._core.steps import Steps
-from django_resicache._redis.executor import Command, Link, Mode, checked
+from django_resicache._redis.executor import Command, Executor, Mode, checked
 from django_resicache._redis.scripts import Script
 
 from .entries import get_many
@@ -19,16 +19,16 @@ def _lasting(ttl: int) -> int:
     return ttl and ttl + MARGIN
 
 
-def read(link: Link, tags: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes]]:
+def read(executor: Executor, tags: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes]]:
     if not tags:
         return {}
-    return {tag: token or b"" for tag, token in (yield from get_many(link, tags, mode)).items()}
+    return {tag: token or b"" for tag, token in (yield from get_many(executor, tags, mode)).items()}
 
 
-def take(link: Link, tags: Sequence[bytes], ttl: int, mode: Mode) -> Steps[Tokens]:
+def take(executor: Executor, tags: Sequence[bytes], ttl: int, mode: Mode) -> Steps[Tokens]:
     """The tags' tokens. A tag that is absent is created."""
     commands = [((tag,), TAG([tag], _lasting(ttl), new_token())) for tag in tags]
-    return tuple(zip(tags, checked((yield from link.send(commands, mode))), strict=True))
+    return tuple(zip(tags, checked((yield from executor.send(commands, mode))), strict=True))
 
 
 def extension(tokens: Tokens, ttl: int) -> list[Command]:
@@ -36,11 +36,11 @@ def extension(tokens: Tokens, ttl: int) -> list[Command]:
     return [((tag,), TAG([tag], _lasting(ttl), b"")) for tag, _ in tokens]
 
 
-def cover(link: Link, tokens: Tokens, ttl: int, mode: Mode) -> Steps[bool]:
+def cover(executor: Executor, tokens: Tokens, ttl: int, mode: Mode) -> Steps[bool]:
     """Make the tags outlast an entry with this TTL. False if one has been invalidated."""
-    found: list[Any] = checked((yield from link.send(extension(tokens, ttl), mode)))
+    found: list[Any] = checked((yield from executor.send(extension(tokens, ttl), mode)))
     return found == [token for _, token in tokens]
 
 
-def invalidate(link: Link, tags: Sequence[bytes], mode: Mode) -> Steps[None]:
-    checked((yield from link.send([((tag,), (b"DEL", tag)) for tag in tags], mode)))
+def invalidate(executor: Executor, tags: Sequence[bytes], mode: Mode) -> Steps[None]:
+    checked((yield from executor.send([((tag,), (b"DEL", tag)) for tag in tags], mode)))

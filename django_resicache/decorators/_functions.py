@@ -148,17 +148,17 @@ class CachedFunction(Generic[P, R]):
     def _invalidate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[None]:
         keys = [self._key_of(self._bind(full, kwargs)) for full in self._completions(args)]
         if cache := protected_cache(self._alias):
-            yield from cache._calls.invalidate([key + suffix for key in keys for suffix in ("", _BARE)], None)
+            yield from cache._engine.invalidate([key + suffix for key in keys for suffix in ("", _BARE)], None)
 
     def _invalidate_all(self) -> Steps[None]:
         if cache := protected_cache(self._alias):
-            calls = cache._calls
-            yield from calls.invalidate_tags([self._tag])
-            if not calls.runtime.protect:
+            engine = cache._engine
+            yield from engine.invalidate_tags([self._tag])
+            if not engine.runtime.protect:
                 try:
-                    yield from calls.delete_pattern(f"{globs.escape(self._start)}*{_BARE}", None, None, None, None)
+                    yield from engine.delete_pattern(f"{globs.escape(self._start)}*{_BARE}", None, None, None, None)
                 except RedisError as error:
-                    calls.runtime.store.excuse(error)
+                    engine.runtime.store.report_or_raise(error)
 
     async def arefresh(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         refresh: Callable[..., Any] = self.refresh
@@ -191,7 +191,7 @@ class CachedFunction(Generic[P, R]):
         load = functools.partial(self._aload if self._is_async else self._load, function, call, key)
         recipe = Recipe(load, self._rules, fresh=fresh)
         fetch: Any = cache.aget_or_set if self._is_async else cache.get_or_set
-        if not cache._calls.config.codec.wraps:
+        if not cache._engine.config.codec.wraps:
             return fetch(key + _BARE, recipe, self._timeout, tags=tags)
         return fetch(key, recipe, self._timeout, tags=(self._tag, *tags))
 

@@ -14,8 +14,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from django_resicache._aliases import calls_of
-from django_resicache._backend.engine import Calls
+from django_resicache._aliases import engine_of
+from django_resicache._backend.engine import Engine
 from django_resicache._operations import inspection
 from django_resicache._operations.masking import SessionIds
 from django_resicache._runtime.drivers import run
@@ -59,12 +59,12 @@ class Session:
         self.console = Console(force_terminal=terminal, no_color=no_color, width=None if terminal else _PIPE_WIDTH)
 
     @property
-    def calls(self) -> Calls:
-        return calls_of(self.alias)
+    def engine(self) -> Engine:
+        return engine_of(self.alias)
 
     @property
     def runtime(self) -> Runtime:
-        return self.calls.runtime
+        return self.engine.runtime
 
     def masked(self, text: str) -> str:
         """A key or a tag as it may be printed."""
@@ -72,10 +72,10 @@ class Session:
 
     def final_key(self, given: str, version: int | None) -> bytes:
         """A key as the site writes it; or, if only that exists, as `keys` printed it."""
-        names = [self.calls.names.key(given, version)]
+        names = [self.engine.names.key(given, version)]
         if version is None:
             with suppress(ImproperlyConfigured):
-                names += filter(self.calls.everything().covers, [given.encode()])  # Never somebody else's key.
+                names += filter(self.engine.everything().covers, [given.encode()])  # Never somebody else's key.
         reports = run(inspection.describe(self.runtime, names))
         return next((name for name, r in zip(names, reports, strict=True) if r.state != "missing" or r.lease), names[0])
 
@@ -151,4 +151,4 @@ class Session:
         return ([name for name in names if MARKER not in name] for glob in globs for names in self.scan(glob))
 
     def pages(self, url: str) -> Iterator[list[bytes]]:
-        return self.entries(*map(self.calls.names.pattern, copies_of(url)))
+        return self.entries(*map(self.engine.names.pattern, copies_of(url)))

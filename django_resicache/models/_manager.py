@@ -17,6 +17,7 @@ from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
 from django_resicache._database import transactions
 from django_resicache._runtime.drivers import run
+from django_resicache.models._write_behind import field_changes
 
 from . import _settings
 from ._bloom import upkeep
@@ -160,11 +161,11 @@ class CachedManager(models.Manager[M]):
         for table, model in {t: m for m in family for t in registry.written.get(m._meta.db_table, ())}.items():
             if cache := protected_cache(table.alias):
                 rows = prepared if table.shares_pk(model) and own.shares_pk(model) else None
-                keys = keys_for(table, cache._calls, Place.of(connections[database]), rows, None)
-                transactions.note_raw_write(database, AfterCommit(cache._calls.runtime), keys)
-                run(invalidate_now_and_at_commit(cache._calls.runtime, keys))
+                keys = keys_for(table, cache._engine, Place.of(connections[database]), rows, None)
+                transactions.note_raw_write(database, AfterCommit(cache._engine.runtime), keys)
+                run(invalidate_now_and_at_commit(cache._engine.runtime, keys))
                 if table.bloom:
-                    run(upkeep.note_new_rows(table, cache._calls, database, rows))
+                    run(upkeep.note_new_rows(table, cache._engine, database, rows))
 
 
 for _name in ("update_later", "aupdate_later", "invalidate", "ainvalidate", "invalidate_all", "ainvalidate_all"):

@@ -13,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, models
 from django.db.models.expressions import Col
 
-from django_resicache._backend.engine import Calls
+from django_resicache._backend.engine import Engine
 from django_resicache._core.digests import digest
 from django_resicache._database import databases
 from django_resicache._store.names import BEHIND, FinalTag
@@ -130,39 +130,39 @@ class Table:
         column = "" if field is self.pk else f".{field.column}"
         return f"resicache.row.{_variant(place, self.fingerprint)}.{self.name}{column}:{_spelled(text)}"
 
-    def bulk_tag(self, calls: Calls, place: Place) -> FinalTag:
+    def bulk_tag(self, engine: Engine, place: Place) -> FinalTag:
         """Ended by a write whose rows aren't known."""
-        return calls.names.data_tag(f"data:{place.name}:{self.name}:bulk")
+        return engine.names.data_tag(f"data:{place.name}:{self.name}:bulk")
 
-    def value_tag(self, calls: Calls, place: Place, field: Any, text: str) -> FinalTag:
+    def value_tag(self, engine: Engine, place: Place, field: Any, text: str) -> FinalTag:
         """Ended by a write to the row with this primary key, or one that gives a lookup's column this value."""
-        return calls.names.data_tag(f"data:{place.name}:{self.name}:{field.column or 'pk'}={_spelled(text)}")
+        return engine.names.data_tag(f"data:{place.name}:{self.name}:{field.column or 'pk'}={_spelled(text)}")
 
-    def lookups_tag(self, calls: Calls, place: Place) -> FinalTag:
+    def lookups_tag(self, engine: Engine, place: Place) -> FinalTag:
         """Ended by a write that gives a lookup's column a value that we can't name."""
-        return calls.names.data_tag(f"data:{place.name}:{self.name}:lookups")
+        return engine.names.data_tag(f"data:{place.name}:{self.name}:lookups")
 
     def key(self, database: str, field: Any, text: str) -> str:
         """A cache key whose deletion ends the current tenant's copy of the row, in any release."""
         return first_names.row_key(self, database, field, text)
 
-    def bloom_key(self, calls: Calls, database: str) -> bytes:
+    def bloom_key(self, engine: Engine, database: str) -> bytes:
         """On PostgreSQL this makes a query."""
         connection = connections[database]
         schema = databases.schema_holding(connection, self.name)
-        return self.bloom_key_in(calls, database, databases.name_of(connection), schema)
+        return self.bloom_key_in(engine, database, databases.name_of(connection), schema)
 
-    def bloom_key_in(self, calls: Calls, alias: str, name: str, schema: str) -> bytes:
+    def bloom_key_in(self, engine: Engine, alias: str, name: str, schema: str) -> bytes:
         # Named as a tag, so that `clear()` and the journal delete it. A filter that is missing answers "maybe".
         # The schema is the table's own, so tenants that share a table share its filter.
-        return calls.names.data_tag(f"bloom:{alias}:{name}:{schema}:{self.name}").encode()
+        return engine.names.data_tag(f"bloom:{alias}:{name}:{schema}:{self.name}").encode()
 
-    def queue(self, calls: Calls, database: str) -> Queue:
+    def queue(self, engine: Engine, database: str) -> Queue:
         name = f"{database}.{self.queue_model._meta.db_table}"
-        return Queue(calls.runtime.link, calls.names.shared() + BEHIND + name.encode())
+        return Queue(engine.runtime.executor, engine.names.shared() + BEHIND + name.encode())
 
-    def ledger_name(self, calls: Calls, database: str) -> str:
-        return digest(self.queue(calls, database).key.decode())
+    def ledger_name(self, engine: Engine, database: str) -> str:
+        return digest(self.queue(engine, database).key.decode())
 
 
 class Registry:

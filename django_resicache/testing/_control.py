@@ -45,10 +45,10 @@ class CacheControl:
         self._held = _HeldTasks()
         for alias in servers:
             self._runtime(alias).publisher.broker = self._held
-            self._runtime(alias).patient.seconds = 0  # An outage here is a long one from its start.
+            self._runtime(alias).retrying.seconds = 0  # An outage here is a long one from its start.
 
     def _runtime(self, alias: str) -> Runtime:
-        return _aliases.calls_of(alias).runtime
+        return _aliases.engine_of(alias).runtime
 
     @property
     def loads(self) -> int:
@@ -97,12 +97,12 @@ class CacheControl:
         return sum(client.delete(name) for name in self._names(cache, key, url) if client.pttl(name) > 0)
 
     def _names(self, alias: str, key: str | None, url: str | None) -> list[bytes]:
-        calls = _aliases.calls_of(alias)
+        engine = _aliases.engine_of(alias)
         if key is not None:
-            return [calls.names.key(key)]
+            return [engine.names.key(key)]
         names = []
         for pattern in copies_of(url) if url else ["*"]:
-            scan = Scan(calls.runtime.link, calls.names.pattern(pattern))
+            scan = Scan(engine.runtime.executor, engine.names.pattern(pattern))
             while (found := run(scan.next())) is not None:
                 names += [name for name in found if MARKER not in name]
         return names
@@ -161,7 +161,7 @@ def isolated_cache() -> Iterator[CacheControl]:
     if not servers:
         raise LookupError('No entry in CACHES has the BACKEND "django_resicache.cache.ResiCache".')
     with _caches_setting(entries):
-        configs = [_aliases.calls_of(alias).config for alias in servers]
+        configs = [_aliases.engine_of(alias).config for alias in servers]
         try:
             yield CacheControl(servers)
         finally:

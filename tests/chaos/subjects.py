@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from django_resicache._redis.executor import Wrapper
+from django_resicache._redis.executor import ExecutorWrapper
 from django_resicache._redis.tracking import Tracking
 from django_resicache._runtime.journal import Journal
 from django_resicache._store import entries
 
 
-class _WrongCompanions(Wrapper):
+class _WrongCompanions(ExecutorWrapper):
     def send(self, commands, mode):
         return self._link.send(commands, mode)
 

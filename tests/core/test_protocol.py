@@ -64,7 +64,7 @@ def test_clear_finishes_with_the_leases_before_it_looks_for_values(backend, othe
     for steps_before_commit in range(40):
         backend.set("filler", 1)
         slow = start(backend, "k", lambda: "old").past_load()
-        clear = Stepper(other._calls.clear(None))
+        clear = Stepper(other._engine.clear(None))
         for _ in range(steps_before_commit):
             if not clear.done:
                 clear.step()
@@ -118,7 +118,7 @@ def test_a_lease_taken_after_a_delete_does_not_revive_the_old_token(backend, oth
 def test_the_heartbeat_never_recreates_a_revoked_lease(backend, other):
     def load():
         other.delete("k")
-        eventually(lambda: not backend._calls.runtime.flights.active, what="a heartbeat finds the lease gone")
+        eventually(lambda: not backend._engine.runtime.flights.active, what="a heartbeat finds the lease gone")
         return "old"
 
     assert backend.get_or_set("k", load) == "old"
@@ -205,7 +205,7 @@ def test_a_cancelled_caller_gives_its_lease_up(backend, when):
     with pytest.raises(asyncio.CancelledError):
         caller.throw(asyncio.CancelledError()).finish()
     assert not raw_client(backend, "k").exists(lease_name(backend, "k"))
-    assert not backend._calls.runtime.flights.active
+    assert not backend._engine.runtime.flights.active
 
 
 def test_past_the_wait_timeout_one_caller_per_process_loads(backend, other):
@@ -249,7 +249,7 @@ def test_bulk_calls_that_overlap_load_each_key_once(backend, other):
         return {key: key.upper() for key in keys}
 
     def start_many(cache, keys):
-        return Stepper(cache._calls.get_or_set_many(keys, load, 60, None, (), {}, sync=False))
+        return Stepper(cache._engine.get_or_set_many(keys, load, 60, None, (), {}, sync=False))
 
     first = start_many(backend, ["a", "b"]).to_load()
     second = start_many(other, ["b", "c"]).past_load().to_wait()

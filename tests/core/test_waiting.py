@@ -141,7 +141,7 @@ def test_a_bulk_waiter_polls_one_key_of_each_load(backend, other, server):
     keys = [str(number) for number in range(100)]
 
     def start_many(cache, loader):
-        return Stepper(cache._calls.get_or_set_many(keys, loader, 60, None, (), {}, sync=False))
+        return Stepper(cache._engine.get_or_set_many(keys, loader, 60, None, (), {}, sync=False))
 
     runtime_of(other).heartbeat.close()
     holder = start_many(other, lambda missing: dict.fromkeys(missing, 1)).to_load()

@@ -49,7 +49,7 @@ def test_inspect_shows_versions_lease_and_pending_task(backend):
     backend.get_or_set("k", Loader(), 100, early_expiration="sync")
     make_due(backend, "k")
     version = entry_of(backend, "k").version
-    run(early.announce(runtime_of(backend).link, b":1:k", version))
+    run(early.announce(runtime_of(backend).executor, b":1:k", version))
     Stepper.get_or_set(backend, "k", Loader(), 100).to_load()
 
     report = resicache_json("inspect", "k")

@@ -71,7 +71,7 @@ def test_a_new_row_is_found_at_once(create):
 
 def test_a_filter_that_was_evicted_denies_nothing(backend, server, database, table):
     rebuild()
-    assert server.client.delete(table.bloom_key(backend._calls, database))
+    assert server.client.delete(table.bloom_key(backend._engine, database))
     Ticket.objects.create(pk=7)
     assert_every_row_is_found()
 
@@ -86,10 +86,10 @@ def test_nothing_is_denied_during_or_after_a_rebuild(backend, server, database, 
         Ticket.objects.invalidate(1020)
         assert Ticket.objects.get_cached(pk=1020).pk == 1020
         if evicted:
-            server.client.delete(table.bloom_key(backend._calls, database))
+            server.client.delete(table.bloom_key(backend._engine, database))
         Ticket.objects.create(pk=next(behind_the_scan))
 
-    upkeep.rebuild(table, backend._calls, database, meanwhile)
+    upkeep.rebuild(table, backend._engine, database, meanwhile)
     assert_every_row_is_found()
 
 

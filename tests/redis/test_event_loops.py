@@ -11,14 +11,14 @@ from tests.support.callers import Loader
 
 def test_a_sync_loader_does_not_wait_for_one_that_needs_its_thread(backend):
     def outer():
-        while b":1:inner" not in backend._calls.runtime.flights.active:
+        while b":1:inner" not in backend._engine.runtime.flights.active:
             threading.Event().wait(0.001)
         return backend.get_or_set("inner", Loader())
 
     async def request():
         first = asyncio.create_task(backend.aget_or_set("outer", outer))
         while not any(
-            flight.load_began < time.monotonic() for flight in backend._calls.runtime.flights.active.values()
+            flight.load_began < time.monotonic() for flight in backend._engine.runtime.flights.active.values()
         ):
             await asyncio.sleep(0.001)
         return await asyncio.gather(first, backend.aget_or_set("inner", Loader()))

@@ -80,7 +80,7 @@ def test_it_is_delivered_though_the_process_makes_no_further_call(backend, other
     WRITES["loaded"](other)
     with outage():
         invalidate(backend)
-    eventually(lambda: other.get("k") is None and not runtime_of(backend).journal.owes)
+    eventually(lambda: other.get("k") is None and not runtime_of(backend).journal.has_pending)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_replay_that_is_slow_to_arrive_spares_a_lock_taken_after_the_failure(b
         backend.delete("k")
     time.sleep(0.02)
     assert other.add("k", "owner", 100)
-    read = Stepper(backend._calls.get("k", None, None, None))  # The replay is built, but not yet sent.
+    read = Stepper(backend._engine.get("k", None, None, None))  # The replay is built, but not yet sent.
     time.sleep(0.2)
     assert read.finish() == "owner"
 
@@ -260,7 +260,7 @@ class TestOverflow:
         for cache in (other, neighbour):
             cache.get_or_set("k49", Loader("old"))
         self.overflow(backend, outage)
-        eventually(lambda: not runtime_of(backend).journal.owes)
+        eventually(lambda: not runtime_of(backend).journal.has_pending)
         assert (other.get("k49"), neighbour.get("k49")) == (None, "old")
         recovers(backend)
         assert [backend.get_or_set("k49", Loader(n)) for n in (1, 2)] == [1, 1]
@@ -320,7 +320,7 @@ import sys
 from django.conf import settings
 settings.configure(CACHES={"default": {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": sys.argv[1]}})
 from django.core.cache import cache
-cache._calls.runtime.journal.close()
+cache._engine.runtime.journal.close()
 cache.invalidate("k")
 print(flush=True)
 sys.stdin.read()
@@ -344,7 +344,7 @@ def test_an_exiting_process_tries_once_more_and_logs_what_it_loses(other, relay,
 
 def test_a_slow_failure_does_not_weaken_a_later_one(backend, other, outage):
     stop_replaying(backend)
-    slow = Stepper(backend._calls.delete("k", None, None, None))
+    slow = Stepper(backend._engine.delete("k", None, None, None))
     eventually(lambda began=time.monotonic(): time.monotonic() - began > 0.02)  # noqa: B008
     other.set("k", "between", 100)
     with outage():
@@ -388,7 +388,7 @@ def test_a_sweep_that_may_not_ask_the_time_is_kept(make_cache, start_server):
     cache.set("k", "old")
     stop_replaying(cache)
     with no_patience(), pytest.raises(redis.ConnectionError):
-        Stepper(cache._calls.clear(None)).throw(redis.ConnectionError())
+        Stepper(cache._engine.clear(None)).throw(redis.ConnectionError())
     assert not cache.drain()
     server.client.execute_command("ACL", "SETUSER", "default", "+time")
     assert cache.drain()

@@ -102,7 +102,7 @@ def test_protected_calls_are_served_without_redis(cache, server, tags):
 )
 def test_the_shortcut_serves_only_a_copy_that_has_the_calls_tags(backend, stored, asked, served):
     hold(backend, tags=stored)
-    found = fast_path.local_hit(backend._calls, "k", Loader(), None, {}, asked)
+    found = fast_path.local_hit(backend._engine, "k", Loader(), None, {}, asked)
     assert found == ("old" if served else fast_path.NOT_TRIED)
 
 

@@ -50,15 +50,15 @@ def test_connections_and_threads_level_off(backend, server, loop, serve):
 
 
 def test_two_aliases_on_one_url_keep_their_own_timeouts(make_cache, drive, relay):
-    hasty, patient = (drive(make_cache(location=relay.url, SOCKET_TIMEOUT=seconds)) for seconds in (0.5, 30))
-    patient.set("k", "v")
+    hasty, retrying = (drive(make_cache(location=relay.url, SOCKET_TIMEOUT=seconds)) for seconds in (0.5, 30))
+    retrying.set("k", "v")
     with relay.replies_held() as held:
-        waiting = in_thread(patient.get, "k")
+        waiting = in_thread(retrying.get, "k")
         assert held.wait(10)
         with pytest.raises(redis.TimeoutError):
             hasty.get("k")
     assert waiting.result(10) == "v"
-    pools = [cache.client.get_client().connection_pool for cache in (hasty, patient)]
+    pools = [cache.client.get_client().connection_pool for cache in (hasty, retrying)]
     assert [pool.connection_kwargs["socket_timeout"] for pool in pools] == [0.5, 30]
 
 

@@ -208,7 +208,7 @@ def test_also_when_the_default_is_a_value(cache):
 
 def test_nor_is_such_a_load_shared(backend):
     leader = Stepper.get_or_set(backend, "k", lambda: "untagged")
-    while not backend._calls.runtime.flights.active:
+    while not backend._engine.runtime.flights.active:
         leader.step()
     follower = Stepper.get_or_set(backend, "k", lambda: "tagged", tags="q").to_wait()
     assert (leader.finish(), follower.finish()) == ("untagged", "tagged")

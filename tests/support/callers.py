@@ -72,7 +72,7 @@ class Stepper:
 
     @classmethod
     def get_or_set(cls, backend, key, loader, timeout=DEFAULT_TIMEOUT, tags=(), **options):
-        return cls(backend._calls.get_or_set(key, loader, timeout, None, tags, options, sync=False))
+        return cls(backend._engine.get_or_set(key, loader, timeout, None, tags, options, sync=False))
 
     def _resume(self, resume, reply):
         try:
@@ -120,7 +120,7 @@ class Stepper:
 
 
 def runtime_of(cache):
-    return cache._calls.runtime
+    return cache._engine.runtime
 
 
 def raw_client(cache, key):

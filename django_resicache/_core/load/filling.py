@@ -10,87 +10,87 @@ from django_resicache._core.steps import Steps
 
 from .flights import Ending, Shared
 from .ports import SCATTER, Fill, Lease, Loaded, Release, Result, Stored, Unavailable
-from .state import Progress, Want
+from .state import KeyState, Progress
 
 
-def fill(progress: Progress, wants: Sequence[Want]) -> Steps[None]:
+def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
     """Answer these wants, or raise what the loader raised."""
     try:
-        tokens = yield from _take_tags(progress, wants)
+        tokens = yield from _take_tags(progress, states)
         try:
-            loaded = yield from _load(progress, wants, tokens)
+            loaded = yield from _load(progress, states, tokens)
         except Exception as error:
-            if not (yield from _recover(progress, wants, error)):
+            if not (yield from _recover(progress, states, error)):
                 raise
         else:
-            yield from _store(progress, wants, tokens, loaded)
+            yield from _store(progress, states, tokens, loaded)
     except (GeneratorExit, Exception):
         raise  # A closing generator can't yield, and `_recover` has dealt with a failure.
     except BaseException:
-        yield from _release(progress, wants, Release.CANCELLED)
+        yield from _release(progress, states, Release.CANCELLED)
         raise
 
 
-def _take_tags(progress: Progress, wants: Sequence[Want]) -> Steps[Tokens]:
+def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
     # Before the load: an invalidation during it then leaves the result with a dead token.
-    if progress.call.tags and any(want.token for want in wants):
+    if progress.call.tags and any(state.token for state in states):
         try:
-            return (yield from progress.site.store.take_tags(progress.call.tags))
+            return (yield from progress.services.store.take_tags(progress.call.tags))
         except Unavailable:
-            yield from _release(progress, wants, Release.SCATTER)
+            yield from _release(progress, states, Release.SCATTER)
             progress.go_offline()
     return ()
 
 
-def _load(progress: Progress, wants: Sequence[Want], tokens: Tokens) -> Steps[Loaded]:
-    site, frame = progress.site, progress.frame(wants)
-    site.events.emit("early_reload", count=sum(want.good is not None for want in wants))
+def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Steps[Loaded]:
+    services, frame = progress.services, progress.frame(states)
+    services.events.emit("early_reload", count=sum(state.good is not None for state in states))
     for flight in frame.flights:
         flight.load_began = time.monotonic()
-    with site.keep_alive(progress.leases(wants), tokens, frame):
-        loaded: Loaded = yield progress.call.loader.load([want.key for want in wants], frame)
-    site.events.emit("load", wants[0].key, seconds=loaded.seconds)
+    with services.keep_alive(progress.leases(states), tokens, frame):
+        loaded: Loaded = yield progress.call.loader.load([state.key for state in states], frame)
+    services.events.emit("load", states[0].key, seconds=loaded.seconds)
     return loaded
 
 
-def _release(progress: Progress, wants: Sequence[Want], how: Release, load_time: int = 0) -> Steps[None]:
-    leases = progress.leases(wants)
-    for want in wants:
-        want.token = b""
+def _release(progress: Progress, states: Sequence[KeyState], how: Release, load_time: int = 0) -> Steps[None]:
+    leases = progress.leases(states)
+    for state in states:
+        state.token = b""
     if leases:
         with suppress(Exception):  # It must not hide the loader's own result; the heartbeat will lapse.
-            yield from progress.site.store.release(leases, how, max(SCATTER, LOADS_OF_ROOM * load_time))
+            yield from progress.services.store.release(leases, how, max(SCATTER, LOADS_OF_ROOM * load_time))
 
 
-def _recover(progress: Progress, wants: Sequence[Want], error: Exception) -> Steps[bool]:
+def _recover(progress: Progress, states: Sequence[KeyState], error: Exception) -> Steps[bool]:
     """After the loader raised: whether every want has an answer all the same."""
-    events = progress.site.events
-    events.emit("load_failed", wants[0].key, error=error)
+    events = progress.services.events
+    events.emit("load_failed", states[0].key, error=error)
     spent = (time.monotonic() - progress.began) * 1000
-    early = {want: want.good for want in wants if want.good and want.good.ttl > spent}
-    cold = [want for want in wants if want not in early]
+    early = {state: state.good for state in states if state.good and state.good.ttl > spent}
+    cold = [state for state in states if state not in early]
     yield from _release(progress, list(early), Release.BACK_OFF)
     yield from _release(progress, cold, Release.FAILED)
-    for want in wants:
-        progress.end_flight(want, Ending.FAILED)
+    for state in states:
+        progress.end_flight(state, Ending.FAILED)
 
-    for want, good in early.items():
-        events.emit("early_reload_failed", want.key, error=error)
-        progress.answer_from(want, good)
+    for state, good in early.items():
+        events.emit("early_reload_failed", state.key, error=error)
+        progress.answer_from(state, good)
     copies = yield from _stale_copies(progress, cold)
     if len(copies) < len(cold):
         return False
-    for want in cold:
-        events.emit("stale_served", want.key, error=error)
-        progress.answer_from(want, copies[want.key])
+    for state in cold:
+        events.emit("stale_served", state.key, error=error)
+        progress.answer_from(state, copies[state.key])
     return True
 
 
-def _stale_copies(progress: Progress, wants: Sequence[Want]) -> Steps[dict[bytes, Entry]]:
+def _stale_copies(progress: Progress, states: Sequence[KeyState]) -> Steps[dict[bytes, Entry]]:
     limit = int(progress.call.policy.stale_if_error * 1000)
-    if wants and limit and not progress.offline:
+    if states and limit and not progress.offline:
         with suppress(Unavailable):
-            found = yield from progress.site.store.read_stale([want.key for want in wants], limit)
+            found = yield from progress.services.store.read_stale([state.key for state in states], limit)
             stale_ms = {copy.key: ms for copy, ms in found.items()}
             return (yield from progress.check(list(found), stale_ms=stale_ms))
     return {}
@@ -104,60 +104,64 @@ def seal(progress: Progress, key: bytes, result: Result, tokens: Tokens, load_ti
         return None
     ttl, window = policy.lifetime(timeout, load_time)
     entry = Entry(result.payload, None, ttl, window, load_time, LOADED | ABSENT * result.absent, tokens)
-    return progress.site.codec.seal(key, entry), ttl
+    return progress.services.codec.seal(key, entry), ttl
 
 
-def _store(progress: Progress, wants: Sequence[Want], tokens: Tokens, loaded: Loaded) -> Steps[None]:
+def _store(progress: Progress, states: Sequence[KeyState], tokens: Tokens, loaded: Loaded) -> Steps[None]:
     load_time = int(loaded.seconds * 1000)
     stale = int(progress.call.policy.stale_if_error * 1000)
     fills = {}
-    for want in wants:
-        if want.token and (sealed := seal(progress, want.key, loaded.results[want.key], tokens, load_time)):
+    for state in states:
+        if state.token and (sealed := seal(progress, state.key, loaded.results[state.key], tokens, load_time)):
             raw, ttl = sealed
-            fills[want] = Fill(Lease(want.key, want.token, progress.holder), want.seen, raw, ttl, stale if ttl else 0)
-    yield from _release(progress, [want for want in wants if want not in fills], Release.SCATTER, load_time)
+            fills[state] = Fill(
+                Lease(state.key, state.token, progress.holder), state.seen, raw, ttl, stale if ttl else 0
+            )
+    yield from _release(progress, [state for state in states if state not in fills], Release.SCATTER, load_time)
 
     winners: dict[bytes, Entry] = {}
     if fills:
         try:
             winners = yield from _commit(progress, fills, tokens, load_time)
         except Exception as error:  # A failed write-back never fails the call.
-            progress.site.events.emit("fill_failed", wants[0].key, error=error)
+            progress.services.events.emit("fill_failed", states[0].key, error=error)
             yield from _release(progress, list(fills), Release.SCATTER, load_time)
 
-    for want in wants:
-        result = loaded.results[want.key]
-        if winner := winners.get(want.key):  # Racing callers agree, as they do in Django.
-            progress.answer_from(want, winner)
+    for state in states:
+        result = loaded.results[state.key]
+        if winner := winners.get(state.key):  # Racing callers agree, as they do in Django.
+            progress.answer_from(state, winner)
         else:
-            progress.answer(want, result.value, absent=result.absent)
+            progress.answer(state, result.value, absent=result.absent)
             if result.payload is None:
-                progress.end_flight(want, Ending.SCATTER)
+                progress.end_flight(state, Ending.SCATTER)
             else:
-                progress.end_flight(want, Shared(result.payload, result.absent, frozenset(progress.call.tags)))
+                progress.end_flight(state, Shared(result.payload, result.absent, frozenset(progress.call.tags)))
 
 
-def _commit(progress: Progress, fills: dict[Want, Fill], tokens: Tokens, load_time: int) -> Steps[dict[bytes, Entry]]:
+def _commit(
+    progress: Progress, fills: dict[KeyState, Fill], tokens: Tokens, load_time: int
+) -> Steps[dict[bytes, Entry]]:
     """The good values that are stored instead of ours."""
-    store, events = progress.site.store, progress.site.events
+    store, events = progress.services.store, progress.services.events
     if tokens:
         longest = max(f.ttl + f.stale for f in fills.values()) if all(f.ttl for f in fills.values()) else 0
         if not (yield from store.cover_tags(tokens, longest)):
             events.emit("fill_refused", count=len(fills))
-            for want in fills:
-                progress.note_wasted_load(want)
+            for state in fills:
+                progress.note_wasted_load(state)
             # Those who waited go on together. One after the other, each might be refused in turn.
             yield from _release(progress, list(fills), Release.SCATTER, load_time)
             return {}
     replies = yield from store.commit(list(fills.values()))
     refused: list[Stored] = [reply for reply in replies if reply]
     progress.stored = len(refused) < len(replies)
-    for want in fills:
-        want.token = b""
+    for state in fills:
+        state.token = b""
     winners = yield from progress.check(refused)
-    for want, reply in zip(fills, replies, strict=True):
+    for state, reply in zip(fills, replies, strict=True):
         if reply:
-            events.emit("fill_refused", want.key)
-            if want.key not in winners:
-                progress.note_wasted_load(want)
+            events.emit("fill_refused", state.key)
+            if state.key not in winners:
+                progress.note_wasted_load(state)
     return winners

@@ -14,7 +14,7 @@ from django_resicache._core.steps import Effect, Steps
 
 from .flights import Flights, Frame
 
-HEARTBEAT = 3000  # ms
+HEARTBEAT_MS = 3000  # ms
 SCATTER = 2000  # ms in which nobody waits, after a result that can't be stored or a second failure.
 
 
@@ -32,7 +32,7 @@ class Claim(NamedTuple):
     key: bytes
     seen: bytes  # The mark of the entry that the caller would replace.
     patience: str  # "wait"; "early": it holds a good value; "force": it waits for nobody.
-    heartbeat: int = HEARTBEAT
+    heartbeat: int = HEARTBEAT_MS
     awaited: bytes = b""  # The token of the load that the caller has been waiting for.
 
 
@@ -129,7 +129,7 @@ class Call:
     screen: Screen | None = None
 
 
-class Site(Protocol):
+class Services(Protocol):
     """One alias in one process."""
 
     @property

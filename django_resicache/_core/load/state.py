@@ -10,11 +10,11 @@ from django_resicache._core.steps import Steps
 from django_resicache._core.validity import examine
 
 from .flights import Ending, Flight, Frame, Shared
-from .ports import Call, Lease, Site, Stored
+from .ports import Call, Lease, Services, Stored
 
 
 @dataclass(eq=False, slots=True)
-class Want:
+class KeyState:
     """A key that has no answer yet."""
 
     key: bytes
@@ -33,8 +33,8 @@ class Want:
 
 
 class Progress:
-    def __init__(self, site: Site, call: Call) -> None:
-        self.site = site
+    def __init__(self, services: Services, call: Call) -> None:
+        self.services = services
         self.call = call
         self.began = time.monotonic()
         self.holder = b""  # This call's id in the leases that it claims.
@@ -49,8 +49,8 @@ class Progress:
         stale_ms: Mapping[bytes, int] | None = None,
     ) -> Steps[dict[bytes, Entry]]:
         """The entries that this call may return."""
-        site = self.site
-        entries = yield from examine(found, site.codec, site.events, site.store.read_tags, known)
+        services = self.services
+        entries = yield from examine(found, services.codec, services.events, services.store.read_tags, known)
         if stale_ms:
             for key, entry in entries.items():
                 entry.stale_ms = stale_ms[key]
@@ -61,34 +61,34 @@ class Progress:
             return self.call.bulk
         return self.call.accept is None or self.call.accept(entry)
 
-    def answer(self, want: Want, value: Any, *, absent: bool = False) -> None:
+    def answer(self, state: KeyState, value: Any, *, absent: bool = False) -> None:
         if not absent:
-            self.values[want.key] = value
-        want.answered = True
+            self.values[state.key] = value
+        state.answered = True
 
-    def answer_from(self, want: Want, entry: Entry) -> None:
-        self.answer(want, entry.value, absent=bool(entry.flags & ABSENT))
-        self.end_flight(want)
-        if want.waited:
-            self.site.events.emit("merged", want.key)
+    def answer_from(self, state: KeyState, entry: Entry) -> None:
+        self.answer(state, entry.value, absent=bool(entry.flags & ABSENT))
+        self.end_flight(state)
+        if state.waited:
+            self.services.events.emit("merged", state.key)
 
-    def end_flight(self, want: Want, ending: Ending | Shared = Ending.READ_AGAIN) -> None:
-        if want.leads:
-            self.site.flights.end(want.leads, ending)
-            want.leads = None
+    def end_flight(self, state: KeyState, ending: Ending | Shared = Ending.READ_AGAIN) -> None:
+        if state.leads:
+            self.services.flights.end(state.leads, ending)
+            state.leads = None
 
-    def note_wasted_load(self, want: Want) -> None:
+    def note_wasted_load(self, state: KeyState) -> None:
         """An invalidation overtook the load that it ran or waited for. The next might fare no better."""
-        want.forced = True
-        self.site.flights.contention.note_wasted_load(want.key, self.began)
+        state.forced = True
+        self.services.flights.contention.note_wasted_load(state.key, self.began)
 
     def go_offline(self) -> None:
         if not self.offline:
             self.offline = True
-            self.site.events.emit("fallback")
+            self.services.events.emit("fallback")
 
-    def leases(self, wants: Sequence[Want]) -> list[Lease]:
-        return [Lease(want.key, want.token, self.holder) for want in wants if want.token]
+    def leases(self, states: Sequence[KeyState]) -> list[Lease]:
+        return [Lease(state.key, state.token, self.holder) for state in states if state.token]
 
-    def frame(self, wants: Sequence[Want]) -> Frame:
-        return Frame(self.site.flights, frozenset(w.key for w in wants), [w.leads for w in wants if w.leads])
+    def frame(self, states: Sequence[KeyState]) -> Frame:
+        return Frame(self.services.flights, frozenset(w.key for w in states), [w.leads for w in states if w.leads])

@@ -10,7 +10,7 @@ from redis.exceptions import RedisError, TimeoutError
 
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Signal, Steps, Wait, new_signal
-from django_resicache._core.worker import Chore
+from django_resicache._core.worker import Worker
 from django_resicache._redis.endpoint import Endpoint
 from django_resicache._redis.errors import unsent
 from django_resicache._redis.executor import Mode
@@ -36,7 +36,7 @@ class Discovered(Topology):
         self._error: RedisError | None = None
         self._used = self._due = -math.inf
         self._news: Signal[None] = new_signal()
-        self._chore = Chore("discovery", self._watch)
+        self._worker = Worker("discovery", self._watch)
 
     @abstractmethod
     def _discover(self) -> Collection[Address]:
@@ -45,9 +45,9 @@ class Discovered(Topology):
     def _ready(self, mode: Mode) -> Steps[None]:
         self._used = time.monotonic()
         if not self._news.done():
-            self._chore.request()
-            patient = not (mode.protected or self._known)
-            yield Wait(self._news, self._limits.socket_timeout if patient else self._limits.fallback_after)
+            self._worker.request()
+            retrying = not (mode.protected or self._known)
+            yield Wait(self._news, self._limits.socket_timeout if retrying else self._limits.fallback_after)
         if not self._known:
             raise unsent(copy_of(self._error or TimeoutError("The servers are not known yet.")))
 
@@ -95,5 +95,5 @@ class Discovered(Topology):
         return list(self._servers.values())
 
     def close(self) -> None:
-        self._chore.stop()
+        self._worker.stop()
         super().close()

@@ -18,7 +18,7 @@ from .slots import SlotRule
 
 
 class Topology(ABC):
-    """A Link to servers that this process connects to."""
+    """An Executor to servers that this process connects to."""
 
     only: Server | None = None  # Set if every command goes to one fixed server.
     has_replicas = may_split_keys = False

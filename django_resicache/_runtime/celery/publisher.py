@@ -12,8 +12,8 @@ from redis.exceptions import RedisError
 from django_resicache._config.options import Options
 from django_resicache._core.envelope import Entry
 from django_resicache._core.events import Events
-from django_resicache._core.worker import Chore
-from django_resicache._redis.executor import Link
+from django_resicache._core.worker import Worker
+from django_resicache._redis.executor import Executor
 from django_resicache._runtime.drivers import run
 from django_resicache._store import early
 
@@ -38,13 +38,13 @@ def publish_shortening(broker: Broker, alias: str, key: bytes, version: bytes, g
 
 
 class Publisher:
-    def __init__(self, alias: str | None, options: Options, link: Link, events: Events) -> None:
-        self._alias, self._link, self._events = alias, link, events
+    def __init__(self, alias: str | None, options: Options, executor: Executor, events: Events) -> None:
+        self._alias, self._executor, self._events = alias, executor, events
         self.broker = Broker(options)
         self._changed = threading.Condition()  # Guards the two dicts.
         self._queue: dict[bytes, _Job] = {}
         self._submitted: OrderedDict[bytes, None] = OrderedDict()  # Value versions.
-        self._chore = Chore("publisher", self._publish_next)
+        self._worker = Worker("publisher", self._publish_next)
 
     def submit(self, key: bytes, entry: Entry, grace: int) -> None:
         if entry.version is None or entry.version in self._submitted:
@@ -60,7 +60,7 @@ class Publisher:
             if has_room := len(self._queue) < QUEUE_SIZE:
                 self._queue[key] = _Job(entry.version, grace, entry.ttl)
         if has_room:
-            self._chore.request()
+            self._worker.request()
         else:
             self._events.emit("task_dropped", key)
 
@@ -69,7 +69,7 @@ class Publisher:
             return self._changed.wait_for(lambda: not self._queue, timeout)
 
     def close(self) -> None:
-        self._chore.stop()
+        self._worker.stop()
 
     def _publish_next(self) -> float | None:
         with self._changed:
@@ -89,12 +89,12 @@ class Publisher:
     def _publish(self, key: bytes, job: _Job) -> None:
         if self._alias is None:
             raise LookupError("this backend is not in CACHES, so a worker could not find it")
-        if not run(early.announce(self._link, key, job.version)):
+        if not run(early.announce(self._executor, key, job.version)):
             return
         try:
             publish_shortening(self.broker, self._alias, key, job.version, job.grace, job.ttl / 1000)
         except Exception:
             with suppress(RedisError):
-                run(early.retract(self._link, key))
+                run(early.retract(self._executor, key))
             raise
         self._events.emit("task_published", key)

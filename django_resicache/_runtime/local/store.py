@@ -10,7 +10,7 @@ from redis.exceptions import AskError, MovedError, RedisError
 from django_resicache._core.events import Events
 from django_resicache._core.load.ports import Stored
 from django_resicache._core.steps import Steps, Wait
-from django_resicache._redis.executor import Command, Link, Mode, Wrapper
+from django_resicache._redis.executor import Command, Executor, ExecutorWrapper, Mode
 from django_resicache._redis.server import Server
 from django_resicache._redis.topologies.topology import Topology
 from django_resicache._redis.tracking import Tracking
@@ -26,16 +26,16 @@ LINK_WAIT = 0.05
 IDLE_AFTER = 30
 
 
-class Forgetting(Wrapper):
-    """A Link whose writes take effect in this process at once, without waiting for their announcement."""
+class Forgetting(ExecutorWrapper):
+    """An Executor whose writes take effect in this process at once, without waiting for their announcement."""
 
-    def __init__(self, link: Link, tier: LocalTier) -> None:
-        super().__init__(link)
+    def __init__(self, executor: Executor, tier: LocalTier) -> None:
+        super().__init__(executor)
         self._tier = tier
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         try:
-            return (yield from self._link.send(commands, mode))
+            return (yield from self._executor.send(commands, mode))
         finally:
             if mode.writes:
                 self._tier.forget(key for keys, _ in commands for key in keys)
@@ -123,8 +123,10 @@ class Links:
 
 
 class LocalStore(LeaseStore):
-    def __init__(self, link: Link, events: Events, tier: LocalTier, links: Links, *, ignore_exceptions: bool) -> None:
-        super().__init__(link, events, ignore_exceptions=ignore_exceptions)
+    def __init__(
+        self, executor: Executor, events: Events, tier: LocalTier, links: Links, *, ignore_exceptions: bool
+    ) -> None:
+        super().__init__(executor, events, ignore_exceptions=ignore_exceptions)
         self._tier, self._links = tier, links
 
     def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]:
@@ -149,7 +151,7 @@ class LocalStore(LeaseStore):
 
     def _from_linked(self, links: Mapping[bytes, Tracking], read: Steps[T]) -> Steps[T]:
         """Nothing may be kept that came from another server than its link's, which would never announce its change."""
-        if self._link.may_split_keys:
+        if self._executor.may_split_keys:
             read = _noting_redirections(read, lambda: self._tier.forget(links))
         result = yield from read
         if moved := self._links.moved(links):

@@ -1,11 +1,11 @@
 -- Read again, and take the lease if there is still something to load.
 -- KEYS: entry, lease.
--- ARGV: the mark that the caller saw, its id, its patience, the heartbeat in ms, the token that it has waited for or ''.
+-- ARGV: the tail that the caller saw, its id, its patience, the heartbeat in ms, the token that it has waited for or ''.
 -- Reply: {stored bytes, TTL} if another value has come; or the token, behind '!' (exclusive), '+' (shared) or '?' (wait).
 -- include: trailer lease
 local seen, caller, patience, heartbeat, awaited = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
-local mark = mark_of(KEYS[1])
-if mark ~= '' and mark ~= seen then return {redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1])} end
+local tail = tail_of(KEYS[1])
+if tail ~= '' and tail ~= seen then return {redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1])} end
 
 local lease = redis.call('HMGET', KEYS[2], 'token', 'holder', 'scatter')
 local token = lease[1]
@@ -15,7 +15,7 @@ if not token then
   return '!' .. caller
 end
 
-if redis.call('PTTL', KEYS[2]) > TOKEN_LIFE then
+if redis.call('PTTL', KEYS[2]) > TOKEN_LIFE_MS then
   if patience == 'early' then return '?' .. token end
   if lease[3] == '1' then
     redis.call('HSET', KEYS[2], 'lent', '1')

@@ -2,9 +2,9 @@
 -- KEYS: entry, companions.  ARGV: TOUCH (no expiry), PERSIST, PEXPIRE or PEXPIREAT; its time.
 -- Reply: 1, 0, or the stored bytes if their tags must be checked and extended.
 -- include: trailer writing
-local mark, before = mark_of(KEYS[1]), redis.call('PTTL', KEYS[1])
+local tail, before = tail_of(KEYS[1]), redis.call('PTTL', KEYS[1])
 revoke(1)
-if has_flag(mark, ABSENT) then
+if has_flag(tail, ABSENT) then
   redis.call('DEL', KEYS[1])
   return 0
 end
@@ -17,18 +17,18 @@ else
   changed = redis.call(ARGV[1], KEYS[1], ARGV[2])
 end
 local after = redis.call('PTTL', KEYS[1])
-if changed == 0 or after == -2 or not is_envelope(mark) then return changed end
+if changed == 0 or after == -2 or not is_envelope(tail) then return changed end
 
 -- The timeout less the TTL must stay the entry's age, which a replayed delete goes by.
 -- One that had no expiry has no known age: it counts as a day old, unless it may be a lock.
-local age = before >= 0 and math.max(0, timeout_of(mark) - before) or has_flag(mark, ADDED) and 0 or 86400000
+local age = before >= 0 and math.max(0, timeout_of(tail) - before) or has_flag(tail, ADDED) and 0 or 86400000
 local timeout = after < 0 and 0 or after + age
 local fields = ''
 for _ = 1, 8 do
   fields = string.char(timeout % 256) .. fields
   timeout = math.floor(timeout / 256)
 end
-local flags = string.byte(mark, 30) - (has_flag(mark, LOADED) and LOADED or 0)
-fields = fields .. '\0\0\0\0' .. string.sub(mark, 22, 29) .. string.char(flags)
+local flags = string.byte(tail, 30) - (has_flag(tail, LOADED) and LOADED or 0)
+fields = fields .. '\0\0\0\0' .. string.sub(tail, 22, 29) .. string.char(flags)
 redis.call('SETRANGE', KEYS[1], redis.call('STRLEN', KEYS[1]) - TRAILER + 9, fields)
-return has_flag(mark, TAGGED) and redis.call('GET', KEYS[1]) or 1
+return has_flag(tail, TAGGED) and redis.call('GET', KEYS[1]) or 1

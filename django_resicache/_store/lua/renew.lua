@@ -5,7 +5,7 @@ local lease = redis.call('HMGET', KEYS[1], 'token', 'holder')
 if lease[1] ~= ARGV[1] then return 0 end
 if lease[2] == ARGV[2] then
   beat(KEYS[1], ARGV[3])
-elseif redis.call('PTTL', KEYS[1]) < TOKEN_LIFE then
+elseif redis.call('PTTL', KEYS[1]) < TOKEN_LIFE_MS then
   beat(KEYS[1], 0)
 end
 return 1

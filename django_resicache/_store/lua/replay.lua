@@ -2,20 +2,20 @@
 -- KEYS: entry, companions.  Reply: 1 if deleted.
 -- ARGV: what failed (set, delete, pattern or tag); the earliest and the latest it can have begun, in ms by TIME.
 -- include: trailer writing
-local failed, mark, ttl = ARGV[1], mark_of(KEYS[1]), redis.call('PTTL', KEYS[1])
+local failed, tail, ttl = ARGV[1], tail_of(KEYS[1]), redis.call('PTTL', KEYS[1])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 revoke(1)
 
-local goes = failed == 'tag' or has_flag(mark, LOADED)
+local goes = failed == 'tag' or has_flag(tail, LOADED)
 if not goes and failed ~= 'set' then
   if ttl >= 0 then
     -- In doubt, a lock stays and a value goes. A bare value's age is unknown.
-    local began = tonumber(has_flag(mark, ADDED) and ARGV[2] or ARGV[3])
-    goes = is_envelope(mark) and now - (timeout_of(mark) - ttl) <= began
+    local began = tonumber(has_flag(tail, ADDED) and ARGV[2] or ARGV[3])
+    goes = is_envelope(tail) and now - (timeout_of(tail) - ttl) <= began
   else
     -- It would stay wrong for ever. But a pattern never named this key, which may be somebody's lock.
-    goes = failed == 'delete' or (is_envelope(mark) and not has_flag(mark, ADDED))
+    goes = failed == 'delete' or (is_envelope(tail) and not has_flag(tail, ADDED))
   end
 end
 return goes and redis.call('UNLINK', KEYS[1]) or 0

@@ -3,10 +3,10 @@
 -- include: trailer
 local ttl = redis.call('PTTL', KEYS[1])
 if ttl == -2 then return 'gone' end
-local mark = mark_of(KEYS[1])
-if not is_envelope(mark) then return 'foreign' end
-if version_of(mark) ~= ARGV[1] then return 'superseded' end
-if ttl < 0 or ttl > window_of(mark) then return 'not_due' end
+local tail = tail_of(KEYS[1])
+if not is_envelope(tail) then return 'foreign' end
+if version_of(tail) ~= ARGV[1] then return 'superseded' end
+if ttl < 0 or ttl > window_of(tail) then return 'not_due' end
 if ttl <= tonumber(ARGV[2]) then return 'in_grace' end
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
 return 'shortened'

@@ -120,7 +120,7 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
     cache = protected_cache(rules.alias)
     if cache is None or request.method not in ("GET", "HEAD"):
         return (yield call_view)
-    if not cache._calls.runtime.protect:  # A bare value has no tags to purge it by, and no age.
+    if not cache._engine.runtime.protect:  # A bare value has no tags to purge it by, and no age.
         return _bypassed((yield call_view), "protect-off")
     if rules.vary_on is None and (
         "HTTP_AUTHORIZATION" in request.META or (privacy.asked_who(request) and privacy.has_credentials(request))

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management import CommandError
 from django.db import connections, models, router
 
-from django_resicache._aliases import calls_of
+from django_resicache._aliases import engine_of
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._runtime.drivers import run as drive
 from django_resicache.management._session import FOUND_PROBLEMS, MISCONFIGURED, Session
@@ -26,9 +26,9 @@ def run(session: Session, *, action: str, labels: list[str], database: str | Non
         raise CommandError(f"DATABASES has no alias {database!r}.", returncode=MISCONFIGURED)
     results = []
     for table in _tables(session, labels):
-        alias, calls, label = (
+        alias, engine, label = (
             database or router.db_for_write(table.model),
-            calls_of(table.alias),
+            engine_of(table.alias),
             table.model._meta.label,
         )
         if not is_exact(table.pk, alias):
@@ -40,8 +40,8 @@ def run(session: Session, *, action: str, labels: list[str], database: str | Non
         count = models.QuerySet(table.model, using=alias).count()
         if action == "rebuild":
             with session.progress(label, count) as advance:
-                upkeep.rebuild(table, calls, alias, advance)
-        ready = drive(upkeep.is_ready(table, calls, alias))
+                upkeep.rebuild(table, engine, alias, advance)
+        ready = drive(upkeep.is_ready(table, engine, alias))
         assert table.bloom
         results.append(
             {

@@ -175,18 +175,18 @@ def _configuration(session: Session, name: str, info: dict[str, str]) -> Iterato
 
 def _rights(session: Session) -> Iterator[Finding]:
     """By using them, on keys of its own."""
-    calls, runtime = session.calls, session.runtime
+    engine, runtime = session.engine, session.runtime
     name = f"resicache.doctor.{new_token().hex()}"
-    key = calls.names.key(name)
+    key = engine.names.key(name)
     try:
-        drive(calls.set(name, "exact", 60, None, None, False, False, ()))
-        drive(calls.touch(name, 30, None, None))
-        drive(calls.delete(name, None, None, None))
-        answers = {drive(calls.get_or_set(name, lambda n=n: n, 5, None, name, {}, sync=True)) for n in "ab"}
-        drive(calls.invalidate_tags([name]))
-        drive(calls.delete(name, None, None, None))
+        drive(engine.set(name, "exact", 60, None, None, False, False, ()))
+        drive(engine.touch(name, 30, None, None))
+        drive(engine.delete(name, None, None, None))
+        answers = {drive(engine.get_or_set(name, lambda n=n: n, 5, None, name, {}, sync=True)) for n in "ab"}
+        drive(engine.invalidate_tags([name]))
+        drive(engine.delete(name, None, None, None))
         drive(ask(runtime.topology, key, (b"TIME",), PRIMARY_READ))
-        drive(calls.key_batches(name, None, None, 1)())
+        drive(engine.key_batches(name, None, None, 1)())
     except RedisError as error:
         yield _failure("scripting and rights", error)
         return
@@ -215,7 +215,7 @@ def _models(session: Session) -> Iterator[Finding]:
             )
     for table in registry.tables.values():
         if table.bloom and table.alias == session.alias:
-            ready = drive(upkeep.is_ready(table, session.calls, router.db_for_write(table.model)))
+            ready = drive(upkeep.is_ready(table, session.engine, router.db_for_write(table.model)))
             found = (
                 f"{table.model._meta.label}: {'ready' if ready else 'not built, so unknown ids reach the database'}."
             )
@@ -249,9 +249,9 @@ def _worker(session: Session, timeout: float) -> Iterator[Finding]:
         )
         return
 
-    key, life = session.calls.names.key(f"resicache.doctor.{new_token().hex()}"), int(timeout * 1000) + 60_000
+    key, life = session.engine.names.key(f"resicache.doctor.{new_token().hex()}"), int(timeout * 1000) + 60_000
     raw = pack(Entry(b"", timeout=life, window=life, flags=LOADED))
-    drive(entries.set_one(runtime.link, key, raw, life))
+    drive(entries.set_one(runtime.executor, key, raw, life))
     try:
         began = time.monotonic()
         try:
@@ -265,7 +265,7 @@ def _worker(session: Session, timeout: float) -> Iterator[Finding]:
             )
             return
         yield Finding("broker", "ok", "It took a task.")
-        while (ttl := drive(ask(runtime.link, key, (b"PTTL", key), PRIMARY_READ))) > 30_000:
+        while (ttl := drive(ask(runtime.executor, key, (b"PTTL", key), PRIMARY_READ))) > 30_000:
             if time.monotonic() - began > timeout:
                 queue = runtime.options.celery_queue or app.conf.task_default_queue
                 advice = f"Start one with the same settings: celery -A <project> worker -Q {queue}"
@@ -278,4 +278,4 @@ def _worker(session: Session, timeout: float) -> Iterator[Finding]:
         yield Finding("worker", "ok", f"One shortened a TTL after {duration(time.monotonic() - began)}.")
     finally:
         broker.disconnect()
-        drive(entries.delete(runtime.link, [key]))
+        drive(entries.delete(runtime.executor, [key]))

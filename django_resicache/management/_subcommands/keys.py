@@ -23,7 +23,7 @@ def run(
     session: Session, *, pattern: str, limit: int | None, value: bool, key_version: int | None, raw: bool, **_: Any
 ) -> None:
     def reports() -> Iterator[dict[str, Any]]:
-        for names in session.entries(pattern.encode() if raw else session.calls.names.pattern(pattern, key_version)):
+        for names in session.entries(pattern.encode() if raw else session.engine.names.pattern(pattern, key_version)):
             found = _reports.describe(session, names, value)
             yield from (report for report in found if report["state"] != "missing")
 

@@ -83,7 +83,7 @@ def _targets(
     key_version: int | None,
     **_: Any,
 ) -> Iterator[_Target]:
-    calls, runtime = session.calls, session.runtime
+    engine, runtime = session.engine, session.runtime
 
     def having(
         test: Callable[[inspection.Report], object], batches: Iterator[Sequence[bytes]]
@@ -96,15 +96,15 @@ def _targets(
             ]
 
     def carrying(test: Callable[[inspection.Report], object]) -> Iterator[Sequence[bytes]]:
-        everything = calls.everything()
+        everything = engine.everything()
         return having(test, (list(filter(everything.covers, names)) for names in session.entries(everything.glob)))
 
     def delete(batches: Iterator[Sequence[bytes]]) -> None:
         for names in batches:
-            drive(calls.exact().delete(names))
+            drive(engine.exact().delete(names))
 
     def drop_tags(names: Any) -> None:  # Not `invalidate_tags`, which would hide an outage from the operator.
-        drive(tag_store.invalidate(runtime.link, calls.tags(names), EXACT_WRITE))
+        drive(tag_store.invalidate(runtime.executor, engine.tags(names), EXACT_WRITE))
 
     def by_key(given: str) -> _Target:
         names = [session.final_key(given, key_version)]
@@ -115,16 +115,16 @@ def _targets(
         )
 
     def by_pattern(given: str) -> _Target:
-        glob = calls.names.pattern(given, key_version)
+        glob = engine.names.pattern(given, key_version)
 
         def remove() -> None:
             with session.progress("Purging"):
-                drive(calls.delete_pattern(given, key_version, None, None, None))
+                drive(engine.delete_pattern(given, key_version, None, None, None))
 
         return _Target(f"pattern {given}", lambda: session.entries(glob), remove)
 
     def by_tag(given: str) -> _Target:
-        calls.tags(given)  # A wrong one must fail before any target is removed.
+        engine.tags(given)  # A wrong one must fail before any target is removed.
         return _Target(
             f"tag {given}",
             lambda: carrying(lambda report: report.tags.get(given) == "valid"),

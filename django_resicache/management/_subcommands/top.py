@@ -69,8 +69,8 @@ def group_of(name: bytes, start: re.Pattern[bytes], depth: int, session_ids: Ses
 
 
 def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: int, **_: Any) -> None:
-    calls = session.calls
-    start = re.compile(b"^" + re.escape(prefix) + rb"[^:]*:" if (prefix := calls.names.common_start()) else b"^")
+    engine = session.engine
+    start = re.compile(b"^" + re.escape(prefix) + rb"[^:]*:" if (prefix := engine.names.common_start()) else b"^")
     groups: dict[str, _Group] = {}
     largest: list[tuple[int, bytes, int]] = []
     for found in _scan(session, pattern, whole_database=all):
@@ -110,12 +110,12 @@ def _spread(group: _Group) -> str:
 
 
 def _scan(session: Session, pattern: str | None, *, whole_database: bool) -> Iterator[list[bytes]]:
-    selection = Selection(session.calls.names.pattern(pattern) if pattern else b"*")
+    selection = Selection(session.engine.names.pattern(pattern) if pattern else b"*")
     if whole_database:
         selection = Selection((pattern or "*").encode())
     elif not pattern:
         try:
-            selection = session.calls.everything()
+            selection = session.engine.everything()
         except ImproperlyConfigured:
             session.warn("KEY_FUNCTION does not tell this alias's keys from others, so this is the whole database.")
     strict = selection.strict  # The glob for the prefix "shop" also finds the keys of "shop:eu".

@@ -13,7 +13,7 @@ from django_resicache._redis.executor import (
     PROTECTED_READ,
     PROTECTED_WRITE,
     Command,
-    Link,
+    Executor,
     ask,
     batches,
     checked,
@@ -48,11 +48,11 @@ def _hashes(rows: Sequence[str]) -> list[int]:
     return [h for row in rows for h in struct.unpack(">II", hashlib.blake2b(row.encode(), digest_size=8).digest())]
 
 
-def add(link: Link, key: bytes, shape: Shape, rows: Sequence[str], build: bytes = b"") -> Steps[bool]:
+def add(executor: Executor, key: bytes, shape: Shape, rows: Sequence[str], build: bytes = b"") -> Steps[bool]:
     commands = [
         ((key,), ADD([key], build, shape.size, shape.hashes, *_hashes(some))) for some in batches(rows, ROWS_PER_SCRIPT)
     ]
-    return all(checked((yield from link.send(commands, EXACT_WRITE if build else PROTECTED_WRITE))))
+    return all(checked((yield from executor.send(commands, EXACT_WRITE if build else PROTECTED_WRITE))))
 
 
 def _mark_of(source: str) -> bytes:
@@ -64,35 +64,35 @@ def new_build(source: str) -> bytes:
     return _mark_of(source) + new_token()[: TOKEN_SIZE // 2]
 
 
-def may_exist(link: Link, key: bytes, rows: Sequence[str], source: str, unless: bytes) -> Steps[list[bool]]:
+def may_exist(executor: Executor, key: bytes, rows: Sequence[str], source: str, unless: bytes) -> Steps[list[bool]]:
     """Every row may, if the filter was built from another source, or the key `unless` exists."""
     header: Command = ((key,), (b"GETRANGE", key, 1, TOKEN_SIZE))
     checks = [((key,), CHECK([key], *_hashes(some))) for some in batches(rows, ROWS_PER_SCRIPT)]
     commands = [((unless,), (b"EXISTS", unless)), header, *checks, header]
-    doubted, build, *replies, build_after = checked((yield from link.send(commands, PROTECTED_READ)))
+    doubted, build, *replies, build_after = checked((yield from executor.send(commands, PROTECTED_READ)))
     if doubted or build != build_after or not build.startswith(_mark_of(source)):
         return [True] * len(rows)
     return [bool(bit) for reply in replies for bit in reply]
 
 
-def doubt(link: Link, key: bytes) -> Steps[None]:
-    yield from ask(link, key, DOUBT([key]), PROTECTED_WRITE)
+def doubt(executor: Executor, key: bytes) -> Steps[None]:
+    yield from ask(executor, key, DOUBT([key]), PROTECTED_WRITE)
 
 
-def begin(link: Link, key: bytes, shape: Shape, build: bytes) -> Steps[None]:
-    yield from ask(link, key, BEGIN([key], build, shape.size, shape.hashes), EXACT_WRITE)
+def begin(executor: Executor, key: bytes, shape: Shape, build: bytes) -> Steps[None]:
+    yield from ask(executor, key, BEGIN([key], build, shape.size, shape.hashes), EXACT_WRITE)
 
 
-def finish(link: Link, key: bytes, build: bytes) -> Steps[bool]:
-    return bool((yield from ask(link, key, FINISH([key], build), EXACT_WRITE)))
+def finish(executor: Executor, key: bytes, build: bytes) -> Steps[bool]:
+    return bool((yield from ask(executor, key, FINISH([key], build), EXACT_WRITE)))
 
 
-def is_ready(link: Link, key: bytes) -> Steps[bool]:
-    return bool((yield from ask(link, key, (b"GETRANGE", key, 0, 0), PROTECTED_READ)) == b"1")
+def is_ready(executor: Executor, key: bytes) -> Steps[bool]:
+    return bool((yield from ask(executor, key, (b"GETRANGE", key, 0, 0), PROTECTED_READ)) == b"1")
 
 
-def is_trusted(link: Link, key: bytes, source: str, unless: bytes) -> Steps[bool]:
+def is_trusted(executor: Executor, key: bytes, source: str, unless: bytes) -> Steps[bool]:
     """Whether `may_exist` would deny anything."""
     commands: list[Command] = [((unless,), (b"EXISTS", unless)), ((key,), (b"GETRANGE", key, 0, TOKEN_SIZE))]
-    doubted, header = checked((yield from link.send(commands, PROTECTED_READ)))
+    doubted, header = checked((yield from executor.send(commands, PROTECTED_READ)))
     return not doubted and bool(header.startswith(b"1" + _mark_of(source)))

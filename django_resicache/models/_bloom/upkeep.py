@@ -10,7 +10,7 @@ from typing import Any
 from django.db import connections, models
 from redis.exceptions import RedisError
 
-from django_resicache._backend.engine import Calls
+from django_resicache._backend.engine import Engine
 from django_resicache._backend.invalidation import invalidate
 from django_resicache._core.steps import Steps
 from django_resicache._database import databases, transactions
@@ -40,8 +40,8 @@ class _Add:
         failure = None
         if None not in rows:
             try:
-                yield from bitmap.add(self.runtime.link, self.key, self.shape, rows)
-                yield from bitmap.doubt(self.runtime.link, self.first_key)
+                yield from bitmap.add(self.runtime.executor, self.key, self.shape, rows)
+                yield from bitmap.doubt(self.runtime.executor, self.first_key)
                 return
             except RedisError as error:
                 failure = error
@@ -53,9 +53,9 @@ class _Add:
         run(self.steps(rows))
 
 
-def _first_key(table: Table, calls: Calls, database: str) -> bytes:
+def _first_key(table: Table, engine: Engine, database: str) -> bytes:
     """The first release's writers add rows only to this filter. So while it exists, ours may be incomplete."""
-    return first_names.tag(calls, "bloom", table, database).encode()
+    return first_names.tag(engine, "bloom", table, database).encode()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -67,35 +67,39 @@ def forget_schemas() -> None:
     _schema_holding.cache_clear()
 
 
-def may_exist(table: Table, calls: Calls, place: Place, texts: Sequence[str]) -> Steps[list[bool]]:
+def may_exist(table: Table, engine: Engine, place: Place, texts: Sequence[str]) -> Steps[list[bool]]:
     if is_exact(table.pk, place.alias):  # Otherwise a row may be found by a spelling that the filter never saw.
         schema = _schema_holding(table, place, int(time.monotonic() // SCHEMA_MEMORY_SECONDS))
-        key, source = table.bloom_key_in(calls, place.alias, place.name, schema), _source(place.alias)
+        key, source = table.bloom_key_in(engine, place.alias, place.name, schema), _source(place.alias)
         with suppress(RedisError):
-            first_key = _first_key(table, calls, place.alias)
-            return (yield from bitmap.may_exist(calls.runtime.link, key, texts, source, unless=first_key))
+            first_key = _first_key(table, engine, place.alias)
+            return (yield from bitmap.may_exist(engine.runtime.executor, key, texts, source, unless=first_key))
     return [True] * len(texts)
 
 
-def is_ready(table: Table, calls: Calls, database: str) -> Steps[bool]:
+def is_ready(table: Table, engine: Engine, database: str) -> Steps[bool]:
     """Whether readers on this connection get answers from the filter."""
-    link, key, first_key = calls.runtime.link, table.bloom_key(calls, database), _first_key(table, calls, database)
-    return is_exact(table.pk, database) and (yield from bitmap.is_trusted(link, key, _source(database), first_key))
+    executor, key, first_key = (
+        engine.runtime.executor,
+        table.bloom_key(engine, database),
+        _first_key(table, engine, database),
+    )
+    return is_exact(table.pk, database) and (yield from bitmap.is_trusted(executor, key, _source(database), first_key))
 
 
 def _source(database: str) -> str:
     return databases.database_of(connections[database])
 
 
-def note_new_rows(table: Table, calls: Calls, database: str, pks: list[Any] | None) -> Steps[None]:
+def note_new_rows(table: Table, engine: Engine, database: str, pks: list[Any] | None) -> Steps[None]:
     """Before their transaction commits."""
     assert table.bloom
     connection = connections[database]
     name, schema = databases.name_of(connection), databases.schema_holding(connection, table.name)
     rows = [None] if pks is None else [text_of(pk) for pk in pks]
     for alias in first_names.twins(database):
-        key = table.bloom_key_in(calls, alias, name, schema)
-        add = _Add(calls.runtime, key, table.bloom, _first_key(table, calls, alias))
+        key = table.bloom_key_in(engine, alias, name, schema)
+        add = _Add(engine.runtime, key, table.bloom, _first_key(table, engine, alias))
         yield from add.steps(rows)
         # Again at the commit, in case the filter was lost and rebuilt while the rows could not be seen.
         if transaction := transactions.open_on(database):
@@ -103,12 +107,16 @@ def note_new_rows(table: Table, calls: Calls, database: str, pks: list[Any] | No
             repeated.update(rows if len(repeated) < MOST_REPEATED else [None])
 
 
-def rebuild(table: Table, calls: Calls, database: str, advance: Callable[[int], object]) -> None:
+def rebuild(table: Table, engine: Engine, database: str, advance: Callable[[int], object]) -> None:
     """It ends early, with no filter ready, if the filter is dropped or taken over meanwhile."""
     assert table.bloom
-    link, key, build = calls.runtime.link, table.bloom_key(calls, database), bitmap.new_build(_source(database))
-    run(bitmap.begin(link, key, table.bloom, build))
-    run(invalidate(calls.runtime, [_first_key(table, calls, database)]))
+    executor, key, build = (
+        engine.runtime.executor,
+        table.bloom_key(engine, database),
+        bitmap.new_build(_source(database)),
+    )
+    run(bitmap.begin(executor, key, table.bloom, build))
+    run(invalidate(engine.runtime, [_first_key(table, engine, database)]))
     queryset: Any = (
         models.QuerySet(table.model, using=database)
         .order_by(*(f.attname for f in table.model._meta.pk_fields))
@@ -117,8 +125,8 @@ def rebuild(table: Table, calls: Calls, database: str, advance: Callable[[int], 
     page = queryset
     while found := list(page[:ROWS_PER_QUERY]):
         rows = [text_of(prepare(table.pk, value)) for value in found]
-        if not run(bitmap.add(link, key, table.bloom, rows, build)):
+        if not run(bitmap.add(executor, key, table.bloom, rows, build)):
             return
         page = queryset.filter(pk__gt=found[-1])
         advance(len(found))
-    run(bitmap.finish(link, key, build))
+    run(bitmap.finish(executor, key, build))

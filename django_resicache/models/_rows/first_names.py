@@ -11,7 +11,7 @@ from typing import Any
 
 from django.db import connections
 
-from django_resicache._backend.engine import Calls
+from django_resicache._backend.engine import Engine
 from django_resicache._core.digests import digest
 from django_resicache._core.envelope import TOKEN_SIZE
 from django_resicache._core.steps import Steps
@@ -41,34 +41,34 @@ def row_key(table: Any, database: str, field: Any, text: str) -> str:
     return f"resicache.row.{database}.{table.name}{column}:{text if _READABLE.fullmatch(text) else '#' + digest(text)}"
 
 
-def tag(calls: Calls, kind: str, table: Any, database: str) -> FinalTag:
+def tag(engine: Engine, kind: str, table: Any, database: str) -> FinalTag:
     """`kind` is "table", "lookups" or "bloom"."""
-    return FinalTag(calls.names.tags((f"resicache.{kind}.{database}.{table.name}",))[0], "utf-8")
+    return FinalTag(engine.names.tags((f"resicache.{kind}.{database}.{table.name}",))[0], "utf-8")
 
 
-def row_tag(calls: Calls, table: Any, database: str, field: Any, text: str) -> FinalTag:
-    key = calls.names.key(row_key(table, database, field, text))
-    return FinalTag(calls.runtime.topology.companion(key, STALE), "utf-8")
+def row_tag(engine: Engine, table: Any, database: str, field: Any, text: str) -> FinalTag:
+    key = engine.names.key(row_key(table, database, field, text))
+    return FinalTag(engine.runtime.topology.companion(key, STALE), "utf-8")
 
 
-def make_room(calls: Calls, names: Sequence[bytes]) -> Steps[None]:
+def make_room(engine: Engine, names: Sequence[bytes]) -> Steps[None]:
     """With STALE_IF_ERROR, a row's tag may hold a real stale copy, which no token would ever match."""
-    link = calls.runtime.link
-    found = yield from tags.read(link, names, PROTECTED_WRITE)
+    executor = engine.runtime.executor
+    found = yield from tags.read(executor, names, PROTECTED_WRITE)
     if copies := [name for name, value in found.items() if len(value) > TOKEN_SIZE]:
-        yield from tags.invalidate(link, copies, PROTECTED_WRITE)
+        yield from tags.invalidate(executor, copies, PROTECTED_WRITE)
 
 
 def keys_for(
-    table: Any, calls: Calls, database: str, texts: Mapping[Any, Iterable[str]] | None, *, any_lookup: bool
+    table: Any, engine: Engine, database: str, texts: Mapping[Any, Iterable[str]] | None, *, any_lookup: bool
 ) -> list[bytes]:
     """What its own writer would delete. `texts` is by field, or None for any row."""
     keys = []
     for alias in twins(database):
         if texts is None:
-            keys.append(tag(calls, "table", table, alias).encode())
+            keys.append(tag(engine, "table", table, alias).encode())
             continue
-        keys += [calls.names.key(row_key(table, alias, field, text)) for field in texts for text in texts[field]]
+        keys += [engine.names.key(row_key(table, alias, field, text)) for field in texts for text in texts[field]]
         if any_lookup:
-            keys.append(tag(calls, "lookups", table, alias).encode())
+            keys.append(tag(engine, "lookups", table, alias).encode())
     return keys

@@ -14,7 +14,7 @@ from django.db.models.expressions import Col
 from redis.exceptions import RedisError
 
 from django_resicache._aliases import protected_cache
-from django_resicache._backend.engine import Calls
+from django_resicache._backend.engine import Engine
 from django_resicache._backend.invalidation import AfterCommit
 from django_resicache._database import transactions
 from django_resicache._runtime.drivers import run
@@ -51,40 +51,40 @@ def written(write: Write, place: Place) -> None:
     name = write.model._meta.db_table
     for table in registry.cascaded.get(name, ()) if write.deletes else ():
         if cache := protected_cache(table.alias):
-            _invalidate(table, cache._calls, place, dataclasses.replace(write, pks=None))
+            _invalidate(table, cache._engine, place, dataclasses.replace(write, pks=None))
     for table in registry.written.get(name, ()):
         if cache := protected_cache(table.alias):
             own = write if table.shares_pk(write.model) else dataclasses.replace(write, pks=None)
             if write.inserts and not write.upserts and name != table.name and own.pks is None:
                 own = dataclasses.replace(write, pks=[])  # A parent's new row is not yet a row of its child.
-            _invalidate(table, cache._calls, place, own)
+            _invalidate(table, cache._engine, place, own)
             if table.bloom and write.creates and name == table.name:
-                run(upkeep.note_new_rows(table, cache._calls, write.connection.alias, own.pks))
+                run(upkeep.note_new_rows(table, cache._engine, write.connection.alias, own.pks))
             if write.done and own.pks:
-                _discard_superseded(table, cache._calls, own)
-                _reread(table, cache._calls, own)
+                _discard_superseded(table, cache._engine, own)
+                _reread(table, cache._engine, own)
 
 
 def keys_for(
-    table: Table, calls: Calls, place: Place, pks: Iterable[Any] | None, lookups: Mapping[Any, list[Any]] | None
+    table: Table, engine: Engine, place: Place, pks: Iterable[Any] | None, lookups: Mapping[Any, list[Any]] | None
 ) -> list[bytes]:
     """The entries and tags to invalidate. None stands for any row, or any value of the lookups."""
     if pks is None:
-        first = first_names.keys_for(table, calls, place.alias, None, any_lookup=True)
-        return [table.bulk_tag(calls, place).encode(), *first]
+        first = first_names.keys_for(table, engine, place.alias, None, any_lookup=True)
+        return [table.bulk_tag(engine, place).encode(), *first]
     # Only a new value: its entry may say that there is no such row. An old value's is found out when it is read.
     texts = {field: [text_of(prepare(field, value)) for value in values] for field, values in (lookups or {}).items()}
     texts[table.pk] = [text_of(pk) for pk in pks]
     any_lookup = lookups is None and bool(table.lookups)
-    keys = first_names.keys_for(table, calls, place.alias, texts, any_lookup=any_lookup)
-    tags = [table.lookups_tag(calls, place)] if any_lookup else []
+    keys = first_names.keys_for(table, engine, place.alias, texts, any_lookup=any_lookup)
+    tags = [table.lookups_tag(engine, place)] if any_lookup else []
     for field, spellings in texts.items():
         if is_exact(field, place.alias):
-            tags += [table.value_tag(calls, place, field, text) for text in spellings]
+            tags += [table.value_tag(engine, place, field, text) for text in spellings]
             # The tag is enough. But this frees the writer's own copy, and spares its readers a wait for a dead load.
-            keys += [calls.names.key(table.entry_key(place, field, text)) for text in spellings]
+            keys += [engine.names.key(table.entry_key(place, field, text)) for text in spellings]
         elif spellings:  # Readers may know the row by other spellings.
-            tags.append(table.bulk_tag(calls, place) if field is table.pk else table.lookups_tag(calls, place))
+            tags.append(table.bulk_tag(engine, place) if field is table.pk else table.lookups_tag(engine, place))
     return keys + [tag.encode() for tag in tags]
 
 
@@ -103,20 +103,20 @@ def _new_lookup_values(table: Table, write: Write) -> dict[Any, list[Any]] | Non
     return found
 
 
-def _invalidate(table: Table, calls: Calls, place: Place, write: Write) -> None:
-    tracker, action = transactions.tracker_of(write.connection), AfterCommit(calls.runtime)
+def _invalidate(table: Table, engine: Engine, place: Place, write: Write) -> None:
+    tracker, action = transactions.tracker_of(write.connection), AfterCommit(engine.runtime)
     transaction = tracker.current()
     pks = write.pks
     if pks and len(pks) + len(transaction.pending.get(action, ()) if transaction else ()) // KEYS_PER_ROW > MOST_ROWS:
         pks = None
     try:
-        keys = keys_for(table, calls, place, pks, _new_lookup_values(table, write))
+        keys = keys_for(table, engine, place, pks, _new_lookup_values(table, write))
     except (TypeError, ValueError, ValidationError):  # The statement has failed on this value; let that error be seen.
-        keys = keys_for(table, calls, place, None, None)
+        keys = keys_for(table, engine, place, None, None)
     tracker.after_write(action, keys)
 
 
-def _discard_superseded(table: Table, calls: Calls, write: Write) -> None:
+def _discard_superseded(table: Table, engine: Engine, write: Write) -> None:
     """A value that was written directly is newer than the changes that wait for the same field."""
     if not table.behind or not write.exact or applying.get():
         return
@@ -129,7 +129,7 @@ def _discard_superseded(table: Table, calls: Calls, write: Write) -> None:
         and any(not _builds_on(value, field) for value in write.values.get(field.column, ()))
     ]
     if fields or (write.deletes and name == table.queue_model._meta.db_table):
-        queue = table.queue(calls, write.connection.alias)
+        queue = table.queue(engine, write.connection.alias)
         rows = {field_changes.name_prepared(pk): fields for pk in write.pks or ()}
         if transaction := transactions.open_on(write.connection.alias):
             transaction.superseded.update((queue.key, row, field) for row in rows for field in fields)
@@ -147,7 +147,7 @@ def _builds_on(value: Any, field: Any) -> bool:
     return any(type(part) is Col and part.target.column == field.column for part in parts)
 
 
-def _reread(table: Table, calls: Calls, write: Write) -> None:
+def _reread(table: Table, engine: Engine, write: Write) -> None:
     """Write-through. The entries are deleted by now, so whoever claims them next reads what was committed."""
     settings, database = table.write_through, write.connection.alias
     if not settings or write.deletes or len(write.pks or ()) > MOST_REREAD:
@@ -165,7 +165,7 @@ def _reread(table: Table, calls: Calls, write: Write) -> None:
         try:
             Reader(table, eager, table.model, None, database, cacheable=True).warm(write.pks or ())
         except Exception as error:  # The commit stands, and the next read loads the row.
-            calls.runtime.events.emit("fill_failed", error=error)
+            engine.runtime.events.emit("fill_failed", error=error)
 
     if not transactions.on_commit(database, load):
         load()
@@ -178,8 +178,8 @@ def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> No
     for table in registry.tables.values() if plan != [] else ():
         if table.model._meta.app_label == app_config.label and (cache := protected_cache(table.alias)):
             # A test database is no reason to touch the site's Redis, unless these tests have been reading from it.
-            if hasattr(mail, "outbox") and not cache._calls.runtime.events.counts["miss"]:
+            if hasattr(mail, "outbox") and not cache._engine.runtime.events.counts["miss"]:
                 continue
-            AfterCommit(cache._calls.runtime)(keys_for(table, cache._calls, Place.of(connections[using]), None, None))
+            AfterCommit(cache._engine.runtime)(keys_for(table, cache._engine, Place.of(connections[using]), None, None))
             if table.bloom and ran_code:
-                run(upkeep.note_new_rows(table, cache._calls, using, None))
+                run(upkeep.note_new_rows(table, cache._engine, using, None))

@@ -81,12 +81,12 @@ class Reader:
         # A transaction that has written must see its own rows.
         self._direct = not (cacheable and cache) or transactions.has_written(database) or not self._can_cache()
         if cache and not self._direct:
-            self._calls, self._connection = cache._calls, connections[database]
+            self._engine, self._connection = cache._engine, connections[database]
             self._place = Place.of(self._connection)
 
     def _can_cache(self) -> bool:
         reason = table_obstacle(self._table)
-        if not self._cache._calls.config.codec.faithful:
+        if not self._cache._engine.config.codec.faithful:
             reason = "the cache's serializer changes types"  # JSON would hand a date back as text.
         if not reason and self._queryset is not None:
             try:
@@ -122,7 +122,7 @@ class Reader:
         return instances
 
     def warm(self, pks: Iterable[Any]) -> None:
-        if not self._direct and self._calls.runtime.protect:
+        if not self._direct and self._engine.runtime.protect:
             self._committed({text_of(pk): pk for pk in pks}, None)
 
     def _set_fetch_mode(self, instances: Iterable[Any]) -> None:
@@ -150,16 +150,16 @@ class Reader:
         return question.digest
 
     def _table_tags(self) -> tuple[str, ...]:
-        table, calls = self._table, self._calls
-        return table.bulk_tag(calls, self._place), first_names.tag(calls, "table", table, self._database)
+        table, engine = self._table, self._engine
+        return table.bulk_tag(engine, self._place), first_names.tag(engine, "table", table, self._database)
 
     def _value_tags(self, field: Any, text: str) -> tuple[str, ...]:
-        table, calls, database = self._table, self._calls, self._database
+        table, engine, database = self._table, self._engine, self._database
         if is_exact(field, database):
-            first = first_names.row_tag(calls, table, database, field, text)
-            return first, table.value_tag(calls, self._place, field, text)
+            first = first_names.row_tag(engine, table, database, field, text)
+            return first, table.value_tag(engine, self._place, field, text)
         first_text = self._first_texts.get(text) if is_custom(field) else text
-        return () if first_text is None else (first_names.row_tag(calls, table, database, field, first_text),)
+        return () if first_text is None else (first_names.row_tag(engine, table, database, field, first_text),)
 
     def _one(self, pk: Any) -> Any:
         text = self._text(self._pk, pk)
@@ -170,7 +170,7 @@ class Reader:
     def _row_names(self, text: str) -> tuple[str, tuple[str, ...]]:
         """The row's key, and its tags: the table's two, and then its own."""
         cache = self._cache
-        identity = self._table, self._place, text, cache.key_prefix, cache.version, type(self._calls.runtime.topology)
+        identity = self._table, self._place, text, cache.key_prefix, cache.version, type(self._engine.runtime.topology)
         fixed = cache.key_func is default_key_func  # A site's function may give another key at each call.
         if fixed and (known := _names.get(identity)):
             return known
@@ -246,8 +246,8 @@ class Reader:
             pointer: Row = self._cache.get_or_set(key, recipe, self._settings.timeout, tags=tags + own_tags)
             return pointer
 
-        table, calls, own_tags = self._table, self._calls, self._value_tags(field, text)
-        any_value = table.lookups_tag(calls, self._place), first_names.tag(calls, "lookups", table, self._database)
+        table, engine, own_tags = self._table, self._engine, self._value_tags(field, text)
+        any_value = table.lookups_tag(engine, self._place), first_names.tag(engine, "lookups", table, self._database)
         if is_exact(field, self._database):
             return read(key, self._table_tags() + any_value)
         # Any write to the column may make a row that this value finds. That ends only the news that there is none:
@@ -264,7 +264,7 @@ class Reader:
         """With their pending changes."""
         if not (self._table.behind and self._cache):
             return self._committed(asked, None)
-        queue = self._table.queue(self._cache._calls, self._database)
+        queue = self._table.queue(self._cache._engine, self._database)
         rows = [field_changes.row_name(self._table, pk) for pk in asked.values()]
         command = queue.overlay_command(rows)
         superseded = transaction.superseded if (transaction := transactions.open_on(self._database)) else ()
@@ -300,7 +300,7 @@ class Reader:
         if self._direct:
             if ahead:
                 with suppress(RedisError):
-                    (ahead.reply,) = run(self._cache._calls.runtime.link.send([ahead.command], PROTECTED_READ))
+                    (ahead.reply,) = run(self._cache._engine.runtime.executor.send([ahead.command], PROTECTED_READ))
             return self._from_database(asked)
 
         if len(asked) == 1:
@@ -352,22 +352,22 @@ class Reader:
         self, texts: Mapping[str, str], tags: Mapping[str, tuple[str, ...]], keys: Sequence[bytes]
     ) -> Steps[list[bool]]:
         """Runs on a miss, before the load. False for a key that the Bloom filter denies."""
-        calls = self._calls
-        by_final = {calls.names.key(key): key for key in tags}
+        engine = self._engine
+        by_final = {engine.names.key(key): key for key in tags}
         missing = [by_final[key] for key in keys]
-        if calls.runtime.policy.replace(self._settings.policy).stale_if_error:
+        if engine.runtime.policy.replace(self._settings.policy).stale_if_error:
             with suppress(RedisError):
-                yield from first_names.make_room(calls, [tag.encode() for key in missing for tag in tags[key][:1]])
-        if not (texts and self._table.bloom and calls.runtime.protect):
+                yield from first_names.make_room(engine, [tag.encode() for key in missing for tag in tags[key][:1]])
+        if not (texts and self._table.bloom and engine.runtime.protect):
             return [True] * len(keys)
-        return (yield from upkeep.may_exist(self._table, calls, self._place, [texts[key] for key in missing]))
+        return (yield from upkeep.may_exist(self._table, engine, self._place, [texts[key] for key in missing]))
 
     def _entry(self, row: Row, *, fit: bool) -> Any:
         if not fit:
             return Private(row)
         if row:
             return row
-        rules = self._calls.runtime.policy.replace(self._settings.policy)
+        rules = self._engine.runtime.policy.replace(self._settings.policy)
         return Timed((), rules.cap_null(int(self._settings.timeout * 1000)))
 
     def _pk_text(self, row: Row) -> str:
@@ -394,7 +394,7 @@ class Reader:
         """In the same statement, so that it says which batches this very row includes."""
         if not (self._table.behind and self._cache):
             return queryset
-        ledger = Ledger.objects.filter(pk=self._table.ledger_name(self._cache._calls, self._database))
+        ledger = Ledger.objects.filter(pk=self._table.ledger_name(self._cache._engine, self._database))
         return queryset.annotate(**{LAST_BATCH: Subquery(ledger.values("batch"))})
 
     def _batches(self, pks: Sequence[Any]) -> Iterator[Sequence[Any]]:

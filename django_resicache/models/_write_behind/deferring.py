@@ -16,6 +16,7 @@ from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
 from django_resicache.models._tables import Table
 
+from . import field_changes
 from .queue import Change, Queue
 
 POLICY_CHECK_INTERVAL = 60
@@ -36,10 +37,10 @@ def applying_changes() -> Iterator[None]:
 
 def update_later(table: Table, database: str, row: str, changes: Sequence[Change]) -> Steps[None]:
     cache = protected_cache(table.alias)
-    if cache is None or not cache._calls.runtime.protect:
+    if cache is None or not cache._engine.runtime.protect:
         _write_now(table, database, row, changes)
         return
-    runtime, queue = cache._calls.runtime, table.queue(cache._calls, database)
+    runtime, queue = cache._engine.runtime, table.queue(cache._engine, database)
     reachable = yield from _require_no_eviction(runtime, queue)
 
     def deliver() -> Steps[None]:
@@ -54,7 +55,7 @@ def _enqueue(runtime: Runtime, queue: Queue, row: str, changes: Sequence[Change]
     try:
         yield from queue.add(row, changes)
     except RedisError as error:
-        runtime.store.excuse(error)
+        runtime.store.report_or_raise(error)
         if certainly_did_not_run(error):
             runtime.events.emit("behind_direct")
             return changes
@@ -81,7 +82,7 @@ def _require_no_eviction(runtime: Runtime, queue: Queue) -> Steps[bool]:
     except ResponseError:
         policy = ""
     except RedisError as error:
-        runtime.store.excuse(error)
+        runtime.store.report_or_raise(error)
         runtime.events.emit("behind_direct")
         return False
     if problem := eviction_problem(policy, vouched=runtime.options.assume_no_eviction):

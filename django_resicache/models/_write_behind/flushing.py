@@ -14,7 +14,7 @@ from django.db import connections, transaction
 from django.db.models import F
 
 from django_resicache._aliases import protected_cache
-from django_resicache._backend.engine import Calls
+from django_resicache._backend.engine import Engine
 from django_resicache._core.envelope import new_token
 from django_resicache._database import transactions
 from django_resicache._runtime.drivers import run
@@ -31,7 +31,7 @@ from .write_errors import is_busy, is_database_trouble
 class Backlog:
     table: Table
     database: str
-    calls: Calls
+    engine: Engine
     queue: Queue
 
 
@@ -46,10 +46,10 @@ def backlogs(alias: str | None = None) -> Iterator[Backlog]:
     for table in sorted(registry.tables.values(), key=lambda table: table.model is not table.queue_model):
         if table.behind and alias in (None, table.alias) and (cache := protected_cache(table.alias)):
             for database in connections:
-                queue = table.queue(cache._calls, database)
+                queue = table.queue(cache._engine, database)
                 if (table.alias, queue.key) not in seen:
                     seen.add((table.alias, queue.key))
-                    yield Backlog(table, database, cache._calls, queue)
+                    yield Backlog(table, database, cache._engine, queue)
 
 
 def flush(*, cache: str | None = None) -> int:
@@ -78,7 +78,7 @@ def _flush(backlog: Backlog) -> int:
         raise transaction.TransactionManagementError(
             "flush() must commit its batches, so it can't run in a transaction."
         )
-    name = backlog.table.ledger_name(backlog.calls, backlog.database)
+    name = backlog.table.ledger_name(backlog.engine, backlog.database)
     Ledger.objects.using(backlog.database).bulk_create([Ledger(queue=name)], ignore_conflicts=True)
     written = 0
     while left > 0:  # Not until it is empty, which on a busy site it never is.
@@ -88,7 +88,7 @@ def _flush(backlog: Backlog) -> int:
             break
         _forget_cached_rows(backlog, batch)
         run(backlog.queue.acknowledge(batch.number))
-        backlog.calls.runtime.events.emit("behind_written", count=count, seconds=time.monotonic() - began)
+        backlog.engine.runtime.events.emit("behind_written", count=count, seconds=time.monotonic() - began)
         left, written = left - len(batch.rows), written + count
     return written
 
@@ -112,7 +112,9 @@ def _commit_batch(backlog: Backlog, name: str) -> tuple[Batch | None, int]:
                 break
             transaction.set_rollback(True, backlog.database)  # A direct write has replaced some of it.
     if errors:
-        backlog.calls.runtime.events.emit("behind_set_aside", count=len(errors), detail=backlog.table.model._meta.label)
+        backlog.engine.runtime.events.emit(
+            "behind_set_aside", count=len(errors), detail=backlog.table.model._meta.label
+        )
     return batch._replace(number=number), len(batch.rows) - len(errors) - len(busy)
 
 
@@ -149,4 +151,4 @@ def _forget_cached_rows(backlog: Backlog, batch: Batch) -> None:
     for table in registry.written[backlog.table.queue_model._meta.db_table]:
         if table.alias == backlog.table.alias and table.shares_pk(backlog.table.queue_model):
             keys = [table.key(backlog.database, table.model._meta.pk, text) for text in texts]
-            run(backlog.calls.delete_many(keys, None, None))
+            run(backlog.engine.delete_many(keys, None, None))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django_resicache._core.steps import Steps
-from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, PROTECTED_WRITE, Command, Link, ask, checked
+from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, PROTECTED_WRITE, Command, Executor, ask, checked
 from django_resicache._redis.scripts import Script
 
 ADD, TAKE, POSTPONE, ERRORS, ACK, DISCARD, SETTLE = (
@@ -49,16 +49,16 @@ def _parse(text: bytes | None) -> list[Change]:
 class Queue:
     """A row is named by text with no tab or line break. The colon keeps it apart from the hash's own fields."""
 
-    link: Link
+    executor: Executor
     key: bytes
 
     def add(self, row: str, changes: Sequence[Change]) -> Steps[None]:
         text = "".join(f"{field}\t{delta!r}\t{assigned}\n" for field, delta, assigned in changes)
-        yield from ask(self.link, self.key, ADD([self.key], f":{row}", text), PROTECTED_WRITE)
+        yield from ask(self.executor, self.key, ADD([self.key], f":{row}", text), PROTECTED_WRITE)
 
     def discard(self, rows: Mapping[str, Collection[str]]) -> Steps[None]:
         commands = [((self.key,), DISCARD([self.key], f":{row}", *fields)) for row, fields in rows.items()]
-        checked((yield from self.link.send(commands, PROTECTED_WRITE)))
+        checked((yield from self.executor.send(commands, PROTECTED_WRITE)))
 
     def overlay_command(self, rows: Sequence[str]) -> Command:
         return (self.key,), (b"HMGET", self.key, b"taken", *(f"{kind}:{row}" for kind in "bp" for row in rows))
@@ -70,12 +70,12 @@ class Queue:
 
     def depth(self) -> Steps[Depth]:
         args = (b"HMGET", self.key, b"pending", b"rows", b"failed")
-        pending, rows, failed = yield from ask(self.link, self.key, args, PRIMARY_READ)
+        pending, rows, failed = yield from ask(self.executor, self.key, args, PRIMARY_READ)
         return Depth(int(pending or 0), 0 if rows is None else max(1, rows.count(b"\n")), int(failed or 0))
 
     def take(self, ledger: int, claim: bytes) -> Steps[Batch | int | None]:
         """A number in place of a batch is the one that the ledger must first be moved up to."""
-        reply = yield from ask(self.link, self.key, TAKE([self.key], ledger, BATCH_ROWS, claim), EXACT_WRITE)
+        reply = yield from ask(self.executor, self.key, TAKE([self.key], ledger, BATCH_ROWS, claim), EXACT_WRITE)
         if reply is None or isinstance(reply, int):
             return reply
         return Batch(
@@ -87,28 +87,28 @@ class Queue:
     def postpone(self, claim: bytes, rows: Collection[str]) -> Steps[int | None]:
         """Leave rows for a later batch. Gives this batch's new number, or None if it must not be committed."""
         args = POSTPONE([self.key], claim, *(f":{row}" for row in rows))
-        number: int | None = yield from ask(self.link, self.key, args, PROTECTED_WRITE)
+        number: int | None = yield from ask(self.executor, self.key, args, PROTECTED_WRITE)
         return number
 
     def note_errors(self, claim: bytes, errors: Mapping[str, str]) -> Steps[bool]:
         """False if this attempt must not be committed."""
         lines = "".join(f":{row}\t{' '.join(reason.split())[:200]}\n" for row, reason in errors.items())
-        return bool((yield from ask(self.link, self.key, ERRORS([self.key], claim, lines), PROTECTED_WRITE)))
+        return bool((yield from ask(self.executor, self.key, ERRORS([self.key], claim, lines), PROTECTED_WRITE)))
 
     def acknowledge(self, number: int) -> Steps[None]:
-        yield from ask(self.link, self.key, ACK([self.key], number), EXACT_WRITE)
+        yield from ask(self.executor, self.key, ACK([self.key], number), EXACT_WRITE)
 
     def set_aside(self, cursor: int) -> Steps[tuple[int, dict[str, str]]]:
         """Some of the rows that were set aside, with the reasons; and the cursor for more, or 0."""
         args = (b"HSCAN", self.key, cursor, b"MATCH", b"e:*", b"COUNT", BATCH_ROWS)
-        cursor, found = yield from ask(self.link, self.key, args, PRIMARY_READ)
+        cursor, found = yield from ask(self.executor, self.key, args, PRIMARY_READ)
         return int(cursor), {name[2:].decode(): why.decode() for name, why in zip(found[::2], found[1::2], strict=True)}
 
     def settle(self, rows: Collection[str], *, retry: bool) -> Steps[int]:
         commands = [((self.key,), SETTLE([self.key], f":{row}", "retry" if retry else "drop")) for row in rows]
-        return int(sum(checked((yield from self.link.send(commands, EXACT_WRITE))))) if rows else 0
+        return int(sum(checked((yield from self.executor.send(commands, EXACT_WRITE))))) if rows else 0
 
     def eviction_policy(self) -> Steps[str]:
         """Of the server that holds it. Managed servers that refuse CONFIG still answer INFO."""
-        info: bytes = yield from ask(self.link, self.key, (b"INFO", b"memory"), PROTECTED_WRITE)
+        info: bytes = yield from ask(self.executor, self.key, (b"INFO", b"memory"), PROTECTED_WRITE)
         return info.partition(b"maxmemory_policy:")[2].partition(b"\r")[0].decode()

@@ -164,7 +164,7 @@ def test_a_filter_never_denies_another_spelling(database, backend, monkeypatch):
     table = registry.tables[Word, "default"]
     monkeypatch.setattr(table, "bloom", Shape.holding(100, 0.01))
     Word.objects.create(text="straße")
-    upkeep.rebuild(table, backend._calls, database, lambda count: None)
+    upkeep.rebuild(table, backend._engine, database, lambda count: None)
     assert cached(Word, pk="strase").pk == "straße"
     with pytest.raises(CommandError, match="can't use a filter"):
         resicache("bloom", "status", "shop.Word")

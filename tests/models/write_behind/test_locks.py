@@ -11,7 +11,7 @@ from redis.exceptions import RedisError
 
 from django_resicache._runtime.drivers import run
 from django_resicache.models import flush
-from django_resicache.models._write_behind import flushing
+from django_resicache.models._write_behind import field_changes, flushing
 from django_resicache.models._write_behind.ledger import Ledger
 from django_resicache.models._write_behind.queue import Queue
 from tests.counters.helpers import STEPS, once_at, queue_in, shown, stored, view
@@ -116,7 +116,7 @@ def test_a_flush_leaves_the_connection_as_patient_as_it_was(database, fails):
     question = "SHOW lock_timeout" if database == "postgres" else "SELECT @@innodb_lock_wait_timeout"
     before = sql(database, question)
     if fails:
-        with mock.patch.object(changes, "write", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        with mock.patch.object(field_changes, "write", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
             flush()
     else:
         flush()
