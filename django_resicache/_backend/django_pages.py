@@ -59,7 +59,7 @@ def _must_render(runtime: Runtime, key: bytes, entry: Entry, tail: bytes) -> Ste
         runtime.shorten_later(key, entry, runtime.policy.grace_of(entry))
     elif action:
         # Nobody keeps this heartbeat, and no `set` may follow. Leave time for a second caller to try.
-        turn = max(min(HEARTBEAT_MS, entry.window // 2), 2 * entry.load_time, 1)
+        turn = max(min(HEARTBEAT_MS, entry.window_ms // 2), 2 * entry.load_ms, 1)
         with suppress(Unavailable):
             (reply,) = yield from runtime.store.claim([Claim(key, tail, "early", turn)], new_token())
             if isinstance(reply, Grant):
@@ -72,15 +72,15 @@ def put(runtime: Runtime, name: str, key: bytes, value: Any, timeout: int | None
     """For a timeout that stores something."""
     entry = Entry(runtime.codec.dumps(value), flags=LOADED)
     if name.startswith(_HEADER_LIST):
-        entry.timeout = timeout + HEADER_LIST_MARGIN if timeout else 0
+        entry.timeout_ms = timeout + HEADER_LIST_MARGIN if timeout else 0
     else:
         now = time.monotonic()
-        entry.load_time = int((now - dict(_misses.get()).get(_subject(name), now)) * 1000)
-        entry.timeout, entry.window = runtime.policy.replace({"spares_quick_loads": False}).lifetime(
-            timeout, entry.load_time
+        entry.load_ms = int((now - dict(_misses.get()).get(_subject(name), now)) * 1000)
+        entry.timeout_ms, entry.window_ms = runtime.policy.replace({"spares_quick_loads": False}).lifetime(
+            timeout, entry.load_ms
         )
     raw = runtime.codec.seal(key, entry)
-    write = entries.write_one(runtime.executor, entries.SET, key, entry.timeout, raw, mode=PROTECTED_WRITE)
+    write = entries.write_one(runtime.executor, entries.SET, key, entry.timeout_ms, raw, mode=PROTECTED_WRITE)
     try:
         yield from journalled(runtime, Failed.SET, [key], write)
     except RedisError as error:

@@ -214,7 +214,7 @@ class Exact:
             entry = (yield from self._good([Stored(key, raw)])).get(key)
             if entry:
                 total = entry.value + delta
-                new = self._codec.encode(key, total, entry.timeout, entry.flags & ADDED, entry.tokens)
+                new = self._codec.encode(key, total, entry.timeout_ms, entry.flags & ADDED, entry.tokens)
                 if (yield from entries.write_one(self._executor, entries.SWAP, key, raw, new)):
                     return total
             elif not create:
@@ -230,7 +230,7 @@ class Exact:
         if (entry := (yield from self._good(found)).get(old)) is None:
             raise _not_found(old)
         if new != old:
-            ttl = 0 if entry.ttl < 0 else max(entry.ttl, 1)
+            ttl = 0 if entry.ttl_ms < 0 else max(entry.ttl_ms, 1)
             raw = self._codec.encode(new, entry.value, ttl, tokens=entry.tokens)
             yield from self._write(Failed.SET, [new], entries.set_many(self._executor, {new: raw}, ttl))
             yield from self.delete([old])

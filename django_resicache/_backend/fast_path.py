@@ -186,7 +186,7 @@ def _checked_hit(
     raw, *tokens = found
     try:
         entry = runtime.codec.open(key, raw)
-        entry.ttl = ttl
+        entry.ttl_ms = ttl
         if entry.due or entry.flags & ABSENT or entry.tokens != tuple(zip(tags, tokens, strict=True)):
             return _UNSURE
         entry.value = runtime.codec.decode(entry)

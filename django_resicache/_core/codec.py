@@ -39,7 +39,7 @@ class Codec:
             return b"%d" % value
         if self.wraps and not (tokens or self.signer):
             return self.dumps(value) + envelope.trailer(timeout, flags)
-        return self.seal(key, Entry(self.dumps(value), timeout=timeout, flags=flags, tokens=tokens))
+        return self.seal(key, Entry(self.dumps(value), timeout_ms=timeout, flags=flags, tokens=tokens))
 
     def bare(self, value: Any) -> bytes | int:
         """As django-redis would hand it to redis-py."""

@@ -42,27 +42,27 @@ class Entry:
 
     payload: bytes | memoryview
     version: bytes | None = None
-    timeout: int = 0  # 0: no expiry.
-    window: int = 0  # 0: never due.
-    load_time: int = 0
+    timeout_ms: int = 0  # 0: no expiry.
+    window_ms: int = 0  # The early window. 0: never due.
+    load_ms: int = 0
     flags: int = 0
     tokens: Tokens = ()
     signature: bytes = b""
-    ttl: int = -1  # As Redis reported it with the read; negative if there is none, or nobody asked.
+    ttl_ms: int = -1  # As Redis reported it with the read; negative if there is none, or nobody asked.
     stale_ms: int = 0  # For a stale copy: how long ago its entry expired.
     value: Any = None
 
     @property
     def due(self) -> bool:
-        return self.window > 0 and 0 <= self.ttl <= self.window
+        return self.window_ms > 0 and 0 <= self.ttl_ms <= self.window_ms
 
     def has_tags(self, tags: Collection[bytes]) -> bool:
         """An entry that lacks one of a call's tags would survive that tag's invalidation."""
         return not tags or dict(self.tokens).keys() >= set(tags)
 
     @property
-    def age(self) -> int:
-        return max(0, self.timeout - self.ttl) if self.ttl >= 0 else 0
+    def age_ms(self) -> int:
+        return max(0, self.timeout_ms - self.ttl_ms) if self.ttl_ms >= 0 else 0
 
 
 def new_token() -> bytes:
@@ -85,8 +85,8 @@ def pack(entry: Entry) -> bytes:
     if entry.tokens or entry.signature:
         flags |= TAGGED * bool(entry.tokens) | SIGNED * bool(entry.signature)
         extras = FENCE + entry.signature + pack_tokens(entry.tokens)
-    window, load_time = min(entry.window, _LONGEST_SPAN), min(entry.load_time, _LONGEST_SPAN)
-    return b"".join((entry.payload, extras, trailer(entry.timeout, flags, window, load_time, len(extras))))
+    window, load_time = min(entry.window_ms, _LONGEST_SPAN), min(entry.load_ms, _LONGEST_SPAN)
+    return b"".join((entry.payload, extras, trailer(entry.timeout_ms, flags, window, load_time, len(extras))))
 
 
 def trailer(timeout: int, flags: int, window: int = 0, load_time: int = 0, extras: int = 0) -> bytes:

@@ -84,13 +84,13 @@ class Policy:
         return ttl, min(max(int(ttl * self.early_threshold), LOADS_OF_ROOM * load_time), ttl // 2)
 
     def grace_of(self, entry: Entry) -> int:
-        return max(1, min(max(int(self.grace * 1000), LOADS_OF_ROOM * entry.load_time), entry.window // 2))
+        return max(1, min(max(int(self.grace * 1000), LOADS_OF_ROOM * entry.load_ms), entry.window_ms // 2))
 
     def action(self, entry: Entry) -> EarlyExpiration | None:
         """What a hit on this entry sets off. Inside the grace, "async" reloads as "sync" does."""
         if not entry.due:
             return None
-        if self.early_expiration == "async" and entry.ttl <= self.grace_of(entry):
+        if self.early_expiration == "async" and entry.ttl_ms <= self.grace_of(entry):
             return "sync"
         if self.early_expiration == "background" and not self.allows_background:
             return "sync"

@@ -24,7 +24,7 @@ def examine(
         if raw is not None:
             try:
                 entries[key] = codec.open(key, raw)
-                entries[key].ttl = ttl
+                entries[key].ttl_ms = ttl
             except Undecodable as error:
                 events.emit("bad_signature" if isinstance(error, BadSignature) else "undecodable", key, error=error)
 

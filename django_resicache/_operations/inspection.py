@@ -67,7 +67,7 @@ def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
         if report.format_version is not None:
             try:
                 entry = yield from _envelope_of(runtime, key, tail)
-                entry.ttl = ttl
+                entry.ttl_ms = ttl
                 yield from _fill_in(runtime, key, report, entry)
             except Undecodable:
                 report.state = "undecodable"
@@ -83,8 +83,8 @@ def _envelope_of(runtime: Runtime, key: bytes, tail: bytes) -> Steps[Entry]:
 
 def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Steps[None]:
     report.value_version = (entry.version and entry.version.hex()) or None
-    report.timeout = entry.timeout / 1000 or None
-    report.early_window, report.load_time = entry.window / 1000, entry.load_time / 1000
+    report.timeout = entry.timeout_ms / 1000 or None
+    report.early_window, report.load_time = entry.window_ms / 1000, entry.load_ms / 1000
     report.loaded = bool(entry.flags & LOADED)
     if entry.tokens:
         tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
@@ -100,7 +100,7 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
         # A task marker shows that "async" is in use for this entry, even if only its call asked for that.
         task = yield from ask(runtime.topology, key, (b"GET", runtime.topology.companion(key, TASK)), PRIMARY_READ)
         announced = task == entry.version
-        if (announced or runtime.policy.early_expiration == "async") and entry.ttl <= runtime.policy.grace_of(entry):
+        if (announced or runtime.policy.early_expiration == "async") and entry.ttl_ms <= runtime.policy.grace_of(entry):
             report.state = "grace"
         else:
             report.state, report.pending_task = "early window", announced

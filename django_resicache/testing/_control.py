@@ -82,7 +82,7 @@ class CacheControl:
         client, moved = caches[cache].client.get_client(), 0  # type: ignore[attr-defined]
         for name in self._names(cache, key, url):
             raw = client.get(name) if client.type(name) == b"string" else None
-            if raw and (window := envelope.unpack(raw).window):
+            if raw and (window := envelope.unpack(raw).window_ms):
                 moved += client.pexpire(name, min(window, client.pttl(name)))
         if not moved and (key or url):
             raise LookupError(

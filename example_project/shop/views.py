@@ -1,7 +1,7 @@
 from django.core.cache import cache
 from django.db import transaction
-from django.fast_path import aget_object_or_404, get_object_or_404, render
 from django.http import JsonResponse
+from django.shortcuts import aget_object_or_404, get_object_or_404, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 

@@ -74,7 +74,7 @@ def test_in_async_mode_a_task_brings_the_render_forward(make_cache, start_server
 def test_with_early_expiration_off_a_page_is_served_to_its_end(make_cache, visit):
     cache = make_cache("default", EARLY_EXPIRATION=None)
     visit(Loader("old"))
-    assert entry_of(cache, stored_key(cache)).timeout == 1_000_000
+    assert entry_of(cache, stored_key(cache)).timeout_ms == 1_000_000
     set_ttl(cache, stored_key(cache), 9000)
     assert visit(Loader("new")) == "old"
 

@@ -93,7 +93,7 @@ def test_an_entry_that_the_user_has_changed_is_never_due(cache, call):
     cache.get_or_set("k", lambda: 7, 1000, early_expiration="sync")
     assert call(cache) is True
     raw_client(cache, "k").pexpire(cache.make_key("k"), 9000)
-    assert entry_of(cache, "k").window == 0
+    assert entry_of(cache, "k").window_ms == 0
     assert cache.get_or_set("k", lambda: 8, 1000, early_expiration="sync") == 7
 
 

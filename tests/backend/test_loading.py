@@ -60,21 +60,21 @@ def test_either_driver_takes_an_async_loader(cache):
 def test_jitter_only_shortens_timeouts(cache):
     keys = [str(number) for number in range(50)]
     cache.get_or_set_many(keys, lambda missing: dict.fromkeys(missing, slow()), 1000)
-    timeouts = {entry_of(cache, key).timeout for key in keys}
+    timeouts = {entry_of(cache, key).timeout_ms for key in keys}
     assert len(timeouts) > 25
     assert 900_000 <= min(timeouts) <= max(timeouts) <= 1_000_000
 
 
 def test_no_early_expiration_means_no_jitter(cache):
     cache.get_or_set("k", slow, 1000, early_expiration=None)
-    assert (entry_of(cache, "k").timeout, entry_of(cache, "k").window) == (1_000_000, 0)
+    assert (entry_of(cache, "k").timeout_ms, entry_of(cache, "k").window_ms) == (1_000_000, 0)
 
 
 def test_a_quick_load_keeps_its_exact_timeout(cache):
     for key in map(str, range(10)):
         cache.get_or_set(key, lambda: "token", 1000)
-    quick = [entry for key in map(str, range(10)) if (entry := entry_of(cache, key)).load_time < 10]
-    assert {(entry.timeout, entry.window) for entry in quick} == {(1_000_000, 0)}
+    quick = [entry for key in map(str, range(10)) if (entry := entry_of(cache, key)).load_ms < 10]
+    assert {(entry.timeout_ms, entry.window_ms) for entry in quick} == {(1_000_000, 0)}
 
 
 @pytest.mark.parametrize(("timeout", "cap"), [(1000, 60), (None, 60), (20, 20)])

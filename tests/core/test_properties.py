@@ -52,7 +52,7 @@ def test_a_lifetime_stays_within_its_bounds(rng):
         ttl, window = policy.lifetime(timeout, load_time)
         assert max(1, timeout * (1 - policy.jitter)) <= ttl <= timeout
         assert 0 <= window <= ttl / 2
-        assert 1 <= policy.grace_of(Entry(b"", window=window, load_time=load_time)) <= max(1, window / 2)
+        assert 1 <= policy.grace_of(Entry(b"", window_ms=window, load_ms=load_time)) <= max(1, window / 2)
 
 
 ORDINARY = [*"abc*?!^-]", "\\*", "\\[", "\\\\", "\\a", "[ab]", "[^a]", "[a-c]", "[!a]", "[\\]a]", "[^a-b]", "[*?]"]

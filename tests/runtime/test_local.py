@@ -283,7 +283,7 @@ def test_nothing_is_served_past_its_timeout(cache, server, deaf):
 
 def test_a_copy_ends_where_the_early_window_starts(cache, server, deaf):
     cache.get_or_set("k", lambda: "old", 300, early_expiration="sync")
-    window = entry_of(cache, "k").window
+    window = entry_of(cache, "k").window_ms
     set_ttl(cache, "k", window + 1000)
     hold(cache, early_expiration="sync")
     eventually(lambda: server.client.pttl(":1:k") < window)

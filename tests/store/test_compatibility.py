@@ -90,7 +90,7 @@ def test_a_format_1_entry_is_still_read(cache, server):
     server.client.set(":1:k", FORMAT_1, px=90_000)
     assert cache.get("k") == cache.get_or_set("k", Loader()) == "old"
     entry = entry_of(cache, "k")
-    assert (entry.timeout, entry.window, entry.load_time, entry.flags) == (100_000, 20_000, 200, LOADED)
+    assert (entry.timeout_ms, entry.window_ms, entry.load_ms, entry.flags) == (100_000, 20_000, 200, LOADED)
 
 
 def test_a_task_queued_by_the_first_release_still_runs(backend, server):

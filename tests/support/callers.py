@@ -139,7 +139,7 @@ def set_ttl(cache, key, milliseconds):
 
 
 def make_due(cache, key):
-    set_ttl(cache, key, entry_of(cache, key).window - 1)
+    set_ttl(cache, key, entry_of(cache, key).window_ms - 1)
 
 
 def lease_name(cache, key):

@@ -67,7 +67,7 @@ def _recover(progress: Progress, states: Sequence[KeyState], error: Exception) -
     events = progress.services.events
     events.emit("load_failed", states[0].key, error=error)
     spent = (time.monotonic() - progress.began) * 1000
-    early = {state: state.good for state in states if state.good and state.good.ttl > spent}
+    early = {state: state.good for state in states if state.good and state.good.ttl_ms > spent}
     cold = [state for state in states if state not in early]
     yield from _release(progress, list(early), Release.BACK_OFF)
     yield from _release(progress, cold, Release.FAILED)

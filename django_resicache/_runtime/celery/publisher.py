@@ -58,7 +58,7 @@ class Publisher:
             if len(self._submitted) > REMEMBERED:
                 self._submitted.popitem(last=False)
             if has_room := len(self._queue) < QUEUE_SIZE:
-                self._queue[key] = _Job(entry.version, grace, entry.ttl)
+                self._queue[key] = _Job(entry.version, grace, entry.ttl_ms)
         if has_room:
             self._worker.request()
         else:

@@ -91,7 +91,7 @@ class LocalTier:
             if item.copy and not accept:
                 return (item.copy(),)
             entry = self._codec.open(key, item.raw)
-            entry.ttl, entry.value = _ttl(item, now), self._codec.decode(entry)
+            entry.ttl_ms, entry.value = _ttl(item, now), self._codec.decode(entry)
         except Undecodable:
             return None
         if entry.flags & ABSENT or (accept and not accept(entry)):
@@ -137,7 +137,7 @@ class LocalTier:
                     # Counted from before the read, so that it can only end early.
                     expires = ticket.began + (ttl - 1) / 1000 if ttl >= 0 else math.inf
                     size = OVERHEAD + len(key) + len(raw) + _weight(entry.tokens)
-                    self._put(key, _Item(raw, link, size, expires - entry.window / 1000, expires, entry.tokens))
+                    self._put(key, _Item(raw, link, size, expires - entry.window_ms / 1000, expires, entry.tokens))
             for tag, token in tags.items():
                 if token and (link := ticket.links.get(tag)):
                     self._put(tag, _Item(token, link, OVERHEAD + len(tag)))

@@ -47,13 +47,13 @@ def as_page(entry: Entry) -> bool:
     age_ms = getattr(response, _INITIAL_AGE, None)
     if age_ms is None:  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
         return False
-    if entry.ttl >= 0:
-        age_ms += entry.age
-    elif entry.timeout:  # An entry with a timeout but no TTL is a stale copy.
+    if entry.ttl_ms >= 0:
+        age_ms += entry.age_ms
+    elif entry.timeout_ms:  # An entry with a timeout but no TTL is a stale copy.
         if not freshness.may_be_served_stale(response, entry.stale_ms):
             return False
-        age_ms += entry.timeout + entry.stale_ms
-    entry.value = Page(vary, variant, max_age, response, age_ms, entry.ttl, entry.timeout)
+        age_ms += entry.timeout_ms + entry.stale_ms
+    entry.value = Page(vary, variant, max_age, response, age_ms, entry.ttl_ms, entry.timeout_ms)
     return True
 
 

@@ -250,7 +250,7 @@ def _worker(session: Session, timeout: float) -> Iterator[Finding]:
         return
 
     key, life = session.engine.names.key(f"resicache.doctor.{new_token().hex()}"), int(timeout * 1000) + 60_000
-    raw = pack(Entry(b"", timeout=life, window=life, flags=LOADED))
+    raw = pack(Entry(b"", timeout_ms=life, window_ms=life, flags=LOADED))
     drive(entries.set_one(runtime.executor, key, raw, life))
     try:
         began = time.monotonic()

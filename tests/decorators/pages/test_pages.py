@@ -93,7 +93,7 @@ def test_age_and_expires_leave_a_browser_only_the_rest_of_the_timeout(site, back
     site.serve(cache_page(600, jitter=0.4, early_threshold=0.01))
     site.get()
     key = page_key(backend)
-    set_ttl(backend, key, entry_of(backend, key).timeout - 300_000)
+    set_ttl(backend, key, entry_of(backend, key).timeout_ms - 300_000)
     response = site.get()
     assert is_hit(response)
     assert response["Cache-Control"] == "max-age=600"
