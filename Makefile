@@ -5,16 +5,27 @@ VENV ?= .venv
 PINS ?=
 # Passed to pytest, as in ARGS="-k lease", or to the consistency checker.
 ARGS ?=
+# Test processes. The tests mostly wait, so there are two for each core, up to 8. With 0, pytest runs them itself.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+PARALLEL = --numprocesses $(WORKERS) --dist worksteal
+# Fast files that between them reach every package.
+QUICK := tests/core/test_protocol.py tests/config/test_options.py tests/store/test_compatibility.py \
+	tests/redis/test_unsent.py tests/backend/test_exact.py tests/backend/test_loading.py \
+	tests/database/test_transactions.py tests/runtime/test_background.py tests/decorators/test_functions.py \
+	tests/decorators/pages/test_pages.py tests/models/rows/test_reading.py tests/models/test_bloom.py \
+	tests/models/write_behind/test_saving.py tests/management/test_inspect.py tests/management/test_purge.py \
+	tests/test_observability.py tests/test_testing.py
 
-.PHONY: help demo test test-servers test-neighbours chaos lint docs bench redis postgres mariadb mariadb-server
+.PHONY: help demo test test-quick test-servers test-neighbours chaos lint docs bench redis postgres mariadb mariadb-server
 
 help:
 	@echo "make demo             run the example shop beside django-redis, with a Celery worker"
-	@echo "make test             run the tests"
+	@echo "make test             run the tests, in parallel"
+	@echo "make test-quick       run a part of them that takes seconds, on one Redis and SQLite"
 	@echo "make test-servers     run them on Valkey and the newest Redis"
 	@echo "make test-neighbours  run the backend under other Django packages, gunicorn and uvicorn"
 	@echo "make chaos            check the promises over 1,000,000 operations and 100 faults"
@@ -26,10 +37,13 @@ demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo
 
 test: $(VENV)/.test redis postgres mariadb
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
+
+test-quick: $(VENV)/.test redis
+	$(BIN)/python -m pytest --quick $(QUICK) $(ARGS)
 
 test-servers: $(VENV)/.test
-	PYTHON=$(BIN)/python .ci/other-servers $(ARGS)
+	PYTHON=$(BIN)/python .ci/other-servers $(PARALLEL) $(ARGS)
 
 # In an environment of their own, since some of them hold Django back.
 test-neighbours: redis

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -17,7 +16,9 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.servers import HOST, any_redis, eventually, free_port
+from redis import Redis
+
+from .servers import HOST, eventually, free_port, is_listening, temporary_redis
 
 BURST = 32
 VIEWS = SCANNED = 50
@@ -32,13 +33,14 @@ class Stage:
     def __init__(self, stack):
         self._stack = stack
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="resicache-demo-")))
-        self.redis = stack.enter_context(any_redis())
+        self.redis_url = stack.enter_context(temporary_redis())
+        self._redis = stack.enter_context(Redis.from_url(self.redis_url, protocol=2))
         self._environment = os.environ | {
             "DJANGO_SETTINGS_MODULE": "config.settings",
-            "SHOP_REDIS_URL": self.redis.url,
+            "SHOP_REDIS_URL": self.redis_url,
             "SHOP_DATABASE": str(self._folder / "db.sqlite3"),
             # Celery prefers these to the settings, and the caller's may name a real broker.
-            **dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"), self.redis.url),
+            **dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"), self.redis_url),
             "CELERY_RESULT_BACKEND": "",
         }
 
@@ -59,7 +61,7 @@ class Stage:
         return Service(name, process, log)
 
     def ttl(self, category):
-        return self.redis.client.pttl(f"shop:1:report:{category}") / 1000
+        return self._redis.pttl(f"shop:1:report:{category}") / 1000
 
     def stored_views(self, pk):
         with closing(sqlite3.connect(self._environment["SHOP_DATABASE"])) as database:
@@ -98,8 +100,7 @@ class Shop:
         self.service = stage.start(name, f"manage.py runserver --noreload {HOST}:{self._port}", **environment)
 
     def listens(self):
-        with suppress(OSError), socket.create_connection((HOST, self._port), 1):
-            return True
+        return is_listening(self._port)
 
     def request(self, path, method="GET", barrier=None, form=None, status=200):
         with closing(HTTPConnection(HOST, self._port, timeout=PATIENCE)) as connection:
@@ -235,7 +236,7 @@ def main():
         worker = stage.start("worker", "-m celery -A config worker -P solo -l INFO --without-mingle --without-gossip")
         stage.manage("migrate", "--verbosity=0")
         stage.manage("loaddata", "products", "--verbosity=0")
-        other_database = stage.redis.url.removesuffix("/0") + "/1"
+        other_database = stage.redis_url.removesuffix("/0") + "/1"
         plain = Shop(
             stage, "django-redis", SHOP_CACHE_BACKEND="django_redis.cache.RedisCache", SHOP_REDIS_URL=other_database
         )

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import functools
 import itertools
 import threading
@@ -23,10 +24,39 @@ from .support.servers import RedisServer, any_redis, skip_without_binary
 BACKEND = "django_resicache.cache.ResiCache"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the runs on database servers and on topologies")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_topology: run once on each kind of deployment")
     config.addinivalue_line("markers", "topologies(*names): run once on each of these, such as 'single', 'cluster'")
     config.addinivalue_line("markers", "databases(*aliases): give the `database` fixture only these")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if needs_more_servers(item)])
+        items[:] = [item for item in items if not needs_more_servers(item)]
+
+
+def needs_more_servers(item):
+    """Whether the test needs anything but one Redis and SQLite."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    aliases = {alias for marker in item.iter_markers("django_db") for alias in marker.kwargs.get("databases", ())}
+    return parameters.get("deployment", "single") != "single" or bool(aliases & {"postgres", "mariadb"})
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    """Run each test, with its fixtures, in a context that ends with it.
+
+    Whenever a test changes CACHES, Django makes a new asgiref `Local`, whose context variable can never be removed
+    from a context. asgiref visits every variable at each switch between sync and async, so in one shared context
+    each test would be slower than the last.
+    """
+    runner = item.config.pluginmanager.get_plugin("runner")
+    return contextvars.copy_context().run(runner.pytest_runtest_protocol, item, nextitem)
 
 
 def pytest_generate_tests(metafunc):

@@ -1,6 +1,7 @@
 """Connections, threads, memory and round trips stay bounded, and no reply reaches the wrong caller."""
 
 import asyncio
+import contextvars
 import gc
 import os
 import threading
@@ -47,6 +48,27 @@ def test_connections_and_threads_level_off(backend, server, loop, serve):
         eventually(lambda: threading.active_count() <= threads + 4)
     finally:
         gc.enable()
+
+
+async def every_kind_of_call(cache):
+    await cache.aget_or_set("k", Loader(), tags=["tag"])
+    await cache.aset("k", "v")
+    await cache.ainvalidate("k")
+    await cache.ainvalidate_tags("tag")
+    await cache.adelete("k")
+
+
+@pytest.mark.databases("default")
+def test_a_thread_that_serves_many_requests_gathers_no_context_variables(backend, database):
+    """asgiref copies them back from each `async_to_sync`, and visits them all at every later switch."""
+
+    def variables_after(requests):
+        for _ in range(requests):
+            request("k")
+            async_to_sync(every_kind_of_call)(backend)
+        return len(contextvars.copy_context())
+
+    assert variables_after(3) == variables_after(20)
 
 
 def test_two_aliases_on_one_url_keep_their_own_timeouts(make_cache, drive, relay):
