@@ -1,0 +1,14 @@
+"""What an operator can ask of a cache, and do to it. Each operation returns typed data and prints nothing.
+
+Start with `keyspace.Keyspace`, one alias's keys, which most operations take as their first argument.
+
+- `entries`: list entries, or inspect one. `inspection` works out the state of each.
+- `memory`: what fills Redis.
+- `stats`: the counters of all processes.
+- `doctor`: checks of the settings, the servers and a worker.
+- `purge`: count entries and remove them.
+- `flush` and `bloom`: the models' write-behind queues and Bloom filters.
+- `masking`: hides the session ids in keys.
+
+`management/` renders the results for a terminal. Unlike a site's calls, an operation raises `RedisError` in an outage.
+"""

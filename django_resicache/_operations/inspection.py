@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 from django_resicache._core import envelope
 from django_resicache._core.envelope import ABSENT, LOADED, TRAILER, Entry, Undecodable
@@ -14,25 +14,33 @@ from django_resicache._store import tags
 from django_resicache._store.leases import TOKEN_LIFE_MS
 from django_resicache._store.names import LEASE, TAG, TASK
 
+State = Literal["missing", "foreign", "undecodable", "invalidated", "absent", "fresh", "early window", "grace"]
+
 
 @dataclass(slots=True)
 class Report:
-    """Times are in seconds."""
+    """One key, as Redis has it now."""
 
     key: str
-    state: str
+    state: State
     type: str = "none"
-    ttl: float | None = None
+    ttl_s: float | None = None
     size: int | None = None
     format_version: int | None = None
     value_version: str | None = None
-    timeout: float | None = None
-    early_window: float | None = None
-    load_time: float | None = None
+    timeout_s: float | None = None
+    early_window_s: float | None = None
+    load_time_s: float | None = None
     loaded: bool = False
     lease: str | None = None
     pending_task: bool = False
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)  # Each is "valid" or "invalidated".
+    value: str | None = None  # The start of its `repr`, if that was asked for.
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether the key has a value or a lease."""
+        return self.state != "missing" or self.lease is not None
 
 
 def text_of(key: bytes) -> str:
@@ -40,7 +48,7 @@ def text_of(key: bytes) -> str:
 
 
 def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
-    """From the trailers alone, so the values' size doesn't matter."""
+    """Report on each key. It reads only the end of a value, so the values' size doesn't matter."""
     if not keys:
         return []
     executor = runtime.topology  # Past the journal, which would write.
@@ -62,7 +70,7 @@ def describe(runtime: Runtime, keys: Sequence[bytes]) -> Steps[list[Report]]:
         if ttl == -2:
             report.state = "missing"
         else:
-            report.ttl, report.size = ttl / 1000 if ttl >= 0 else None, size
+            report.ttl_s, report.size = ttl / 1000 if ttl >= 0 else None, size
             report.format_version = envelope.format_of(tail or b"")
         if report.format_version is not None:
             try:
@@ -83,8 +91,8 @@ def _envelope_of(runtime: Runtime, key: bytes, tail: bytes) -> Steps[Entry]:
 
 def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Steps[None]:
     report.value_version = (entry.version and entry.version.hex()) or None
-    report.timeout = entry.timeout_ms / 1000 or None
-    report.early_window, report.load_time = entry.window_ms / 1000, entry.load_ms / 1000
+    report.timeout_s = entry.timeout_ms / 1000 or None
+    report.early_window_s, report.load_time_s = entry.window_ms / 1000, entry.load_ms / 1000
     report.loaded = bool(entry.flags & LOADED)
     if entry.tokens:
         tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
@@ -106,15 +114,17 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
             report.state, report.pending_task = "early window", announced
 
 
-def _lease_state(runtime: Runtime, key: bytes, ttl: int) -> Steps[str]:
-    if ttl <= TOKEN_LIFE_MS:
+def _lease_state(runtime: Runtime, key: bytes, ttl_ms: int) -> Steps[str]:
+    if ttl_ms <= TOKEN_LIFE_MS:
         return "lapsed"
     question = b"HMGET", runtime.topology.companion(key, LEASE), b"holder", b"scatter"
     holder, scatter = yield from ask(runtime.topology, key, question, PRIMARY_READ)
-    return "loading" if holder else "nobody waits" if scatter == b"1" else "backing off"
+    if holder:
+        return "loading"
+    return "nobody waits" if scatter == b"1" else "backing off"
 
 
-def value_of(runtime: Runtime, key: bytes) -> Steps[Any]:
-    """Raises Undecodable."""
+def value_of(runtime: Runtime, key: bytes) -> Steps[object]:
+    """Decode the key's value, which runs the serializer. Raises Undecodable."""
     raw = yield from ask(runtime.topology, key, (b"GET", key), PRIMARY_READ)
     return None if raw is None else runtime.codec.decode(runtime.codec.open(key, raw))

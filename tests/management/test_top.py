@@ -38,7 +38,7 @@ def test_other_prefixes_are_counted_only_on_request(make_cache):
 
 
 def test_the_number_of_groups_is_bounded(backend, monkeypatch):
-    monkeypatch.setattr("django_resicache.management._subcommands.top.MOST_GROUPS", 3)
+    monkeypatch.setattr("django_resicache._operations.memory.MOST_GROUPS", 3)
     backend.set_many(dict.fromkeys("ghijklmnop", "v"))
     assert groups()["(other)"]["keys"] == 7
 

@@ -1,18 +1,13 @@
 """Build the models' Bloom filters, or show whether they are ready."""
 
 from argparse import ArgumentParser
+from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
-from django.db import connections, models, router
 
-from django_resicache._aliases import engine_of
-from django_resicache._core.parsing import did_you_mean
-from django_resicache._runtime.drivers import run as drive
-from django_resicache.management._session import FOUND_PROBLEMS, MISCONFIGURED, Session
-from django_resicache.models._bloom import upkeep
-from django_resicache.models._rows.equality import is_exact
-from django_resicache.models._tables import Table, registry
+from django_resicache._operations import bloom
+from django_resicache.management._session import FOUND_PROBLEMS, Session
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,62 +17,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Session, *, action: str, labels: list[str], database: str | None, **_: Any) -> None:
-    if database and database not in connections:
-        raise CommandError(f"DATABASES has no alias {database!r}.", returncode=MISCONFIGURED)
-    results = []
-    for table in _tables(session, labels):
-        alias, engine, label = (
-            database or router.db_for_write(table.model),
-            engine_of(table.alias),
-            table.model._meta.label,
-        )
-        if not is_exact(table.pk, alias):
-            raise CommandError(
-                f"{label} can't use a filter: the database may take other spellings of its primary key as equal. "
-                "Remove bloom= from its manager.",
-                returncode=MISCONFIGURED,
-            )
-        count = models.QuerySet(table.model, using=alias).count()
-        if action == "rebuild":
-            with session.progress(label, count) as advance:
-                upkeep.rebuild(table, engine, alias, advance)
-        ready = drive(upkeep.is_ready(table, engine, alias))
-        assert table.bloom
-        results.append(
-            {
-                "model": label,
-                "database": alias,
-                "ready": ready,
-                "rows": count,
-                "error_rate": round(table.bloom.error_rate(count), 4),
-            }
-        )
+    statuses = bloom.filters(
+        [label for given in labels for label in given.split(",")],
+        alias=session.chosen_alias,
+        database=database,
+        rebuild=action == "rebuild",
+        progress=session.progress,
+    )
     if session.as_json:
-        session.json(results)
+        session.json([asdict(status) for status in statuses])
     else:
-        rows = [
-            (
-                r["model"],
-                r["database"],
-                "ready" if r["ready"] else 'answers "maybe"',
-                r["rows"],
-                f"{r['error_rate']:.2%}",
-            )
-            for r in results
-        ]
-        session.show(session.table(["Model", "Database", "Filter", "Rows", "Expected false positives"], rows))
-    if not all(result["ready"] for result in results):
+        session.show(
+            session.table(["Model", "Database", "Filter", "Rows", "Expected false positives"], map(_row, statuses))
+        )
+    if not all(status.ready for status in statuses):
         raise CommandError("A filter is missing or incomplete. Run: resicache bloom rebuild", returncode=FOUND_PROBLEMS)
 
 
-def _tables(session: Session, labels: list[str]) -> list[Table]:
-    tables = [t for t in registry.tables.values() if t.bloom and (t.alias == session.alias or not session.alias_given)]
-    known = [table.model._meta.label for table in tables]
-    wanted = [label.strip().lower() for given in labels for label in given.split(",")]
-    for label in set(wanted) - {label.lower() for label in known}:
-        raise CommandError(
-            f"{label!r} is not a model with bloom=.{did_you_mean(label, known)}", returncode=MISCONFIGURED
-        )
-    if not tables:
-        raise CommandError("No model has a CachedManager with bloom=.", returncode=MISCONFIGURED)
-    return [table for table in tables if not wanted or table.model._meta.label_lower in wanted]
+def _row(status: bloom.FilterStatus) -> tuple[object, ...]:
+    state = "ready" if status.ready else 'answers "maybe"'
+    return status.model, status.database, state, status.rows, f"{status.error_rate:.2%}"

@@ -2,7 +2,7 @@
 
 import time
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from dataclasses import asdict, astuple
 from typing import Any
 
 from django.core.management import CommandError
@@ -11,9 +11,9 @@ from django.db import close_old_connections
 from redis.exceptions import RedisError
 
 from django_resicache._core import parsing
-from django_resicache._runtime.drivers import run as drive
+from django_resicache._operations.flush import RowCounts, count_rows, failed_rows, settle_failed_rows
 from django_resicache.management._session import FOUND_PROBLEMS, UNREACHABLE, Session
-from django_resicache.models._write_behind.flushing import Backlog, backlogs, flush
+from django_resicache.models._write_behind.flushing import flush
 
 SHOWN = 100
 
@@ -28,12 +28,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Session, *, every: float | None, retry_failed: bool, drop_failed: bool, **_: Any) -> None:
-    alias = session.alias if session.alias_given else None
-    for backlog in backlogs(alias) if retry_failed or drop_failed else ():
-        for rows in _set_aside(backlog):
-            drive(backlog.queue.settle(rows, retry=retry_failed))
+    alias = session.chosen_alias
+    if retry_failed or drop_failed:
+        settle_failed_rows(alias, retry=retry_failed)
     if every is not None:
-        _repeat(session, alias, every)
+        _repeat(session, pause_s=every)
         return
     try:
         written = flush(cache=alias)
@@ -41,61 +40,41 @@ def run(session: Session, *, every: float | None, retry_failed: bool, drop_faile
         raise CommandError(
             f"The database failed, and the changes stay queued: {error}", returncode=UNREACHABLE
         ) from error
-    if _report(session, alias, written):
+    counts = count_rows(alias)
+    _report(session, written, counts, list_rows=True)
+    if counts.set_aside:
         raise CommandError(
             "Some rows were set aside. Mend the cause and use --retry-failed.", returncode=FOUND_PROBLEMS
         )
 
 
-def _repeat(session: Session, alias: str | None, every: float) -> None:
-    failure, aside = None, 0
+def _repeat(session: Session, pause_s: float) -> None:
+    alias = session.chosen_alias
+    failure, set_aside = None, 0
     try:
         while True:
             try:
                 written, failure = flush(cache=alias), None
-                before, aside = aside, sum(drive(backlog.queue.depth()).failed for backlog in backlogs(alias))
-                if written or aside != before:
-                    _report(session, alias, written, list_rows=aside != before)
+                counts = count_rows(alias)
+                changed, set_aside = counts.set_aside != set_aside, counts.set_aside
+                if written or changed:
+                    _report(session, written, counts, list_rows=changed)
             except (DatabaseError, RedisError) as error:
                 if failure is not type(error):
                     session.warn(f"The changes stay queued, and the flush will be tried again: {error}")
                 failure = type(error)
             close_old_connections()
-            time.sleep(every)
+            time.sleep(pause_s)
     except KeyboardInterrupt:
         pass
 
 
-def _set_aside(backlog: Backlog) -> Iterator[dict[str, str]]:
-    cursor = None
-    while cursor != 0:
-        cursor, rows = drive(backlog.queue.set_aside(cursor or 0))
-        yield rows
-
-
-def _report(session: Session, alias: str | None, written: int, list_rows: bool = True) -> int:
-    """Gives the number of rows that are set aside."""
-    total = queued = 0
-    shown: list[dict[str, str]] = []
-    for backlog in backlogs(alias):
-        depth = drive(backlog.queue.depth())
-        queued += depth.pending + depth.in_batch
-        if depth.failed:
-            total += depth.failed
-            for rows in _set_aside(backlog):
-                if len(shown) >= SHOWN or not list_rows:
-                    break
-                model = backlog.table.model._meta.label
-                shown += [
-                    {"model": model, "database": backlog.database, "pk": row.strip('"'), "error": why}
-                    for row, why in rows.items()
-                ]
+def _report(session: Session, written: int, counts: RowCounts, *, list_rows: bool) -> None:
+    failed = failed_rows(session.chosen_alias, limit=SHOWN) if list_rows and counts.set_aside else []
     if session.as_json:
-        session.json({"written": written, "set_aside": total, "queued": queued, "rows": shown[:SHOWN]})
-        return total
-    session.say(f"Rows written: {written}. Set aside: {total}. Still queued: {queued}.")
-    if shown:
-        session.show(
-            session.table(["Model", "Database", "Primary key", "Error"], [list(row.values()) for row in shown[:SHOWN]])
-        )
-    return total
+        rows = [asdict(row) for row in failed]
+        session.json({"written": written, "set_aside": counts.set_aside, "queued": counts.queued, "rows": rows})
+        return
+    session.say(f"Rows written: {written}. Set aside: {counts.set_aside}. Still queued: {counts.queued}.")
+    if failed:
+        session.show(session.table(["Model", "Database", "Primary key", "Error"], map(astuple, failed)))

@@ -1,16 +1,16 @@
 """Show everything about one entry, or about the stored copies of a URL."""
 
 from argparse import ArgumentParser
-from itertools import chain, islice
 from typing import Any
 
 from django.core.management import CommandError
 
-from django_resicache.management._session import NOT_FOUND, Session, duration
+from django_resicache._operations import entries
+from django_resicache._operations.inspection import Report
+from django_resicache._operations.wording import duration
+from django_resicache.management._session import NOT_FOUND, Session
 
 from . import _reports
-
-MOST_COPIES = 50
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,28 +20,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Session, *, key: str, url: bool, value: bool, key_version: int | None, raw: bool, **_: Any) -> None:
-    name = key.encode() if raw else session.final_key(key, key_version)
-    (report,) = reports = _reports.describe(session, [name], value)
-    exists = report["state"] != "missing" or report["lease"]
-    if is_url := url or (not exists and key.startswith(("/", "http://", "https://"))):
-        copies = chain.from_iterable(session.pages(key))
-        exists = reports = _reports.describe(session, list(islice(copies, MOST_COPIES)), value)
+    found = entries.inspect(session.keyspace, key, is_url=url, key_version=key_version, raw=raw, with_value=value)
     if session.as_json:
-        session.json(reports if is_url else report)
+        items = [_reports.as_json(report, with_value=value) for report in found.reports]
+        session.json(items if found.is_page else items[0])
     else:
-        for report in reports:
-            show(session, report)
-    if not exists:
-        whole_url = " A page of Django's own cache_page needs the whole URL." * (is_url and key.startswith("/"))
-        raise CommandError(f"There is no such {'page' if is_url else 'entry'}.{whole_url}", returncode=NOT_FOUND)
+        for report in found.reports:
+            _show(session, report, with_value=value)
+    if not found.exists:
+        message = "There is no such page." if found.is_page else "There is no such entry."
+        if found.is_page and key.startswith("/"):
+            message += " A page of Django's own cache_page needs the whole URL."
+        raise CommandError(message, returncode=NOT_FOUND)
 
 
-def show(session: Session, report: dict[str, Any]) -> None:
+def _show(session: Session, report: Report, *, with_value: bool) -> None:
     rows = [
-        *_reports.cells(report).items(),
-        ("Age", duration(report["timeout"] - report["ttl"]) if report["timeout"] and report["ttl"] else None),
-        ("Timeout", duration(report["timeout"])),
-        ("Early window", duration(report["early_window"] or None)),
-        *((f"Tag {tag}", state) for tag, state in report["tags"].items()),
+        *_reports.cells(report, with_value=with_value).items(),
+        ("Age", duration(report.timeout_s - report.ttl_s) if report.timeout_s and report.ttl_s else None),
+        ("Timeout", duration(report.timeout_s)),
+        ("Early window", duration(report.early_window_s or None)),
+        *((f"Tag {tag}", state) for tag, state in report.tags.items()),
     ]
     session.show(session.table(["", ""], rows))

@@ -1,11 +1,11 @@
 """List entries with their TTL, size, versions and state."""
 
 from argparse import ArgumentParser
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from django_resicache._core import parsing
+from django_resicache._operations import entries
 from django_resicache.management._session import NARROW, Session
 
 from . import _reports
@@ -22,17 +22,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(
     session: Session, *, pattern: str, limit: int | None, value: bool, key_version: int | None, raw: bool, **_: Any
 ) -> None:
-    def reports() -> Iterator[dict[str, Any]]:
-        for names in session.entries(pattern.encode() if raw else session.engine.names.pattern(pattern, key_version)):
-            found = _reports.describe(session, names, value)
-            yield from (report for report in found if report["state"] != "missing")
-
+    reports = entries.matching(session.keyspace, pattern, key_version=key_version, raw=raw, with_value=value)
     if session.as_json:
-        session.json_list(islice(reports(), limit))
+        session.json_list(_reports.as_json(report, with_value=value) for report in islice(reports, limit))
         return
     limit = limit or TABLE_ROWS
-    found = list(islice(reports(), limit + 1))
-    rows = [_reports.cells(report) for report in sorted(found[:limit], key=lambda report: report["key"])]
+    found = list(islice(reports, limit + 1))
+    rows = [_reports.cells(report, with_value=value) for report in sorted(found[:limit], key=lambda report: report.key)]
     if not rows:
         session.say(f"No key matches {pattern}")
         return

@@ -1,29 +1,15 @@
 """Remove entries by key, pattern, tag or URL."""
 
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
 
-from django_resicache._operations import inspection
-from django_resicache._redis.executor import EXACT_WRITE
-from django_resicache._runtime.drivers import run as drive
-from django_resicache._store import tags as tag_store
-from django_resicache.decorators._pages.keys import url_tags
+from django_resicache._operations import purge
 from django_resicache.management._session import CANCELLED, USAGE, Session
 
-SAMPLE = 10
 _PAGE_HINT = " A page needs --url, and one of Django's own cache_page the whole URL."
-
-
-@dataclass(frozen=True, slots=True)
-class _Target:
-    description: str
-    entries: Callable[[], Iterator[Sequence[bytes]]]
-    remove: Callable[[], object]
-    is_costly_to_list: bool = False
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,40 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--noinput", "--no-input", action="store_false", dest="interactive", help="don't ask first")
 
 
-def run(session: Session, *, dry_run: bool, interactive: bool, **options: Any) -> None:
-    targets = list(_targets(session, **options))
-    if not targets:
-        raise CommandError("Give a KEY, --pattern, --tag, --url or --tagged.", returncode=USAGE)
-    results = [_survey(session, target, count=dry_run or not target.is_costly_to_list) for target in targets]
-    lines = [
-        f"{r['target']}: " + ("all its entries" if r["entries"] is None else f"{r['entries']:,} found") for r in results
-    ]
-    if not dry_run:
-        if interactive and not session.confirm("Purge " + "; ".join(lines) + "?"):
-            raise CommandError("Nothing was purged. In a script, pass --noinput.", returncode=CANCELLED)
-        for target in targets:
-            target.remove()
-    if session.as_json:
-        session.json({"dry_run": dry_run, "targets": results})
-        return
-    for line, result in zip(lines, results, strict=True):
-        if result["entries"] == 0:
-            session.say(f"Nothing is stored for {result['target']}.{_PAGE_HINT * ('/' in result['target'])}")
-            continue
-        session.say(f"{'Would purge' if dry_run else 'Purged'} {line}.")
-        for key in result["sample"] if dry_run else ():
-            session.say(f"  {key}")
-
-
-def _survey(session: Session, target: _Target, *, count: bool) -> dict[str, Any]:
-    total, sample = 0, list[str]()
-    for names in target.entries() if count else ():
-        total += len(names)
-        sample += [session.masked(inspection.text_of(name)) for name in names[: SAMPLE - len(sample)]]
-    return {"target": session.masked(target.description), "entries": total if count else None, "sample": sample}
-
-
-def _targets(
+def run(
     session: Session,
     *,
     keys: list[str],
@@ -81,70 +34,48 @@ def _targets(
     url: list[str],
     tagged: bool,
     key_version: int | None,
+    dry_run: bool,
+    interactive: bool,
     **_: Any,
-) -> Iterator[_Target]:
-    engine, runtime = session.engine, session.runtime
-
-    def having(
-        test: Callable[[inspection.Report], object], batches: Iterator[Sequence[bytes]]
-    ) -> Iterator[Sequence[bytes]]:
-        for names in batches:
-            yield [
-                name
-                for name, report in zip(names, drive(inspection.describe(runtime, names)), strict=True)
-                if test(report)
-            ]
-
-    def carrying(test: Callable[[inspection.Report], object]) -> Iterator[Sequence[bytes]]:
-        everything = engine.everything()
-        return having(test, (list(filter(everything.covers, names)) for names in session.entries(everything.glob)))
-
-    def delete(batches: Iterator[Sequence[bytes]]) -> None:
-        for names in batches:
-            drive(engine.exact().delete(names))
-
-    def drop_tags(names: Any) -> None:  # Not `invalidate_tags`, which would hide an outage from the operator.
-        drive(tag_store.invalidate(runtime.executor, engine.tags(names), EXACT_WRITE))
-
-    def by_key(given: str) -> _Target:
-        names = [session.final_key(given, key_version)]
-        return _Target(
-            f"key {given}",
-            lambda: having(lambda report: report.state != "missing", iter([names])),
-            lambda: delete(iter([names])),
-        )
-
-    def by_pattern(given: str) -> _Target:
-        glob = engine.names.pattern(given, key_version)
-
-        def remove() -> None:
-            with session.progress("Purging"):
-                drive(engine.delete_pattern(given, key_version, None, None, None))
-
-        return _Target(f"pattern {given}", lambda: session.entries(glob), remove)
-
-    def by_tag(given: str) -> _Target:
-        engine.tags(given)  # A wrong one must fail before any target is removed.
-        return _Target(
-            f"tag {given}",
-            lambda: carrying(lambda report: report.tags.get(given) == "valid"),
-            lambda: drop_tags(given),
-            True,
-        )
-
-    def by_url(given: str) -> _Target:
-        names = url_tags(given)
-
-        def remove() -> None:
-            drop_tags(names)  # This also stops a render that is under way. Django's own pages have no tags.
-            delete(session.pages(given))
-
-        return _Target(f"URL {given} (on all hosts)", lambda: session.pages(given), remove)
-
-    yield from (*map(by_key, keys + key), *map(by_pattern, pattern), *map(by_tag, tag), *map(by_url, url))
+) -> None:
+    keyspace = session.keyspace
+    # All are built first, so that a wrong one fails before anything is removed.
+    targets = [
+        *(purge.by_key(keyspace, given, key_version=key_version) for given in keys + key),
+        *(purge.by_pattern(keyspace, given, key_version=key_version) for given in pattern),
+        *(purge.by_tag(keyspace, given) for given in tag),
+        *(purge.by_url(keyspace, given) for given in url),
+    ]
     if tagged:
-        yield _Target(
-            "tagged entries",
-            lambda: carrying(lambda report: report.tags),
-            lambda: delete(carrying(lambda report: report.tags)),
-        )
+        targets.append(purge.by_any_tag(keyspace))
+    if not targets:
+        raise CommandError("Give a KEY, --pattern, --tag, --url or --tagged.", returncode=USAGE)
+
+    surveys = [purge.survey(keyspace, target, always_count=dry_run) for target in targets]
+    if not dry_run:
+        if interactive and not session.confirm("Purge " + "; ".join(map(_summary, surveys)) + "?"):
+            raise CommandError("Nothing was purged. In a script, pass --noinput.", returncode=CANCELLED)
+        for target in targets:
+            target.remove()
+    if session.as_json:
+        session.json({"dry_run": dry_run, "targets": [asdict(survey) for survey in surveys]})
+    else:
+        for survey in surveys:
+            _show(session, survey, dry_run=dry_run)
+
+
+def _summary(survey: purge.Survey) -> str:
+    count = "all its entries" if survey.entries is None else f"{survey.entries:,} found"
+    return f"{survey.target}: {count}"
+
+
+def _show(session: Session, survey: purge.Survey, *, dry_run: bool) -> None:
+    if survey.entries == 0:
+        hint = _PAGE_HINT if "/" in survey.target else ""
+        session.say(f"Nothing is stored for {survey.target}.{hint}")
+    elif dry_run:
+        session.say(f"Would purge {_summary(survey)}.")
+        for key in survey.sample:
+            session.say(f"  {key}")
+    else:
+        session.say(f"Purged {_summary(survey)}.")

@@ -2,23 +2,24 @@
 
 import time
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import asdict, astuple
 from functools import partial
 from typing import Any
 
 from redis.exceptions import RedisError
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.table import Table
 
 from django_resicache._core import parsing
 from django_resicache._core.events import CATALOGUE
-from django_resicache._runtime.drivers import run as drive
+from django_resicache._operations import stats
+from django_resicache._operations.stats import Stats
+from django_resicache._operations.wording import duration
 from django_resicache._runtime.reporter import INTERVAL
-from django_resicache._store import stats
-from django_resicache.management._session import NARROW, Session, duration, plain
-from django_resicache.models._write_behind.flushing import backlogs
-from django_resicache.models._write_behind.queue import Depth
+from django_resicache.management._session import NARROW, Session, plain
 
 _ALWAYS = ("hit", "miss", "load", "merged", "fill_refused", "fallback")
 _SHOWN_PROCESSES = 20
@@ -32,107 +33,104 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Session, *, watch: float | None, reset: bool, **_: Any) -> None:
-    runtime = session.runtime
-    if not runtime.options.stats:
-        raise runtime.options.error("the option STATS is off, so processes report nothing.")
-    runtime.reporter.report()
+    stats.report_own_counts(session.keyspace)
     if reset:
-        drive(stats.reset(runtime.topology, runtime.reporter.key))
+        stats.reset(session.keyspace)
     if watch is not None:
-        _watch(session, watch)
+        _watch(session, interval_s=watch)
     elif session.as_json:
-        session.json(collect(session))
+        session.json(_as_json(stats.collect(session.keyspace)))
     else:
-        session.show(_render(session, collect(session), None))
+        session.show(_render(session, stats.collect(session.keyspace), before=None))
 
 
-def collect(session: Session) -> dict[str, Any]:
-    found = drive(stats.read(session.runtime.topology, session.runtime.reporter.key))
-    counts = dict.fromkeys(CATALOGUE, 0) | found.counts
+def _watch(session: Session, interval_s: float) -> None:
+    before = None
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        show: Callable[[RenderableType], None] = session.show
+        if session.interactive:
+            show = partial(stack.enter_context(Live(console=session.console, auto_refresh=False)).update, refresh=True)
+        while True:
+            try:
+                now = stats.collect(session.keyspace)
+            except RedisError as error:  # People watch during an incident, so keep going.
+                if session.as_json:
+                    session.json({"error": str(error)}, indent=None)
+                else:
+                    show(plain(f"Redis failed: {error}", "red"))
+            else:
+                if session.as_json:
+                    session.json(_as_json(now), indent=None)
+                else:
+                    show(_render(session, now, before))
+                before = now
+            time.sleep(interval_s)
+
+
+def _as_json(now: Stats) -> dict[str, object]:
     return {
-        "period": found.period,
-        "hit_rate": counts["hit"] / reads if (reads := counts["hit"] + counts["miss"]) else None,
-        "events": counts,
-        "mean_seconds": {name: total / counts[name] for name, total in found.seconds.items() if counts.get(name)},
-        "open_breakers": sum(state["open_breakers"] for state in found.processes.values()),
-        "journal_depth": sum(state["journal_depth"] for state in found.processes.values()),
-        "processes": found.processes,
-        "write_behind": list(_backlogs(session)),
+        "period": now.period_s,
+        "hit_rate": now.hit_rate,
+        "events": now.events,
+        "mean_seconds": now.mean_s,
+        "open_breakers": now.open_breakers,
+        "journal_depth": now.journal_depth,
+        "processes": {
+            name: {
+                "open_breakers": state.open_breakers,
+                "journal_depth": state.journal_depth,
+                "silent_for": state.silent_for_s,
+            }
+            for name, state in now.processes.items()
+        },
+        "write_behind": [asdict(queue) for queue in now.write_behind],
     }
 
 
-def _backlogs(session: Session) -> Iterator[dict[str, Any]]:
-    for backlog in backlogs(session.alias):
-        try:
-            depth = drive(backlog.queue.depth())._asdict()
-        except RedisError:  # One shard that is away must not hide the other figures.
-            depth = dict.fromkeys(Depth._fields)
-        if any(figure != 0 for figure in depth.values()):
-            yield {"model": backlog.table.model._meta.label, "database": backlog.database, **depth}
+def _rate(event: str, now: Stats, before: Stats | None) -> str | None:
+    """Events a second, since `before` or since counting began. None if that is too short a time to tell."""
+    count, period_s, shortest_s = now.events[event], now.period_s, INTERVAL
+    if before:
+        count -= before.events.get(event, 0)
+        period_s -= before.period_s
+        shortest_s = 0.001
+    return f"{count / period_s:,.1f}" if period_s >= shortest_s else None
 
 
-def _watch(session: Session, interval: float) -> None:
-    def samples() -> Iterator[dict[str, Any]]:
-        while True:
-            try:
-                yield collect(session)
-            except RedisError as error:  # An incident is when it is being watched.
-                yield {"error": str(error)}
-            time.sleep(interval)
+def _render(session: Session, now: Stats, before: Stats | None) -> Group:
+    counts, means = now.events, now.mean_s
 
-    before = None
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        show: Callable[[Any], None] = session.show
-        if session.interactive:
-            show = partial(stack.enter_context(Live(console=session.console, auto_refresh=False)).update, refresh=True)
-        for sample in samples():
-            if session.as_json:
-                session.json(sample, indent=None)
-            elif "error" in sample:
-                show(plain(f"Redis failed: {sample['error']}", "red"))
-            else:
-                show(_render(session, sample, before))
-                before = sample
-
-
-def _render(session: Session, now: dict[str, Any], before: dict[str, Any] | None) -> Group:
-    counts, means = now["events"], now["mean_seconds"]
-    period = now["period"] - (before["period"] if before else 0)
-
-    def rate(name: str) -> str | None:
-        return (
-            f"{(counts[name] - (before['events'].get(name, 0) if before else 0)) / period:,.1f}"
-            if period >= (0.001 if before else INTERVAL)
-            else None
-        )
-
-    def table(kind: str, mean: str, names: list[str]) -> Any:
+    def table(kind: str, mean: str, names: list[str]) -> Table:
         headings = [kind, "Count", "Per second", mean, "Meaning"]
         rows = [
-            (name, f"{counts[name]:,}", rate(name), duration(means.get(name)), CATALOGUE[name][1]) for name in names
+            (name, f"{counts[name]:,}", _rate(name, now, before), duration(means.get(name)), CATALOGUE[name][1])
+            for name in names
         ]
         kept = 5 if session.console.width >= NARROW else 4  # Wrapped meanings would push rows off the screen.
         return session.table(headings[:kept], [row[:kept] for row in rows], wrap=("Meaning",))
 
     shown = [name for name in CATALOGUE if counts[name] or name in _ALWAYS]
     tasks = [name for name in shown if name.startswith("task_")]
-    hit_rate = "no reads" if now["hit_rate"] is None else f"hit rate {now['hit_rate']:.1%}"
+    hit_rate = "no reads" if now.hit_rate is None else f"hit rate {now.hit_rate:.1%}"
     summary = (
-        f'Cache "{session.alias}" over {duration(now["period"])}: {hit_rate}; processes {len(now["processes"])}, '
-        f"open breakers {now['open_breakers']}, journal depth {now['journal_depth']}."
+        f'Cache "{session.keyspace.alias}" over {duration(now.period_s)}: {hit_rate}; processes {len(now.processes)}, '
+        f"open breakers {now.open_breakers}, journal depth {now.journal_depth}."
     )
-    parts: list[Any] = [plain(summary), table("Event", "Mean time", [name for name in shown if name not in tasks])]
+    parts: list[RenderableType] = [
+        plain(summary),
+        table("Event", "Mean time", [name for name in shown if name not in tasks]),
+    ]
     if tasks:
         parts.append(table("Task", "Mean queue delay", tasks))
         if counts["task_published"] and not any(name in means for name in tasks):
             parts.append(plain("Tasks were published, but no worker has reported one. Run: resicache doctor", "yellow"))
-    if now["write_behind"]:
+    if now.write_behind:
         headings = ["Write-behind", "Database", "Pending rows", "In a batch", "Set aside"]
-        parts.append(session.table(headings, [list(backlog.values()) for backlog in now["write_behind"]]))
+        parts.append(session.table(headings, [astuple(queue) for queue in now.write_behind]))
     troubled = [
-        (name, s["open_breakers"], s["journal_depth"], duration(s["silent_for"]))
-        for name, s in now["processes"].items()
-        if s["open_breakers"] or s["journal_depth"]
+        (name, state.open_breakers, state.journal_depth, duration(state.silent_for_s))
+        for name, state in now.processes.items()
+        if state.open_breakers or state.journal_depth
     ]
     if troubled:
         parts.append(

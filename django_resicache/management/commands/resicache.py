@@ -40,7 +40,7 @@ class Command(BaseCommand):
         try:
             if cache is not None and cache not in settings.CACHES:
                 raise ImproperlyConfigured(f"CACHES has no alias {cache!r}.{did_you_mean(cache, settings.CACHES)}")
-            session = Session(self, cache, json, options["no_color"], unmask=options["unmask"])
+            session = Session(self, cache, as_json=json, no_color=options["no_color"], unmask=options["unmask"])
             SUBCOMMANDS[subcommand].run(session, **options)
         except (ImproperlyConfigured, InvalidCacheKey) as error:
             raise CommandError(error, returncode=MISCONFIGURED) from error
