@@ -15,7 +15,7 @@ PARALLEL = --numprocesses $(WORKERS) --dist worksteal
 # Fast files that between them reach every package.
 QUICK := tests/core/test_protocol.py tests/config/test_options.py tests/store/test_compatibility.py \
 	tests/redis/test_unsent.py tests/backend/test_exact.py tests/backend/test_loading.py \
-	tests/database/test_transactions.py tests/runtime/test_background.py tests/decorators/test_functions.py \
+	tests/database/test_transactions.py tests/runtime/test_journal.py tests/decorators/test_functions.py \
 	tests/decorators/pages/test_pages.py tests/models/rows/test_reading.py tests/models/test_bloom.py \
 	tests/models/write_behind/test_saving.py tests/management/test_inspect.py tests/management/test_purge.py \
 	tests/test_observability.py tests/test_testing.py
@@ -40,7 +40,7 @@ test: $(VENV)/.test redis postgres mariadb
 	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 test-quick: $(VENV)/.test redis
-	$(BIN)/python -m pytest --quick $(QUICK) $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) --quick $(QUICK) $(ARGS)
 
 test-servers: $(VENV)/.test
 	PYTHON=$(BIN)/python .ci/other-servers $(PARALLEL) $(ARGS)

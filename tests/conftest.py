@@ -49,14 +49,19 @@ def needs_more_servers(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item, nextitem):
-    """Run each test, with its fixtures, in a context that ends with it.
+    """Run each test, with its fixtures, so that the `Local`s that it sets end with it.
 
     Whenever a test changes CACHES, Django makes a new asgiref `Local`, whose context variable can never be removed
     from a context. asgiref visits every variable at each switch between sync and async, so in one shared context
     each test would be slower than the last.
     """
     runner = item.config.pluginmanager.get_plugin("runner")
-    return contextvars.copy_context().run(runner.pytest_runtest_protocol, item, nextitem)
+    context = contextvars.copy_context()
+    context.run(runner.pytest_runtest_protocol, item, nextitem)
+    for variable, value in context.items():
+        if variable.name != "asgiref.local":  # The others are few, and some go with connections that outlive the test.
+            variable.set(value)
+    return True
 
 
 def pytest_generate_tests(metafunc):
