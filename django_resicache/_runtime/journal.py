@@ -16,6 +16,7 @@ from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
 from django_resicache._core.worker import Worker
 from django_resicache._redis import globs
+from django_resicache._redis.companions import owner_of
 from django_resicache._redis.errors import is_forbidden_key, is_misconfiguration, unsent
 from django_resicache._redis.executor import (
     EXACT_WRITE,
@@ -31,7 +32,7 @@ from django_resicache._redis.executor import (
 from django_resicache._redis.scripts import Script
 from django_resicache._redis.topologies.topology import Topology
 from django_resicache._store import entries
-from django_resicache._store.names import TAG, Names, owner_of
+from django_resicache._store.names import TAG, Names
 from django_resicache._store.scanning import Selection, visit
 
 from .drivers import run

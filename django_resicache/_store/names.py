@@ -8,28 +8,22 @@ from django.core.cache import BaseCache, InvalidCacheKey
 from django.core.cache.backends.base import default_key_func
 from django_redis.util import CacheKey
 
-from django_resicache._redis import globs
+from django_resicache._redis import companions, globs
 
 # Appended, so that a companion starts with the alias's prefix, and a key's pattern also finds its companions.
-MARKER = b"~resicache~"
-LEASE = MARKER + b"lease"
-STALE = MARKER + b"stale"
-TASK = MARKER + b"task"
+MARKER = companions.MARKER
+LEASE = companions.declare("lease")
+STALE = companions.declare("stale")
+TASK = companions.declare("task")
+# These belong to the alias, and not to one entry.
 TAG = MARKER + b"tag:"
 BEHIND = MARKER + b"behind:"
 STATS = MARKER + b"stats:"
-COMPANIONS = (LEASE, STALE, TASK)
 
 MOST_TAGS, LONGEST_TAG = 100, 1000
 
 _MARKER_TEXT, _TAG_TEXT = MARKER.decode(), TAG.decode()
 _PROBE_KEY, _PROBE_VERSION = "resicacheprobe", 7391846205
-
-
-def owner_of(name: bytes) -> bytes:
-    """The key that a companion belongs to. Any other key is its own."""
-    key, _, rest = name.partition(MARKER)
-    return key if (MARKER + rest).startswith(COMPANIONS) else name
 
 
 @functools.lru_cache(maxsize=1024)

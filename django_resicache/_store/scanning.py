@@ -8,9 +8,10 @@ from redis.exceptions import RedisError
 
 from django_resicache._core.steps import Steps
 from django_resicache._redis import globs
+from django_resicache._redis.companions import owner_of
 from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, Executor, Mode, Node, checked
 
-from .names import LEASE, MARKER, TAG, owner_of
+from .names import LEASE, MARKER, TAG
 
 SCAN_COUNT = 1000
 Pass = tuple[bytes, Callable[[bytes], bool]]

@@ -8,9 +8,9 @@ from typing import Any
 from django_redis.hash_ring import HashRing
 
 from django_resicache._core.steps import Steps
+from django_resicache._redis.companions import owner_of
 from django_resicache._redis.executor import Command, Mode, batches
 from django_resicache._redis.server import Server
-from django_resicache._store.names import owner_of
 
 from .topology import Topology, scatter
 

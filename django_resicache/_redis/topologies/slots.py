@@ -1,7 +1,7 @@
-"""Keeps an entry and its companions in one hash slot, where the server demands it of a script's keys.
+"""Keeps a key and its companions in one hash slot, where the server demands it of a script's keys.
 
 A cluster always does. So does a sharding proxy, such as Redis Enterprise's, which otherwise looks like one ordinary
-server. Every process must use the same names, or its writes would not revoke the others' leases. So each process asks
+server. Every process must use the same names, or its writes would miss the others' companions. So each process asks
 the server, and none waits for an error that its own calls might never meet.
 """
 
@@ -17,10 +17,10 @@ from redis.crc import key_slot
 from redis.exceptions import ClusterCrossSlotError, ResponseError
 
 from django_resicache._core.steps import Steps
+from django_resicache._redis.companions import MARKER, is_suffix, owner_of
 from django_resicache._redis.errors import is_misconfiguration
 from django_resicache._redis.executor import Command, Mode
 from django_resicache._redis.scripts import Args
-from django_resicache._store.names import COMPANIONS, MARKER, owner_of
 
 Route = Callable[[Sequence[Command], Mode], Steps[list[Any]]]
 
@@ -92,7 +92,7 @@ def _renamed(command: Command) -> Command:
         if type(name) is not bytes or MARKER not in name or name in keys:
             continue
         owner, _, kind = name.rpartition(MARKER)
-        if owner in keys and MARKER + kind in COMPANIONS and (new_name := behind_proxy(owner, name)) != name:
+        if owner in keys and is_suffix(MARKER + kind) and (new_name := behind_proxy(owner, name)) != name:
             changes[position] = new_name
     if not changes:
         return command
@@ -156,13 +156,13 @@ class SlotRule:
         again = {}
         for position, command in enumerate(commands):
             renamed = _renamed(command)
-            if renamed is not command and (is_cross_slot(replies[position]) or not _names_entry(command)):
+            if renamed is not command and (is_cross_slot(replies[position]) or not _names_owner(command)):
                 again[position] = renamed
         if again:
             for position, reply in zip(again, (yield from self._route(list(again.values()), mode)), strict=True):
                 replies[position] = reply
 
 
-def _names_entry(command: Command) -> bool:
+def _names_owner(command: Command) -> bool:
     keys, args = command
     return any(args[position] in keys for position in _key_positions(args))
