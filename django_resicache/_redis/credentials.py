@@ -54,10 +54,10 @@ class GuardedProvider(StreamingCredentialProvider):
         return isinstance(self._provider, StreamingCredentialProvider) and self._provider.is_streaming()
 
     def _announce(self, token: object) -> None:
-        with ExitStack() as engine:  # It makes every call, even after one has raised.
+        with ExitStack() as stack:  # It makes every call, even after one has raised.
             for listener in self._listeners.copy():
                 if callback := listener():
-                    engine.callback(callback, token)
+                    stack.callback(callback, token)
 
 
 def _failure(error: Exception) -> CredentialsError:

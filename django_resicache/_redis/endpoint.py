@@ -156,8 +156,8 @@ class Endpoint:
         if type(error) is not redis.ConnectionError and not isinstance(error, OSError):
             return False
         telling = (ConnectionResetError, BrokenPipeError, ssl.SSLError, *_UNREADABLE_FILE)
-        found = [executor for executor in causes(error) if isinstance(executor, OSError)]
-        return all(isinstance(executor, telling) and not is_tls_refusal(executor) for executor in found)
+        found = [cause for cause in causes(error) if isinstance(cause, OSError)]
+        return all(isinstance(cause, telling) and not is_tls_refusal(cause) for cause in found)
 
     def check_certificate(self, timeout: float) -> None:
         """Raise CertificateError if the client's certificate can't be loaded, or the server refuses it.

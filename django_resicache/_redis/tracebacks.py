@@ -12,19 +12,19 @@ from typing import TypeVar
 
 E = TypeVar("E", bound=BaseException)
 
-_TRANSPORT_MODULES = ("redis.", "asyncio.", "django_resicache._store.")
+_TRANSPORT_MODULES = ("redis.", "asyncio.", "django_resicache._redis.", "django_resicache._store.")
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
     """The error, and those that led to it. Not one that the site's own code was handling when it made the call."""
     seen: list[BaseException] = []
-    executor: BaseException | None = error
-    while executor is not None and executor not in seen:
-        seen.append(executor)
-        yield executor
-        if executor.__cause__ is None and not _was_handled_in_transport(executor.__context__):
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        seen.append(cause)
+        yield cause
+        if cause.__cause__ is None and not _was_handled_in_transport(cause.__context__):
             return
-        executor = executor.__cause__ or executor.__context__
+        cause = cause.__cause__ or cause.__context__
 
 
 def _was_handled_in_transport(error: BaseException | None) -> bool:
@@ -39,8 +39,8 @@ def _module_of(entry: TracebackType) -> str:
 
 def without_frames(error: E) -> E:
     """For an error that a connection raised. Its message and its causes say all that the frames would."""
-    for executor in causes(error):
-        executor.__traceback__ = None
+    for cause in causes(error):
+        cause.__traceback__ = None
     return error
 
 
