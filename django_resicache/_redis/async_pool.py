@@ -10,6 +10,7 @@ from redis.exceptions import ConnectionError, RedisError, TimeoutError
 
 from .endpoint import PING, Endpoint
 from .errors import unsent
+from .resending import Precautions, precautions_by_writes
 from .sockets import SLICE_BYTES, Progress, slices
 from .tracebacks import copy_of, without_frames
 
@@ -22,9 +23,9 @@ TICKS = 10
 class AsyncPool:
     """Connections belong to an event loop, and are closed when it shuts down."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self._endpoint = endpoint
-        self._timeout = timeout
+        self._timeout_s = timeout_s
         self._loops: dict[asyncio.AbstractEventLoop, _LoopPool] = {}
 
     def exchange(self, packed: list[bytes], count: int, writes: bool) -> "asyncio.Future[list[Any]]":
@@ -43,7 +44,7 @@ class AsyncPool:
         for other in list(self._loops):
             if other.is_closed():
                 self._loops.pop(other, None)
-        pool = self._loops[loop] = _LoopPool(loop, self._endpoint, self._timeout)
+        pool = self._loops[loop] = _LoopPool(loop, self._endpoint, self._timeout_s)
         return pool
 
     def disconnect(self) -> None:
@@ -55,6 +56,8 @@ class AsyncPool:
 
 
 class _Batch:
+    """The calls that go out in one write."""
+
     __slots__ = ("calls", "failed", "packed", "progress", "task", "timer", "writes", "written")
     task: "asyncio.Task[None]"
     timer: asyncio.TimerHandle
@@ -76,9 +79,12 @@ async def _close_with_loop(connections: list[Any]) -> AsyncGenerator[None, None]
 
 
 class _LoopPool:
-    def __init__(self, loop: asyncio.AbstractEventLoop, endpoint: Endpoint, timeout: float) -> None:
-        self._loop, self._endpoint, self._timeout = loop, endpoint, timeout
-        self.filling: _Batch | None = None
+    """The connections of one event loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, endpoint: Endpoint, timeout_s: float) -> None:
+        self._loop, self._endpoint, self._timeout_s = loop, endpoint, timeout_s
+        self._precautions = precautions_by_writes(has_handshake=endpoint.has_handshake)
+        self.filling: _Batch | None = None  # The batch that new calls join.
         self._connections: list[Any] = []
         self._idle: asyncio.LifoQueue[Any] = asyncio.LifoQueue()
         self._batches: dict[asyncio.Task[None], _Batch] = {}
@@ -95,7 +101,7 @@ class _LoopPool:
         batch.task = contextvars.Context().run(asyncio.Task, self._deliver(batch), loop=self._loop)
         batch.task.add_done_callback(self._finished)
         self._batches[batch.task] = batch
-        batch.timer = self._loop.call_later(self._timeout / TICKS, self._tick, batch, None, 1)
+        batch.timer = self._loop.call_later(self._timeout_s / TICKS, self._tick, batch, None, 1)
         return batch
 
     def disconnect_idle(self) -> None:
@@ -122,8 +128,8 @@ class _LoopPool:
         if seen is not None and seen[0] == started and seen[1] != progress:
             ticks = 1
         if ticks < TICKS:
-            pause = self._timeout / TICKS
-            batch.timer = self._loop.call_later(pause, self._tick, batch, (started, progress), ticks + 1)
+            pause_s = self._timeout_s / TICKS
+            batch.timer = self._loop.call_later(pause_s, self._tick, batch, (started, progress), ticks + 1)
         else:
             self._fail(batch, TimeoutError(f"Timeout reading from {self._endpoint.name}"))
             batch.task.cancel()
@@ -168,27 +174,26 @@ class _LoopPool:
             self._idle.put_nowait(connection)
 
     async def _exchange(self, connection: Any, batch: _Batch) -> None:
-        # The server may have closed it while it was idle. Reads can find out by trying; a write must ask first.
-        if connection.is_connected and (not batch.writes or await _is_still_open(connection)):
+        precautions = self._precautions[batch.writes]
+        if connection.is_connected and (not precautions.check_idle_connection or await _is_still_open(connection)):
             try:
-                return await _converse(connection, batch)
+                return await _send_and_read(connection, batch)
             except ConnectionError as error:
-                if batch.writes:
+                if not precautions.resend_if_closed:
                     raise
                 without_frames(error)
         try:
-            await self._connect(connection, batch.writes)
-            await _converse(connection, batch)
+            await self._connect(connection, precautions)
+            await _send_and_read(connection, batch)
         except ConnectionError as error:
             if self._endpoint.may_be_about_certificate(without_frames(error)):
-                await asyncio.to_thread(self._endpoint.check_certificate, self._timeout)
+                await asyncio.to_thread(self._endpoint.check_certificate, self._timeout_s)
             raise
 
-    async def _connect(self, connection: Any, writes: bool) -> None:
+    async def _connect(self, connection: Any, precautions: Precautions) -> None:
         try:
             await connection.connect()
-            if writes and not self._endpoint.has_handshake:
-                # If the write itself failed here, nobody could say whether it ran.
+            if precautions.ping_new_connection:
                 await connection.send_packed_command(PING)
                 await connection.next_reply()
         except BaseException as error:
@@ -207,7 +212,7 @@ async def _is_still_open(connection: Any) -> bool:
     return False
 
 
-async def _converse(connection: Any, batch: _Batch) -> None:
+async def _send_and_read(connection: Any, batch: _Batch) -> None:
     if batch.failed:  # Its callers were told that nothing was sent. Before Python 3.12, a cancellation can get lost.
         return
     try:

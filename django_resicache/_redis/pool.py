@@ -10,34 +10,36 @@ from redis.exceptions import ConnectionError, MaxConnectionsError, RedisError
 
 from .endpoint import PING, Endpoint
 from .errors import unsent
+from .resending import Precautions, precautions_by_writes
 from .sockets import SLICE_BYTES, limit_unsent_bytes, slices
 from .tracebacks import without_frames
 
 
 class Pool:
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self._endpoint = endpoint
-        self._timeout = timeout
+        self._timeout_s = timeout_s
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._allowance = threading.Semaphore(endpoint.max_connections)
-        self._generation = 0
+        self._generation = 0  # Goes up with each `disconnect`.
+        self._precautions = precautions_by_writes(has_handshake=endpoint.has_handshake)
 
     def exchange(self, packed: list[bytes], count: int, writes: bool) -> list[Any]:
-        generation = self._generation
+        """Send `count` packed commands, and return their replies. `writes` says whether any of them changes data."""
+        generation, precautions = self._generation, self._precautions[writes]
         try:
             connection = self._idle.get_nowait()
         except queue.Empty:
             connection = self._make_or_wait()
         try:
-            # The server may have closed it while it was idle. A read can find out by trying; a write must ask first.
-            if connection.is_connected and (not writes or _is_still_open(connection)):
+            if connection.is_connected and (not precautions.check_idle_connection or _is_still_open(connection)):
                 try:
-                    return _converse(connection, packed, count)
+                    return _send_and_read(connection, packed, count)
                 except ConnectionError as error:
-                    if writes:
+                    if not precautions.resend_if_closed:
                         raise
                     without_frames(error)
-            return self._connect_and_converse(connection, packed, count, writes)
+            return self._on_new_connection(connection, packed, count, precautions)
         except RedisError as error:
             raise without_frames(error)  # noqa: B904 - it is the same error
         finally:
@@ -54,31 +56,33 @@ class Pool:
                 connection.disconnect()
                 self._idle.put(connection)
 
-    def _connect_and_converse(self, connection: Any, packed: list[bytes], count: int, writes: bool) -> list[Any]:
+    def _on_new_connection(
+        self, connection: Any, packed: list[bytes], count: int, precautions: Precautions
+    ) -> list[Any]:
         try:
-            self._connect(connection, writes)
-            return _converse(connection, packed, count)
+            self._connect(connection, precautions)
+            return _send_and_read(connection, packed, count)
         except ConnectionError as error:
             if self._endpoint.may_be_about_certificate(without_frames(error)):
-                self._endpoint.check_certificate(self._timeout)
+                self._endpoint.check_certificate(self._timeout_s)
             raise
 
-    def _connect(self, connection: Any, writes: bool) -> None:
+    def _connect(self, connection: Any, precautions: Precautions) -> None:
         try:
             connection.connect()
             if isinstance(sock := getattr(connection, "_sock", None), socket.socket):
                 limit_unsent_bytes(sock)
-            if writes and not self._endpoint.has_handshake:
-                _converse(connection, PING, 1)  # If the write itself failed here, nobody could say whether it ran.
+            if precautions.ping_new_connection:
+                _send_and_read(connection, PING, 1)
         except RedisError as error:
             unsent(error)
             raise
 
     def _make_or_wait(self) -> Any:
         if self._allowance.acquire(blocking=False):
-            return self._endpoint.pooled_connection(self._timeout)
+            return self._endpoint.pooled_connection(self._timeout_s)
         try:
-            return self._idle.get(timeout=self._timeout)
+            return self._idle.get(timeout=self._timeout_s)
         except queue.Empty:
             raise MaxConnectionsError(f"No connection to {self._endpoint.name} came free in time.") from None
 
@@ -93,7 +97,7 @@ def _is_still_open(connection: Any) -> bool:
     return False
 
 
-def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
+def _send_and_read(connection: Any, packed: list[bytes], count: int) -> list[Any]:
     try:
         try:
             # The socket's timeout applies to each item that it is given, however large.
@@ -103,7 +107,12 @@ def _converse(connection: Any, packed: list[bytes], count: int) -> list[Any]:
             unsent(error, certain=count == 1)  # Redis runs no part of a command.
             raise
         read = connection.next_reply
-        return [read()] if count == 1 else [read(), read()] if count == 2 else [read() for _ in range(count)]
+        # Nearly every exchange has one or two commands, and a comprehension costs more than these tests.
+        if count == 1:
+            return [read()]
+        if count == 2:
+            return [read(), read()]
+        return [read() for _ in range(count)]
     except BaseException as error:
         connection.disconnect()  # An unread reply must never reach the next caller.
         if isinstance(error, OSError):

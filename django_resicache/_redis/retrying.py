@@ -9,8 +9,9 @@ from redis.exceptions import RedisError
 
 from django_resicache._core.steps import Sleep, Steps
 
-from .errors import away_since, certainly_did_not_run
+from .errors import away_since
 from .executor import Command, Executor, ExecutorWrapper, Mode, Node
+from .resending import may_resend
 from .scripts import Args
 from .tracebacks import without_frames
 
@@ -68,7 +69,7 @@ class Retrying(ExecutorWrapper):
 
     def _may_repeat(self, error: RedisError, mode: Mode, began: float) -> bool:
         since = away_since(error)
-        if since is None or mode.protected or (mode.writes and not certainly_did_not_run(error)):
+        if since is None or mode.protected or not may_resend(error, writes=mode.writes):
             return False
         return time.monotonic() < min(since, began) + self.seconds
 
