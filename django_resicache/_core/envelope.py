@@ -1,5 +1,6 @@
 """The stored form of a value: `payload | extras | trailer`. `_store/lua/trailer.lua` reads the same layout."""
 
+import itertools
 import os
 import struct
 from collections.abc import Collection
@@ -11,8 +12,14 @@ MAGIC = b"\xfeRC\xfd"
 # lzma takes what follows its stream for another one, unless that starts with this byte.
 FENCE = b"\xff"
 # Fence, value version, timeout, early window, load time (all ms), size of the extras, flags, format, magic.
-TRAILER = struct.Struct(">c8sQIIIBB4s")
+_FIELDS = ("c", "8s", "Q", "I", "I", "I", "B", "B", "4s")
+TRAILER = struct.Struct(">" + "".join(_FIELDS))
+# For the Lua scripts: the trailer's size, and the offset of each field that follows the fence.
+VERSION_AT, TIMEOUT_AT, WINDOW_AT, LOAD_TIME_AT, EXTRAS_AT, FLAGS_AT, FORMAT_AT, MAGIC_AT, TRAILER_SIZE = (
+    itertools.accumulate(struct.calcsize(">" + field) for field in _FIELDS)
+)
 TOKEN_SIZE = 8
+TOKEN_LIFE_MS = 60_000  # How long a lease's token outlives the last heartbeat.
 SIGNATURE_SIZE = 32
 _TAG = struct.Struct(f">H{TOKEN_SIZE}s")
 _LONGEST_SPAN = 2**32 - 1
@@ -26,7 +33,7 @@ ADDED = 16  # Written by `add`, so it may be a lock or a replay guard.
 
 # Of an envelope with no extras, that stands for a value.
 PLAIN_ENDINGS = tuple(bytes([0, 0, 0, 0, flags, FORMAT]) + MAGIC for flags in (0, LOADED, ADDED))
-_ENDING = bytes([FORMAT]) + MAGIC
+ENDING = bytes([FORMAT]) + MAGIC
 _WINDOW = struct.Struct(">I14x")
 
 Tokens = tuple[tuple[bytes, bytes], ...]  # Tag keys, each with the token that it held.
@@ -119,7 +126,7 @@ def plain_window(raw: bytes) -> int | None:
 
 
 def unpack(raw: bytes) -> Entry:
-    if not raw.endswith(_ENDING):
+    if not raw.endswith(ENDING):
         if (found := format_of(raw)) is None:
             return Entry(raw)
         raise Undecodable(f"format version {found}; this release reads {FORMAT}")

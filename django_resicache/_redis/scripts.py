@@ -1,30 +1,52 @@
-"""The Lua files, each with its includes pasted in."""
+"""Loads the Lua files. Two kinds of comment in them are replaced before Redis sees the script:
+
+    -- include: trailer writing
+    -- from django_resicache._core.envelope import LOADED, ABSENT
+
+The first pastes in other files of the same folder. The second declares Python's constants as Lua locals.
+"""
 
 import hashlib
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
-Args = tuple[Any, ...]
+Args = tuple[Any, ...]  # One Redis command: its name, and then its arguments.
 
-_sources: dict[bytes, str] = {}
+_sources: dict[bytes, str] = {}  # By SHA-1.
 
 
 class Bulky(tuple[Any, ...]):
     """A SET whose value is too large to copy."""
 
 
-def _read(package: str, name: str) -> str:
-    def included(found: re.Match[str]) -> str:
-        return "".join(_read(package, other) for other in found[1].split())
+def _literal(value: int | bytes) -> str:
+    if isinstance(value, bytes):
+        return "'" + "".join(f"\\{byte}" for byte in value) + "'"
+    return f"{value:d}"
 
-    return re.sub(r"(?m)^-- include: (.+)$", included, (files(package) / "lua" / f"{name}.lua").read_text())
+
+def _constants(directive: re.Match[str]) -> str:
+    module, names = import_module(directive[1]), directive[2]
+    values = [_literal(getattr(module, name)) for name in names.split(", ")]
+    return f"local {names} = {', '.join(values)}"
+
+
+def _read(package: str, name: str) -> str:
+    def included(directive: re.Match[str]) -> str:
+        return "".join(_read(package, other) for other in directive[1].split())
+
+    source = (files(package) / "lua" / f"{name}.lua").read_text()
+    source = re.sub(r"(?m)^-- from (\S+) import (.+)$", _constants, source)
+    return re.sub(r"(?m)^-- include: (.+)$", included, source)
 
 
 class Script:
+    """The file `lua/<name>.lua` in a package. Calling it gives the command that runs it."""
+
     def __init__(self, package: str, name: str) -> None:
-        """The file `lua/<name>.lua` in that package."""
         source = _read(package, name)
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
         _sources[self.sha] = source

@@ -21,14 +21,20 @@ if changed == 0 or after == -2 or not is_envelope(tail) then return changed end
 
 -- The timeout less the TTL must stay the entry's age, which a replayed delete goes by.
 -- One that had no expiry has no known age: it counts as a day old, unless it may be a lock.
-local age = before >= 0 and math.max(0, timeout_of(tail) - before) or has_flag(tail, ADDED) and 0 or 86400000
+local age = 86400000
+if before >= 0 then
+  age = math.max(0, timeout_of(tail) - before)
+elseif has_flag(tail, ADDED) then
+  age = 0
+end
 local timeout = after < 0 and 0 or after + age
 local fields = ''
-for _ = 1, 8 do
+for _ = 1, WINDOW_AT - TIMEOUT_AT do
   fields = string.char(timeout % 256) .. fields
   timeout = math.floor(timeout / 256)
 end
-local flags = string.byte(tail, 30) - (has_flag(tail, LOADED) and LOADED or 0)
-fields = fields .. '\0\0\0\0' .. string.sub(tail, 22, 29) .. string.char(flags)
-redis.call('SETRANGE', KEYS[1], redis.call('STRLEN', KEYS[1]) - TRAILER + 9, fields)
+local flags = string.byte(tail, FLAGS_AT + 1) - (has_flag(tail, LOADED) and LOADED or 0)
+local no_window = string.rep('\0', LOAD_TIME_AT - WINDOW_AT)
+fields = fields .. no_window .. string.sub(tail, LOAD_TIME_AT + 1, FLAGS_AT) .. string.char(flags)
+redis.call('SETRANGE', KEYS[1], redis.call('STRLEN', KEYS[1]) - TRAILER_SIZE + TIMEOUT_AT, fields)
 return has_flag(tail, TAGGED) and redis.call('GET', KEYS[1]) or 1
