@@ -16,6 +16,7 @@ from .scripts import Args
 from .tracebacks import without_frames
 
 T = TypeVar("T")
+_Send = Callable[[Sequence[T], Mode], Steps[list[Any]]]
 
 RETRY_INTERVAL_SECONDS = 0.05
 
@@ -39,9 +40,7 @@ class Retrying(ExecutorWrapper):
         nodes = yield from self._executor.primaries(mode)
         return [_RetryingNode(node.name, node, self) for node in nodes]
 
-    def keep_trying(
-        self, send: Callable[[Sequence[T], Mode], Steps[list[Any]]], commands: Sequence[T], mode: Mode
-    ) -> Steps[list[Any]]:
+    def keep_trying(self, send: _Send[T], commands: Sequence[T], mode: Mode) -> Steps[list[Any]]:
         began = time.monotonic()
         while True:
             try:
@@ -51,7 +50,15 @@ class Retrying(ExecutorWrapper):
                 if not self._may_repeat(error, mode, began):
                     raise
             yield Sleep(RETRY_INTERVAL_SECONDS)
-        # With several servers, a failure stands in the place of the replies that it cost.
+        for reply in replies:
+            if isinstance(reply, RedisError):
+                return (yield from self._repeat_failed(send, commands, replies, mode=mode, began=began))
+        return replies
+
+    def _repeat_failed(
+        self, send: _Send[T], commands: Sequence[T], replies: list[Any], *, mode: Mode, began: float
+    ) -> Steps[list[Any]]:
+        """With several servers, a failure is not raised: it stands in the place of the replies that it cost."""
         while failed := [
             i
             for i, reply in enumerate(replies)

@@ -7,7 +7,7 @@ from redis.exceptions import TryAgainError
 
 from django_resicache._core.envelope import TRAILER
 from django_resicache._core.load.ports import Stored
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Steps, then
 from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import EXACT_SET, EXACT_WRITE, Command, Executor, Mode, ask, checked
 from django_resicache._redis.scripts import Args, Bulky, Script
@@ -28,7 +28,12 @@ BYTES_PER_SCRIPT = 256 * 1024
 
 
 def companions(executor: Executor, keys: Sequence[bytes]) -> list[bytes]:
-    return [executor.companion(key, kind) for key in keys for kind in (LEASE, STALE)]
+    """Each entry's lease and stale copy, in the order that lua/writing.lua expects."""
+    companion = executor.companion
+    names: list[bytes] = []
+    for key in keys:
+        names += companion(key, LEASE), companion(key, STALE)
+    return names
 
 
 def revocation(executor: Executor, key: bytes) -> list[Command]:
@@ -39,8 +44,9 @@ def write(executor: Executor, script: Script, calls: Sequence[Command], mode: Mo
     """Run a writing script once per call, on the call's entries and their companions. Errors stand in the replies."""
     commands = [(keys, script([*keys, *companions(executor, keys)], *args)) for keys, args in calls]
     replies = yield from executor.send(commands, mode)
-    for position, (keys, args) in enumerate(calls):
-        if isinstance(replies[position], TryAgainError):
+    for position, reply in enumerate(replies):
+        if isinstance(reply, TryAgainError):
+            keys, args = calls[position]
             replies[position] = yield from _write_apart(executor, keys[0], script(keys, *args), mode)
     return replies
 
@@ -111,9 +117,10 @@ def _by_size(keys: Sequence[bytes], values: Mapping[bytes, bytes]) -> Iterator[S
 
 
 def delete(executor: Executor, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) -> Steps[int]:
-    return int(
-        sum((yield from _write_groups(executor, DELETE, executor.groups(keys), lambda group: (len(group),), mode)))
-    )
+    """Delete the entries, and return how many of them existed."""
+    if len(keys) == 1:  # The usual call, which has nothing to group or add up.
+        return write_one(executor, DELETE, keys[0], 1, mode=mode)
+    return then(_write_groups(executor, DELETE, executor.groups(keys), lambda group: (len(group),), mode), sum)
 
 
 def get_many(executor: Executor, keys: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes | None]]:

@@ -18,7 +18,7 @@ from django_resicache._redis.server import Limits, Server
 
 from .discovery import Address, Discovered
 from .slots import in_same_slot
-from .topology import scatter
+from .topology import send_to_each
 
 MOST_REDIRECTS = 5
 _ASK_SLOTS = (b"CLUSTER", b"SLOTS")
@@ -72,7 +72,7 @@ class Cluster(Discovered):
         yield from self._ready(mode)
         # For a slot with no owner, any server will say why.
         servers = [self.primary_of(keys[0]) or self._primaries[0] for keys, _ in commands]
-        replies = yield from scatter(commands, servers, mode)
+        replies = yield from send_to_each(commands, servers, mode)
         for position, reply in enumerate(replies):
             if isinstance(reply, AskError):
                 replies[position] = yield from self._follow(commands[position], reply, servers[position], mode)

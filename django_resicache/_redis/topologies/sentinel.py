@@ -16,13 +16,12 @@ from django_resicache._redis.server import Limits, Server
 from .discovery import Address, Discovered
 from .replicas import ReplicaReads
 from .slots import SlotRule
-from .topology import reader
+from .topology import OnePrimary, reader
 
 
-class Sentinels(Discovered):
+class Sentinels(OnePrimary, Discovered):
     # Asked often: after a planned failover, the old primary goes on accepting writes for some seconds.
     interval = 0.5
-    slot_rule: SlotRule
 
     def __init__(
         self, manager: Any, service: str, template: Endpoint, limits: Limits, events: Events, *, read_replicas: bool
@@ -53,9 +52,6 @@ class Sentinels(Discovered):
                 listed = sentinel.sentinel_slaves(self._service)
                 return list(self._manager.filter_slaves([one for one in listed if one["master-link-status"] == "ok"]))
         return []
-
-    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
-        return self.slot_rule.send(commands, mode)
 
     def _route(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         yield from self._ready(mode)

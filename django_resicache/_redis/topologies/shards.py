@@ -12,7 +12,7 @@ from django_resicache._redis.companions import owner_of
 from django_resicache._redis.executor import Command, Mode, batches
 from django_resicache._redis.server import Server
 
-from .topology import Topology, scatter
+from .topology import Topology, send_to_each
 
 _IN_BRACES = re.compile(r".*\{(.*)\}")
 
@@ -31,7 +31,7 @@ class Shards(Topology):
         return self._by_url[self.url_of(key)]
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
-        return scatter(commands, [self.primary_of(keys[0]) for keys, _ in commands], mode)
+        return send_to_each(commands, [self.primary_of(keys[0]) for keys, _ in commands], mode)
 
     def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
         by_server = defaultdict(list)

@@ -9,7 +9,7 @@ import functools
 import itertools
 import time
 from binascii import crc_hqx
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
@@ -19,7 +19,7 @@ from redis.exceptions import ClusterCrossSlotError, ResponseError
 from django_resicache._core.steps import Steps
 from django_resicache._redis.companions import MARKER, is_suffix, owner_of
 from django_resicache._redis.errors import is_misconfiguration
-from django_resicache._redis.executor import Command, Mode
+from django_resicache._redis.executor import Command, Mode, batches
 from django_resicache._redis.scripts import Args
 
 Route = Callable[[Sequence[Command], Mode], Steps[list[Any]]]
@@ -110,6 +110,9 @@ class SlotRule:
         self.enforced = False
         self.known_until = 0.0  # By `time.monotonic`.
 
+    def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+        return batches(keys, 1) if self.enforced else batches(keys)
+
     def companion(self, key: bytes, kind: bytes) -> bytes:
         """The plain name while in doubt, since `send` can correct only that one."""
         if self.enforced and time.monotonic() < self.known_until:
@@ -137,8 +140,8 @@ class SlotRule:
         else:  # In the same write, so that an ordinary server costs no extra round trip.
             *replies, answer = yield from self._route([*commands, _question(key)], mode)
             self._learn(answer)
-        for command, reply in zip(commands, replies, strict=True):
-            if isinstance(reply, ResponseError) and is_cross_slot(reply) and command[1][0] == b"EVALSHA":
+        for position, reply in enumerate(replies):
+            if isinstance(reply, ResponseError) and is_cross_slot(reply) and commands[position][1][0] == b"EVALSHA":
                 self._learn(reply)
         if self.enforced:
             yield from self._repeat_misnamed(commands, replies, mode)

@@ -1,9 +1,10 @@
-"""Which server gets a command: one primary with its replicas, or django-redis's shards."""
+"""What all topologies have in common, and the simplest of them: a fixed primary with its replicas."""
 
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from redis.exceptions import ReadOnlyError, RedisError
@@ -11,6 +12,7 @@ from redis.exceptions import ReadOnlyError, RedisError
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
 from django_resicache._redis.executor import Command, Mode, batches
+from django_resicache._redis.scripts import Args
 from django_resicache._redis.server import Server
 
 from .replicas import ReplicaReads
@@ -35,23 +37,24 @@ class Topology(ABC):
         """All that are known now."""
 
     @abstractmethod
-    def primary_of(self, key: bytes) -> Server | None: ...
+    def primary_of(self, key: bytes) -> Server | None:
+        """None if the servers have not been discovered yet."""
 
     def keep_current(self) -> None:  # noqa: B027
         """Go on following changes of primary, though no call is being made."""
 
-    def groups(self, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
-        return batches(keys, 1) if self.slot_rule and self.slot_rule.enforced else batches(keys)
+    def groups(self, keys: Sequence[bytes], /) -> Iterator[Sequence[bytes]]:
+        return batches(keys)
 
-    def companion(self, key: bytes, kind: bytes) -> bytes:
-        return self.slot_rule.companion(key, kind) if self.slot_rule else key + kind
+    def companion(self, key: bytes, kind: bytes, /) -> bytes:
+        return key + kind
 
     def close(self) -> None:
         for server in self.servers():
             server.close()
 
 
-def scatter(commands: Sequence[Command], servers: Sequence[Server], mode: Mode) -> Steps[list[Any]]:
+def send_to_each(commands: Sequence[Command], servers: Sequence[Server], mode: Mode) -> Steps[list[Any]]:
     """Send each command to its server. One that fails doesn't keep the others from theirs."""
     positions = defaultdict(list)
     for position, server in enumerate(servers):
@@ -68,14 +71,33 @@ def scatter(commands: Sequence[Command], servers: Sequence[Server], mode: Mode) 
 
 
 def reader(primary: Server, replicas: Sequence[Server]) -> Server:
+    """The server for an exact read: any replica that answers, or else the primary."""
     healthy = [replica for replica in replicas if replica.breaker.silent_since is None]
     return random.choice(healthy) if healthy else primary
 
 
-class Primary(Topology):
-    """Exact reads go to a replica, as django-redis's do. Everything else goes to the primary."""
+class OnePrimary(Topology):
+    """A topology with one primary, which may be a sharding proxy. So everything goes through a SlotRule.
+
+    The two properties hand out the rule's own methods, which saves a call for each key.
+    """
 
     slot_rule: SlotRule
+
+    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
+        return self.slot_rule.send(commands, mode)
+
+    @cached_property
+    def groups(self) -> Callable[[Sequence[bytes]], Iterator[Sequence[bytes]]]:
+        return self.slot_rule.groups
+
+    @cached_property
+    def companion(self) -> Callable[[bytes, bytes], bytes]:
+        return self.slot_rule.companion
+
+
+class Primary(OnePrimary):
+    """Exact reads go to a replica, as django-redis's do. Everything else goes to the primary."""
 
     def __init__(self, servers: Sequence[Server], events: Events, *, writable_replicas: bool) -> None:
         self._primary, *self._replicas = servers
@@ -85,9 +107,6 @@ class Primary(Topology):
         self.only = None if self._replicas else self._primary
         self.slot_rule = SlotRule(self._route)
 
-    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
-        return self.slot_rule.send(commands, mode)
-
     def _route(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         arguments = [args for _, args in commands]
         if mode.spills and self._spills:
@@ -96,7 +115,8 @@ class Primary(Topology):
             return self._replica_reads.send(self._primary, self._replicas, arguments, mode, choose=reader)
         return self._primary.send(arguments, mode)
 
-    def _spill(self, arguments: list[Any], mode: Mode) -> Steps[list[Any]]:
+    def _spill(self, arguments: list[Args], mode: Mode) -> Steps[list[Any]]:
+        """Try the primary and then each replica, until one takes the write."""
         *others, last = self.servers()
         for server in others:
             try:
