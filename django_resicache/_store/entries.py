@@ -22,6 +22,7 @@ DELETE = Script(__package__, "delete")
 EXPIRE = Script(__package__, "expire")
 INCR = Script(__package__, "incr")
 SWAP = Script(__package__, "swap")
+REPLAY = Script(__package__, "replay")
 
 SHORTEST_PLAIN_SET = 10_000  # ms. An entry that lasts less might expire before the command that follows it.
 BYTES_PER_SCRIPT = 256 * 1024

@@ -83,22 +83,24 @@ def visit(
     executor: Executor,
     selection: Selection,
     act: Callable[[list[bytes]], Steps[int]],
+    *,
     mode: Mode,
-    done: set[str],
+    finished_servers: set[str],
     count: int | None = None,
 ) -> Steps[int]:
-    """Call `act` on the selection's names, and add up what it gives. `done` has the servers that need no more.
+    """Call `act` on the selection's names, and add up what it gives.
 
+    It skips the servers in `finished_servers`, and adds each one that it finishes. `count` is SCAN's.
     Server by server, since companions live with their entry: one that is away must not spare the others.
     """
     total, failures = 0, []
     for node in (yield from executor.primaries(mode)):
         try:
-            for glob, wanted in selection.passes() if node.name not in done else ():
-                scan = Scan(executor, glob, mode, count, node)
+            for glob, wanted in selection.passes() if node.name not in finished_servers else ():
+                scan = Scan(executor, glob, mode, count=count, node=node)
                 while (found := (yield from scan.next())) is not None:
                     total += yield from act(list(filter(wanted, found)))
-            done.add(node.name)
+            finished_servers.add(node.name)
         except RedisError as error:
             failures.append(error)
     checked(failures)
@@ -112,7 +114,7 @@ def delete_selection(executor: Executor, selection: Selection, count: int | None
         yield from _unlink(executor, [name for name in names if MARKER in name])
         return (yield from _unlink(executor, [name for name in names if MARKER not in name]))
 
-    return visit(executor, selection, delete, PRIMARY_READ, set(), count)
+    return visit(executor, selection, delete, mode=PRIMARY_READ, finished_servers=set(), count=count)
 
 
 def _unlink(executor: Executor, names: Sequence[bytes]) -> Steps[int]:

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 import pytest
 import redis
 
-from django_resicache._runtime import journal
-from django_resicache._runtime.journal import MOST_PATTERNS
+from django_resicache._runtime.journal import backlog
+from django_resicache._runtime.journal.backlog import MOST_PATTERNS
 from tests.support.callers import Loader, Stepper, runtime_of
 from tests.support.outages import cut_off, no_patience, recovers, stop_replaying
 from tests.support.servers import eventually
@@ -246,14 +246,14 @@ class TestOverflow:
             assert [backend.get_or_set("k", Loader(n)) for n in (value, "unused")] == [value, value]
 
     def test_the_memory_of_swept_keys_is_bounded(self, backend, outage, monkeypatch):
-        monkeypatch.setattr(journal, "MOST_SWEPT_EARLY", 3)
+        monkeypatch.setattr(backlog, "MOST_SWEPT_EARLY", 3)
         stop_replaying(backend)
         self.overflow(backend, outage)
         recovers(backend)
         backend.get_many("abcdefgh")
-        assert len(runtime_of(backend).journal._swept_early) == 3
+        assert len(runtime_of(backend).journal._backlog._swept_early) == 3
         assert backend.drain()
-        assert not runtime_of(backend).journal._swept_early
+        assert not runtime_of(backend).journal._backlog._swept_early
 
     def test_the_sweep_takes_the_loaded_entries_of_this_alias_only(self, backend, other, make_cache, outage):
         neighbour = make_cache(params={"KEY_PREFIX": "neighbour"})
@@ -374,8 +374,8 @@ def test_a_shard_that_is_away_neither_spares_nor_disturbs_the_other(make_cache, 
         with no_patience(), pytest.raises(redis.ConnectionError):
             cache.clear()
         assert alive.client.dbsize() == 0
-        (debt,) = runtime_of(cache).journal._sweeps.values()
-        eventually(lambda debt=debt: debt.done)
+        (sweep,) = runtime_of(cache).journal._backlog.all_sweeps()
+        eventually(lambda sweep=sweep: sweep.finished_servers)
         cache.set(keys[0], "new", None)
         assert cache.get(keys[0]) == "new"
         stop_replaying(cache)
