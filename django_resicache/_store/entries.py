@@ -7,7 +7,7 @@ from redis.exceptions import TryAgainError
 
 from django_resicache._core.envelope import TRAILER
 from django_resicache._core.load.ports import Stored
-from django_resicache._core.steps import Steps, then
+from django_resicache._core.steps import Steps
 from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import EXACT_SET, EXACT_WRITE, Command, Executor, Mode, ask, checked
 from django_resicache._redis.scripts import Args, Bulky, Script
@@ -121,7 +121,13 @@ def delete(executor: Executor, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) 
     """Delete the entries, and return how many of them existed."""
     if len(keys) == 1:  # The usual call, which has nothing to group or add up.
         return write_one(executor, DELETE, keys[0], 1, mode=mode)
-    return then(_write_groups(executor, DELETE, executor.groups(keys), lambda group: (len(group),), mode), sum)
+    return _delete_many(executor, keys, mode)
+
+
+def _delete_many(executor: Executor, keys: Sequence[bytes], mode: Mode) -> Steps[int]:
+    # The keys are grouped only once the steps run: the caller may first ask whether the server is a sharding proxy.
+    counts = yield from _write_groups(executor, DELETE, executor.groups(keys), lambda group: (len(group),), mode)
+    return int(sum(counts))
 
 
 def get_many(executor: Executor, keys: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes | None]]:

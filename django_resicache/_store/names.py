@@ -20,6 +20,8 @@ TAG = MARKER + b"tag:"
 BEHIND = MARKER + b"behind:"
 STATS = MARKER + b"stats:"
 
+owner_of = companions.owner_of
+
 MOST_TAGS, LONGEST_TAG = 100, 1000
 
 _MARKER_TEXT, _TAG_TEXT = MARKER.decode(), TAG.decode()
