@@ -188,6 +188,7 @@ def test_one_task_is_published_and_a_worker_runs_it(make_cache, start_server, pr
 
 def test_an_ordinary_server_keeps_the_plain_names_and_is_asked_once_in_the_same_write(backend, proxy, server):
     proxy.enforcing = False
+    backend.get("k")  # Connects. On database 0, a write on a new connection would send a PING first.
     with proxy.recorded() as requests:
         for _ in range(3):
             backend.set("k", 1)
