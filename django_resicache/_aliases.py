@@ -28,17 +28,17 @@ def engine_of(alias: str) -> Engine:
     return _required(alias, caches[alias])._engine
 
 
-def protected_cache(alias: str) -> ResiCache | None:
-    """The backend for a decorator or a manager. None for Django's stand-ins, on which those cache nothing.
+def engine_for_feature(alias: str) -> Engine | None:
+    """The engine for a decorator or a manager. None for Django's stand-ins, on which those cache nothing.
 
     Test settings often have one, and neither can honour an invalidation from another process.
     """
     cache = caches[alias]
     if isinstance(cache, ResiCache):
-        return cache
+        return cache._engine
     if isinstance(cache, LocMemCache):
         _warn_once(alias)
-    return None if isinstance(cache, DummyCache | LocMemCache) else _required(alias, cache)
+    return None if isinstance(cache, DummyCache | LocMemCache) else _required(alias, cache)._engine
 
 
 @functools.cache

@@ -2,20 +2,22 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from types import FunctionType
 from typing import Any, cast
 
-from django.core.cache.backends.base import DEFAULT_TIMEOUT, default_key_func
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django_redis.cache import RedisCache
 from django_redis.exceptions import ConnectionInterrupted
 from redis.exceptions import RedisError
 
-from ._backend import fast_path
+from ._backend import fast_path, loads, profilers
+from ._backend.arguments import ExactCalls
 from ._backend.client import Client, ShardedClient
-from ._backend.engine import Engine, Tags, key_list, tag_names
-from ._backend.fast_path import Undecided, atake, take
-from ._backend.profilers import Lookup, LookupKeys, Miss
+from ._backend.engine import Engine, Tags, build_engine, key_list, tag_names
+from ._backend.fast_path import NOT_TRIED, Handover, atake, take
+from ._backend.profilers import BulkLookup, Lookup, Miss
+from ._backend.requests import LoadRequest, Outcome
 from ._backend.site_thread import PreparedOnSiteThread, on_site_thread
+from ._core import policy
 from ._core.compat import Unpack
 from ._core.policy import PolicyOptions
 from ._core.steps import Steps
@@ -42,18 +44,18 @@ class ResiCache(RedisCache[Any]):
     def __init__(self, server: str | list[str], params: Mapping[str, Any]) -> None:
         config = config_for(server, params)
         super().__init__(server, dict(config.options.params))  # type: ignore[arg-type]
-        self._engine = Engine(self, config)
-        # A site's own key function may ask the thread, or its database connection, who the tenant is.
-        own_keys = self.key_func is not default_key_func
-        self._async_engine = cast(Engine, PreparedOnSiteThread(self._engine)) if own_keys else self._engine
-        self._has_local_tier = bool(config.options.local and config.codec.wraps)
+        self._engine = build_engine(self, config)
+        self._calls = self._async_calls = ExactCalls(self._engine)
+        if self._engine.has_key_function:
+            self._async_calls = cast(ExactCalls, PreparedOnSiteThread(self._calls))
 
     @property
     def client(self) -> Client:
         if self._client is None:
             # django-redis's client reports a failure with its own exception, and never ignores one.
             twin = ResiCache(*self._engine.config.given)
-            twin._engine, twin._async_engine, twin._is_clients_twin = self._engine, self._async_engine, True
+            twin._engine, twin._calls, twin._async_calls = self._engine, self._calls, self._async_calls
+            twin._is_clients_twin = True
             client_class = ShardedClient if self._engine.config.options.kind == "shard" else Client
             self._client = client_class(self, self._engine, twin)
         client: Client = self._client
@@ -90,19 +92,27 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
         **options: Unpack[PolicyOptions],
     ) -> Any:
-        """The cached value, or else `default`. A callable runs once across all processes, and in an outage."""
+        """The cached value, or else `default`, which is then stored.
+
+        Args:
+            key: The cache key.
+            default: A value, or a callable that gives one. A callable runs once across all processes while other
+                callers wait. In an outage it is simply called.
+            timeout: Seconds or a `timedelta`. `None` is for ever.
+            version: Django's key version.
+            tags: One tag or several. `invalidate_tags` ends the entry, and one that lacks any of them is a miss.
+            options: Policy options in lower case, such as `jitter=0`.
+        """
         engine, tags = self._engine, tag_names(tags) if tags else ()
-        if type(self.get) is FunctionType:
-            lookup = Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=True))
-            self.get(key, lookup, version=version)
-            return run(lookup.finish())
-        if self._has_local_tier:
-            found = fast_path.local_hit(engine, key, default, version, options, tags)
-        else:
-            found = take(fast_path.fresh_hit(engine, key, default, version, tags, options))
-        if type(found) is not Undecided:
-            return found
-        return run(self._get_or_set(key, default, timeout, version, tags, options, sync=True), found.stand_in)
+        changes = policy.parse(options) if options else None
+        if not callable(default):
+            return run(self._get_or_add(key, default, timeout, version, tags, sync=True)).value
+        found = None
+        if not profilers.is_watching(self):  # Here as well as behind the door, so that a hit builds no request.
+            found = take(fast_path.protected_read(engine, key, version, tags))
+            if type(found) is not Handover:
+                return found
+        return loads.load(engine, LoadRequest([key], default, timeout, version, tags, changes), found).value
 
     async def aget_or_set(
         self,
@@ -114,43 +124,35 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
         **options: Unpack[PolicyOptions],
     ) -> Any:
+        """As `get_or_set`. The callable may be a coroutine function."""
         engine, tags = self._engine, tag_names(tags) if tags else ()
-        if type(self.get) is FunctionType:
-            lookup = Lookup(self._get_or_set(key, default, timeout, version, tags, options, sync=False))
-            await arun(lookup.read())  # A profiler's function can't await, so it learns only the outcome.
-            self.get(key, lookup, version=version)
-            return await arun(lookup.finish())
-        if self._async_engine is not engine:
-            found = fast_path.NOT_TRIED
-        elif self._has_local_tier:
-            found = fast_path.local_hit(engine, key, default, version, options, tags)
-        else:
-            found = await atake(fast_path.fresh_hit(engine, key, default, version, tags, options))
-        if type(found) is not Undecided:
-            return found
-        return await arun(self._get_or_set(key, default, timeout, version, tags, options, sync=False), found.stand_in)
+        changes = policy.parse(options) if options else None
+        if not callable(default):
+            return (await arun(self._get_or_add(key, default, timeout, version, tags, sync=False))).value
+        found = None
+        if not (engine.has_key_function or profilers.is_watching(self)):
+            found = await atake(fast_path.protected_read(engine, key, version, tags))
+            if type(found) is not Handover:
+                return found
+        return (await loads.aload(engine, LoadRequest([key], default, timeout, version, tags, changes), found)).value
 
-    def _get_or_set(
-        self,
-        key: str,
-        default: Any,
-        timeout: Any,
-        version: Version,
-        tags: Tags,
-        options: Mapping[str, Any],
-        *,
-        sync: bool,
-    ) -> Steps[Any]:
-        engine = self._engine if sync else self._async_engine
-        if callable(default):
-            return (yield from engine.get_or_set(key, default, timeout, version, tags, options, sync))
-        missing = object()
-        read = engine.get_tagged(key, missing, version, tags) if tags else engine.get(key, missing, version, None)
-        if (value := (yield from self._exact(read, missing))) is missing:
-            yield Miss()
-            yield from self._exact(engine.set(key, default, timeout, version, None, True, False, tags))
-            value = yield from self._exact(engine.get(key, default, version, None), default)
-        return value
+    def _get_or_add(
+        self, key: str, default: Any, timeout: Any, version: Version, tags: tuple[str, ...], *, sync: bool
+    ) -> Steps[Outcome]:
+        """`get_or_set` for a default that is a value, which makes it an exact call."""
+
+        def steps() -> Steps[Outcome]:
+            calls, missing = self._calls if sync else self._async_calls, object()
+            read = calls.get_tagged(key, missing, version, tags) if tags else calls.get(key, missing, version)
+            if (value := (yield from self._exact(read, missing))) is missing:
+                yield Miss()
+                yield from self._exact(calls.set(key, default, timeout, version, nx=True, tags=tags))
+                value = yield from self._exact(calls.get(key, default, version), default)
+            return Outcome({key: value})
+
+        if profilers.is_watching(self):
+            return profilers.show(self, LoadRequest([key], None, version=version), steps(), sync=sync)
+        return steps()
 
     def get_or_set_many(
         self,
@@ -162,13 +164,13 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
         **options: Unpack[PolicyOptions],
     ) -> dict[str, Any]:
-        """Values by key. `loader(missing_keys)` returns a dict; keys that it leaves out are left out here too."""
-        keys = list(key_list(keys))
-        steps = self._engine.get_or_set_many(keys, loader, timeout, version, tags, options, sync=True)
-        if type(self.get_many) is not FunctionType:
-            return run(steps)
-        self.get_many(LookupKeys(keys, lookup := Lookup(steps)), version=version)
-        return dict(run(lookup.finish()))
+        """As `get_or_set` for many keys, with one load for all that are missing. Gives the values by key.
+
+        Args:
+            keys: The cache keys.
+            loader: Takes the missing keys and returns a dict. Keys that it leaves out are left out here too.
+        """
+        return loads.load(self._engine, _bulk_request(keys, loader, timeout, version, tags, options)).values
 
     async def aget_or_set_many(
         self,
@@ -180,52 +182,54 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
         **options: Unpack[PolicyOptions],
     ) -> dict[str, Any]:
-        keys = list(key_list(keys))
-        steps = self._async_engine.get_or_set_many(keys, loader, timeout, version, tags, options, sync=False)
-        if type(self.get_many) is not FunctionType:
-            return await arun(steps)
-        await arun((lookup := Lookup(steps)).read())
-        self.get_many(LookupKeys(keys, lookup), version=version)
-        return dict(await arun(lookup.finish()))
+        """As `get_or_set_many`. The loader may be a coroutine function."""
+        return (await loads.aload(self._engine, _bulk_request(keys, loader, timeout, version, tags, options))).values
 
     def invalidate(self, key: str, version: Version = None) -> None:
-        """Delete now, and again when the surrounding transaction commits. In an outage it is journalled."""
+        """Delete the key now, and again when the surrounding transaction commits. In an outage it is journalled."""
         run(self._engine.invalidate([key], version))
 
     async def ainvalidate(self, key: str, version: Version = None) -> None:
+        """As `invalidate`."""
         await arun(self._async_engine.invalidate([key], version))
 
     def invalidate_tags(self, *tags: Tags) -> None:
-        """As `invalidate`, for every entry that carries one of the tags."""
+        """As `invalidate`, for every entry that carries one of the tags. Each argument is a tag or a list of them."""
         run(self._engine.invalidate_tags(tags))
 
     async def ainvalidate_tags(self, *tags: Tags) -> None:
+        """As `invalidate_tags`."""
         await arun(self._async_engine.invalidate_tags(tags))
 
-    # Exact calls.
+    @property
+    def _async_engine(self) -> Engine:
+        return cast(Engine, PreparedOnSiteThread(self._engine)) if self._engine.has_key_function else self._engine
+
+    # Exact calls. They take django-redis's arguments, and `tags=` where they store.
 
     def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
         if type(default) is Lookup:
             return default.as_get()
-        found = take(fast_path.get(self._engine, key, default, version) if client is None else None)
-        if type(found) is not Undecided:
+        found = take(fast_path.get(self._engine, key, default, version)) if client is None else NOT_TRIED
+        if type(found) is not Handover:
             return found
-        return run(self._exact(self._engine.get(key, default, version, client), default), found.stand_in)
+        return run(self._exact(found.resume(self._calls.get(key, default, version, client, found.read)), default))
 
     async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
-        plain = client is None and self._async_engine is self._engine
-        found = await atake(fast_path.get(self._engine, key, default, version) if plain else None)
-        if type(found) is not Undecided:
+        plain = client is None and self._async_calls is self._calls
+        found = await atake(fast_path.get(self._engine, key, default, version)) if plain else NOT_TRIED
+        if type(found) is not Handover:
             return found
-        return await arun(self._exact(self._async_engine.get(key, default, version, client), default), found.stand_in)
+        steps = found.resume(self._async_calls.get(key, default, version, client, found.read))
+        return await arun(self._exact(steps, default))
 
     def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        if type(keys) is LookupKeys:
-            return keys.lookup.as_get_many(keys)
-        return run(self._exact(self._engine.get_many(keys, version, client), {}))
+        if type(keys) is BulkLookup:
+            return keys.as_get_many()
+        return run(self._exact(self._calls.get_many(keys, version, client), {}))
 
     async def aget_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.get_many(keys, version, client), {}))
+        return await arun(self._exact(self._async_calls.get_many(keys, version, client), {}))
 
     def set(
         self,
@@ -240,10 +244,11 @@ class ResiCache(RedisCache[Any]):
         tags: Tags = (),
     ) -> Any:
         plain = client is None and not (nx or xx or tags)
-        done = take(fast_path.put(self._engine, key, value, timeout, version) if plain else None)
-        if type(done) is not Undecided:
+        done = take(fast_path.put(self._engine, key, value, timeout, version)) if plain else NOT_TRIED
+        if type(done) is not Handover:
             return done
-        return run(self._exact(self._engine.set(key, value, timeout, version, client, nx, xx, tags)), done.stand_in)
+        steps = self._calls.set(key, value, timeout, version, client, nx=nx, xx=xx, tags=tags)
+        return run(self._exact(done.resume(steps)))
 
     async def aset(
         self,
@@ -257,13 +262,12 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        plain = client is None and not (nx or xx or tags) and self._async_engine is self._engine
-        done = await atake(fast_path.put(self._engine, key, value, timeout, version) if plain else None)
-        if type(done) is not Undecided:
+        plain = client is None and not (nx or xx or tags) and self._async_calls is self._calls
+        done = await atake(fast_path.put(self._engine, key, value, timeout, version)) if plain else NOT_TRIED
+        if type(done) is not Handover:
             return done
-        return await arun(
-            self._exact(self._async_engine.set(key, value, timeout, version, client, nx, xx, tags)), done.stand_in
-        )
+        steps = self._async_calls.set(key, value, timeout, version, client, nx=nx, xx=xx, tags=tags)
+        return await arun(self._exact(done.resume(steps)))
 
     def add(
         self,
@@ -275,7 +279,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return run(self._exact(self._engine.set(key, value, timeout, version, client, True, False, tags)))
+        return run(self._exact(self._calls.set(key, value, timeout, version, client, nx=True, tags=tags)))
 
     async def aadd(
         self,
@@ -287,7 +291,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return await arun(self._exact(self._async_engine.set(key, value, timeout, version, client, True, False, tags)))
+        return await arun(self._exact(self._async_calls.set(key, value, timeout, version, client, nx=True, tags=tags)))
 
     def set_many(
         self,
@@ -298,7 +302,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return run(self._exact(self._engine.set_many(data, timeout, version, client, tags)))
+        return run(self._exact(self._calls.set_many(data, timeout, version, client, tags)))
 
     async def aset_many(
         self,
@@ -309,19 +313,19 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
-        return await arun(self._exact(self._async_engine.set_many(data, timeout, version, client, tags)))
+        return await arun(self._exact(self._async_calls.set_many(data, timeout, version, client, tags)))
 
     def delete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.delete(key, version, prefix, client)))
+        return run(self._exact(self._calls.delete(key, version, prefix, client)))
 
     async def adelete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.delete(key, version, prefix, client)))
+        return await arun(self._exact(self._async_calls.delete(key, version, prefix, client)))
 
     def delete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.delete_many(keys, version, client)))
+        return run(self._exact(self._calls.delete_many(keys, version, client)))
 
     async def adelete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.delete_many(keys, version, client)))
+        return await arun(self._exact(self._async_calls.delete_many(keys, version, client)))
 
     def delete_pattern(
         self,
@@ -331,7 +335,7 @@ class ResiCache(RedisCache[Any]):
         client: Any = None,
         itersize: int | None = None,
     ) -> Any:
-        return run(self._exact(self._engine.delete_pattern(pattern, version, prefix, client, itersize)))
+        return run(self._exact(self._calls.delete_pattern(pattern, version, prefix, client, itersize)))
 
     async def adelete_pattern(
         self,
@@ -341,110 +345,110 @@ class ResiCache(RedisCache[Any]):
         client: Any = None,
         itersize: int | None = None,
     ) -> Any:
-        return await arun(self._exact(self._async_engine.delete_pattern(pattern, version, prefix, client, itersize)))
+        return await arun(self._exact(self._async_calls.delete_pattern(pattern, version, prefix, client, itersize)))
 
     def clear(self, client: Any = None) -> Any:
         """Remove this alias's entries. Other prefixes, and a broker in the same database, are left alone."""
-        return run(self._exact(self._engine.clear(client)))
+        return run(self._exact(self._calls.clear(client)))
 
     async def aclear(self, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.clear(client)))
+        return await arun(self._exact(self._async_calls.clear(client)))
 
     def has_key(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.has_key(key, version, client)))
+        return run(self._exact(self._calls.has_key(key, version, client)))
 
     async def ahas_key(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.has_key(key, version, client)))
+        return await arun(self._exact(self._async_calls.has_key(key, version, client)))
 
     def incr(
         self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
     ) -> Any:
-        return run(self._exact(self._engine.incr(key, delta, version, client, ignore_key_check)))
+        return run(self._exact(self._calls.incr(key, delta, version, client, ignore_key_check)))
 
     async def aincr(
         self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
     ) -> Any:
-        return await arun(self._exact(self._async_engine.incr(key, delta, version, client, ignore_key_check)))
+        return await arun(self._exact(self._async_calls.incr(key, delta, version, client, ignore_key_check)))
 
     def decr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.incr(key, -delta, version, client)))
+        return run(self._exact(self._calls.incr(key, -delta, version, client)))
 
     async def adecr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.incr(key, -delta, version, client)))
+        return await arun(self._exact(self._async_calls.incr(key, -delta, version, client)))
 
     def incr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.incr_version(key, delta, version, client)))
+        return run(self._exact(self._calls.incr_version(key, delta, version, client)))
 
     async def aincr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.incr_version(key, delta, version, client)))
+        return await arun(self._exact(self._async_calls.incr_version(key, delta, version, client)))
 
     def touch(self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.touch(key, timeout, version, client), _RAISE))
+        return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
 
     async def atouch(
         self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None
     ) -> Any:
-        return await arun(self._exact(self._async_engine.touch(key, timeout, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.touch(key, timeout, version, client), _RAISE))
 
     def expire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.touch(key, timeout, version, client), _RAISE))
+        return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
 
     async def aexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.touch(key, timeout, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.touch(key, timeout, version, client), _RAISE))
 
     def pexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.pexpire(key, timeout, version, client), _RAISE))
+        return run(self._exact(self._calls.pexpire(key, timeout, version, client), _RAISE))
 
     async def apexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.pexpire(key, timeout, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.pexpire(key, timeout, version, client), _RAISE))
 
     def expire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.expire_at(key, when, version, client, unit=1000), _RAISE))
+        return run(self._exact(self._calls.expire_at(key, when, version, client, unit_ms=1000), _RAISE))
 
     async def aexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.expire_at(key, when, version, client, unit=1000), _RAISE))
+        return await arun(self._exact(self._async_calls.expire_at(key, when, version, client, unit_ms=1000), _RAISE))
 
     def pexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.expire_at(key, when, version, client, unit=1), _RAISE))
+        return run(self._exact(self._calls.expire_at(key, when, version, client, unit_ms=1), _RAISE))
 
     async def apexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.expire_at(key, when, version, client, unit=1), _RAISE))
+        return await arun(self._exact(self._async_calls.expire_at(key, when, version, client, unit_ms=1), _RAISE))
 
     def persist(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.persist(key, version, client), _RAISE))
+        return run(self._exact(self._calls.persist(key, version, client), _RAISE))
 
     async def apersist(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.persist(key, version, client), _RAISE))
+        return await arun(self._exact(self._async_calls.persist(key, version, client), _RAISE))
 
     def ttl(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.ttl(key, version, client, unit=1000), _RAISE))
+        return run(self._exact(self._calls.ttl(key, version, client, unit_ms=1000), _RAISE))
 
     async def attl(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.ttl(key, version, client, unit=1000), _RAISE))
+        return await arun(self._exact(self._async_calls.ttl(key, version, client, unit_ms=1000), _RAISE))
 
     def pttl(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.ttl(key, version, client, unit=1), _RAISE))
+        return run(self._exact(self._calls.ttl(key, version, client, unit_ms=1), _RAISE))
 
     async def apttl(self, key: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.ttl(key, version, client, unit=1), _RAISE))
+        return await arun(self._exact(self._async_calls.ttl(key, version, client, unit_ms=1), _RAISE))
 
     def keys(self, search: str, version: Version = None, client: Any = None) -> Any:
-        return run(self._exact(self._engine.keys(search, version, client)))
+        return run(self._exact(self._calls.keys(search, version, client)))
 
     async def akeys(self, search: str, version: Version = None, client: Any = None) -> Any:
-        return await arun(self._exact(self._async_engine.keys(search, version, client)))
+        return await arun(self._exact(self._async_calls.keys(search, version, client)))
 
     def iter_keys(
         self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
     ) -> Iterator[str]:
-        next_batch = self._engine.key_batches(search, version, client, itersize)
+        next_batch = self._calls.key_batches(search, version, client, itersize)
         while (found := run(next_batch())) is not None:
             yield from found
 
     async def aiter_keys(
         self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
     ) -> AsyncIterator[str]:
-        next_batch = await arun(on_site_thread(lambda: self._engine.key_batches(search, version, client, itersize)))
+        next_batch = await arun(on_site_thread(lambda: self._calls.key_batches(search, version, client, itersize)))
         while (found := await arun(next_batch())) is not None:
             for key in found:
                 yield key
@@ -464,3 +468,17 @@ class ResiCache(RedisCache[Any]):
 
     async def aclose(self, **kwargs: Any) -> None:
         pass
+
+
+def _bulk_request(
+    keys: Iterable[str],
+    loader: Callable[[list[str]], Any],
+    timeout: Any,
+    version: Version,
+    tags: Tags,
+    options: Mapping[str, Any],
+) -> LoadRequest:
+    listed = list(key_list(keys))
+    if not callable(loader):
+        raise TypeError(f"The loader must be a callable that takes the missing keys, not {type(loader).__name__}.")
+    return LoadRequest(listed, loader, timeout, version, tag_names(tags), policy.parse(options), bulk=True)

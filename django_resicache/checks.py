@@ -31,7 +31,7 @@ def check_alias(alias: str) -> Iterator[CheckMessage]:
             hint="If a custom serializer or connection factory reads it, silence this check.",
             id="resicache.W001",
         )
-    if options.protect is None and not engine.runtime.protect:
+    if options.protect is None and not engine.protects:
         yield Warning(
             f"{options.where}: protection is off, because django-redis could not read our envelopes "
             "with this serializer or compressor. Pages, model rows and tagged values are not cached.",

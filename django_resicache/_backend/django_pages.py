@@ -9,22 +9,21 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from django_resicache._core.envelope import ABSENT, LOADED, Entry, new_token, tail_of
-from django_resicache._core.load.ports import HEARTBEAT_MS, Claim, Grant, Unavailable
+from django_resicache._core.load.ports import HEARTBEAT_MS, Claim, Grant, Patience, Unavailable
 from django_resicache._core.steps import Steps
-from django_resicache._core.validity import examine
+from django_resicache._core.validity import usable_entries
 from django_resicache._redis.executor import PROTECTED_WRITE
+from django_resicache._runtime.invalidation import journalled
 from django_resicache._runtime.journal import Failed
 from django_resicache._runtime.process import Runtime
 from django_resicache._store import entries
-
-from .exact import journalled
 
 _HEADER_LIST = "views.decorators.cache.cache_header."
 _FRAGMENT = "template.cache."
 PREFIXES = ("views.decorators.cache.cache_page.", _HEADER_LIST, _FRAGMENT)
 
 # The header list is written before its page is rendered, and without it nobody finds the page.
-HEADER_LIST_MARGIN = 60_000
+HEADER_LIST_MARGIN_MS = 60_000
 _URL_HASH = re.compile(r"\.[0-9a-f]{32}\b")
 _DEEPEST_NESTING = 16
 
@@ -42,7 +41,7 @@ def get(runtime: Runtime, name: str, key: bytes, default: Any) -> Steps[Any]:
     store, entry = runtime.store, None
     try:
         found, _ = yield from store.read([key], ())
-        entry = (yield from examine(found, runtime.codec, runtime.events, store.read_tags)).get(key)
+        entry = (yield from usable_entries(found, runtime.codec, runtime.events, store.read_tags)).get(key)
     except Unavailable:
         runtime.events.emit("fallback")
     if entry and not entry.flags & ABSENT and not (yield from _must_render(runtime, key, entry, tail_of(found[0].raw))):
@@ -59,25 +58,25 @@ def _must_render(runtime: Runtime, key: bytes, entry: Entry, tail: bytes) -> Ste
         runtime.shorten_later(key, entry, runtime.policy.grace_of(entry))
     elif action:
         # Nobody keeps this heartbeat, and no `set` may follow. Leave time for a second caller to try.
-        turn = max(min(HEARTBEAT_MS, entry.window_ms // 2), 2 * entry.load_ms, 1)
+        turn_ms = max(min(HEARTBEAT_MS, entry.window_ms // 2), 2 * entry.load_ms, 1)
         with suppress(Unavailable):
-            (reply,) = yield from runtime.store.claim([Claim(key, tail, "early", turn)], new_token())
+            (reply,) = yield from runtime.store.claim([Claim(key, tail, Patience.EARLY, turn_ms)], new_token())
             if isinstance(reply, Grant):
                 runtime.events.emit("early_reload", key)
                 return True
     return False
 
 
-def put(runtime: Runtime, name: str, key: bytes, value: Any, timeout: int | None) -> Steps[bool]:
+def put(runtime: Runtime, name: str, key: bytes, value: Any, timeout_ms: int | None) -> Steps[bool]:
     """For a timeout that stores something."""
     entry = Entry(runtime.codec.dumps(value), flags=LOADED)
     if name.startswith(_HEADER_LIST):
-        entry.timeout_ms = timeout + HEADER_LIST_MARGIN if timeout else 0
+        entry.timeout_ms = timeout_ms + HEADER_LIST_MARGIN_MS if timeout_ms else 0
     else:
         now = time.monotonic()
         entry.load_ms = int((now - dict(_misses.get()).get(_subject(name), now)) * 1000)
         entry.timeout_ms, entry.window_ms = runtime.policy.replace({"spares_quick_loads": False}).lifetime(
-            timeout, entry.load_ms
+            timeout_ms, entry.load_ms
         )
     raw = runtime.codec.seal(key, entry)
     write = entries.write_one(runtime.executor, entries.SET, key, entry.timeout_ms, raw, mode=PROTECTED_WRITE)

@@ -5,13 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from redis.exceptions import NoPermissionError, RedisError, TimeoutError
+from redis.exceptions import RedisError, TimeoutError
 
 from django_resicache._core import envelope
 from django_resicache._core.envelope import ABSENT, ADDED, TAGGED, Entry, Tokens, tail_of
-from django_resicache._core.load.ports import Stored
 from django_resicache._core.steps import Steps
-from django_resicache._core.validity import examine
+from django_resicache._core.validity import Stored, Verdict, judge, usable_entries
 from django_resicache._redis.executor import (
     EXACT_READ,
     EXACT_SET,
@@ -24,6 +23,7 @@ from django_resicache._redis.executor import (
     checked,
 )
 from django_resicache._redis.scripts import Script
+from django_resicache._runtime.invalidation import journalled
 from django_resicache._runtime.journal import Failed
 from django_resicache._runtime.process import Runtime
 from django_resicache._store import entries, scanning, tags
@@ -31,22 +31,6 @@ from django_resicache._store import entries, scanning, tags
 T = TypeVar("T")
 
 _UNSURE = object()
-
-
-def journalled(
-    runtime: Runtime, failed: Failed, what: Collection[bytes] | scanning.Selection, steps: Steps[T]
-) -> Steps[T]:
-    """Run a write. If it is not known to have arrived, the journal has what it should have invalidated."""
-    began = time.monotonic()
-    try:
-        return (yield from steps)
-    except NoPermissionError:
-        raise  # No replay would succeed either.
-    except BaseException:
-        runtime.journal.record(failed, what, began)
-        raise
-    finally:
-        runtime.written(what)
 
 
 class Exact:
@@ -76,8 +60,8 @@ class Exact:
         return tags.read(self._executor, names, PRIMARY_READ)  # A replica may not have a new tag yet.
 
     def _good(self, found: Sequence[Stored]) -> Steps[dict[bytes, Entry]]:
-        good = yield from examine(found, self._codec, self._runtime.events, self._read_tags)
-        return {key: entry for key, entry in good.items() if not entry.flags & ABSENT}
+        usable = yield from usable_entries(found, self._codec, self._runtime.events, self._read_tags)
+        return {key: entry for key, entry in usable.items() if not entry.flags & ABSENT}
 
     def _is_dead(self, raw: bytes) -> Steps[bool]:
         """Whether it was invalidated or stands for nothing. One that merely can't be decoded still exists."""
@@ -86,7 +70,7 @@ class Exact:
         except envelope.Undecodable:
             return False
         tokens = yield from self._read_tags([tag for tag, _ in entry.tokens])
-        return bool(entry.flags & ABSENT) or tokens != dict(entry.tokens)
+        return judge(entry, tokens) in (Verdict.ABSENT, Verdict.INVALIDATED)
 
     def _values(self, raws: Mapping[bytes, bytes | None]) -> Steps[dict[bytes, Any]]:
         decode, events = self._codec.decode_plain, self._runtime.events
@@ -101,13 +85,17 @@ class Exact:
 
     def get(self, key: bytes, default: Any) -> Steps[Any]:
         raw = yield from ask(self._executor, key, (b"GET", key), EXACT_READ)
+        return (yield from self.value_of(key, raw, default))
+
+    def value_of(self, key: bytes, raw: bytes | None, default: Any) -> Steps[Any]:
+        """The rest of a `get` whose reply was `raw`."""
         return (yield from self._values({key: raw})).get(key, default)
 
     def get_tagged(self, key: bytes, default: Any, tag_names: Sequence[bytes]) -> Steps[Any]:
         """An entry that lacks one of the tags is deleted, so that the caller can add one that has them."""
         raw = yield from ask(self._executor, key, (b"GET", key), EXACT_READ)
         entry = (yield from self._good([Stored(key, raw)])).get(key)
-        if entry and entry.has_tags(tag_names):
+        if entry and judge(entry, dict(entry.tokens), tag_names) is not Verdict.INVALIDATED:
             self._runtime.events.emit("hit")
             return entry.value
         if entry:
@@ -121,49 +109,47 @@ class Exact:
 
     def pttl(self, key: bytes) -> Steps[int]:
         """As Redis gives it: -2 if there is no such entry, -1 if it has no expiry."""
-        tail, ttl = yield from entries.peek(self._executor, key, EXACT_READ)
+        tail, ttl_ms = yield from entries.peek(self._executor, key, EXACT_READ)
         if envelope.flags_of(tail) & (TAGGED | ABSENT):
             raw = yield from ask(self._executor, key, (b"GET", key), EXACT_READ)
             if raw is None or (yield from self._is_dead(raw)):
                 return -2
-        return ttl
+        return ttl_ms
 
-    def _take_tags(self, names: Sequence[bytes], ttl: int, overwritten: Collection[bytes] = ()) -> Steps[Tokens]:
+    def _take_tags(self, names: Sequence[bytes], ttl_ms: int, overwritten: Collection[bytes] = ()) -> Steps[Tokens]:
         if not names:
             return ()
-        return (yield from self._write(Failed.SET, overwritten, tags.take(self._executor, names, ttl, EXACT_WRITE)))
-
-    def _stores_nothing(self, timeout: int | None, tag_names: Sequence[bytes]) -> bool:
-        return (timeout is not None and timeout <= 0) or bool(tag_names and not self._runtime.protect)
+        return (yield from self._write(Failed.SET, overwritten, tags.take(self._executor, names, ttl_ms, EXACT_WRITE)))
 
     def set(
-        self, key: bytes, value: Any, timeout: int | None, tag_names: Sequence[bytes] = (), xx: bool = False
+        self, key: bytes, value: Any, timeout_ms: int | None, tag_names: Sequence[bytes] = (), xx: bool = False
     ) -> Steps[bool]:
-        if self._stores_nothing(timeout, tag_names):
+        if _stores_nothing(timeout_ms):
             return bool((yield from self.delete([key])))
-        ttl = timeout or 0
-        tokens = yield from self._take_tags(tag_names, ttl, [key])
-        raw = self._codec.encode(key, value, ttl, tokens=tokens)
+        ttl_ms = timeout_ms or 0
+        tokens = yield from self._take_tags(tag_names, ttl_ms, [key])
+        raw = self._codec.encode(key, value, ttl_ms, tokens=tokens)
         if xx:
-            return (yield from self._write(Failed.SET, [key], self._set_if(entries.REPLACE, key, raw, ttl)))
-        yield from self._write(Failed.SET, [key], entries.set_one(self._executor, key, raw, ttl))
+            return (yield from self._write(Failed.SET, [key], self._set_if(entries.REPLACE, key, raw, ttl_ms)))
+        yield from self._write(Failed.SET, [key], entries.set_one(self._executor, key, raw, ttl_ms))
         return True
 
-    def add(self, key: bytes, value: Any, timeout: int | None, tag_names: Sequence[bytes] = ()) -> Steps[bool]:
-        if self._stores_nothing(timeout, tag_names):
+    def add(self, key: bytes, value: Any, timeout_ms: int | None, tag_names: Sequence[bytes] = ()) -> Steps[bool]:
+        if _stores_nothing(timeout_ms):
             return (yield from self.pttl(key)) == -2
-        ttl = timeout or 0
-        raw = self._codec.encode(key, value, ttl, ADDED, (yield from self._take_tags(tag_names, ttl)))
-        if added := (yield from self._set_if(entries.ADD, key, raw, ttl)):
+        ttl_ms = timeout_ms or 0
+        raw = self._codec.encode(key, value, ttl_ms, ADDED, (yield from self._take_tags(tag_names, ttl_ms)))
+        if added := (yield from self._set_if(entries.ADD, key, raw, ttl_ms)):
             self._runtime.flights.abandon([key])
         return added
 
-    def _set_if(self, script: Script, key: bytes, raw: bytes, ttl: int) -> Steps[bool]:
+    def _set_if(self, script: Script, key: bytes, raw: bytes, ttl_ms: int) -> Steps[bool]:
         """ADD wants an entry dead, and REPLACE wants it alive. Neither can read its tags, which may be elsewhere."""
         yield from self._ask_slot_rule(key)
         tail, deadline = b"", self._deadline()
         while isinstance(
-            reply := (yield from entries.write_one(self._executor, script, key, ttl, raw, tail, mode=EXACT_SET)), bytes
+            reply := (yield from entries.write_one(self._executor, script, key, ttl_ms, raw, tail, mode=EXACT_SET)),
+            bytes,
         ):
             if (yield from self._is_dead(reply)) != (script is entries.ADD):
                 return False
@@ -171,14 +157,16 @@ class Exact:
             _check(deadline)
         return bool(reply)
 
-    def set_many(self, data: Mapping[bytes, Any], timeout: int | None, tag_names: Sequence[bytes] = ()) -> Steps[None]:
-        if self._stores_nothing(timeout, tag_names):
+    def set_many(
+        self, data: Mapping[bytes, Any], timeout_ms: int | None, tag_names: Sequence[bytes] = ()
+    ) -> Steps[None]:
+        if _stores_nothing(timeout_ms):
             yield from self.delete(list(data))
         elif data:
-            ttl = timeout or 0
-            tokens = yield from self._take_tags(tag_names, ttl, data)
-            raws = {key: self._codec.encode(key, value, ttl, tokens=tokens) for key, value in data.items()}
-            yield from self._write(Failed.SET, data, entries.set_many(self._executor, raws, ttl))
+            ttl_ms = timeout_ms or 0
+            tokens = yield from self._take_tags(tag_names, ttl_ms, data)
+            raws = {key: self._codec.encode(key, value, ttl_ms, tokens=tokens) for key, value in data.items()}
+            yield from self._write(Failed.SET, data, entries.set_many(self._executor, raws, ttl_ms))
 
     def revoke(self, key: bytes) -> Steps[None]:
         checked((yield from self._executor.send(entries.revocation(self._executor, key), EXACT_WRITE)))
@@ -195,9 +183,9 @@ class Exact:
         reply = yield from entries.write_one(self._executor, entries.EXPIRE, key, command, time_ms)
         if not isinstance(reply, bytes):
             return bool(reply)
-        ttl = yield from ask(self._executor, key, (b"PTTL", key), PRIMARY_READ)
-        return ttl != -2 and (
-            yield from tags.cover(self._executor, envelope.unpack(reply).tokens, max(ttl, 0), EXACT_WRITE)
+        ttl_ms = yield from ask(self._executor, key, (b"PTTL", key), PRIMARY_READ)
+        return ttl_ms != -2 and (
+            yield from tags.cover(self._executor, envelope.unpack(reply).tokens, max(ttl_ms, 0), EXACT_WRITE)
         )
 
     def incr(self, key: bytes, delta: Any, create: bool) -> Steps[Any]:
@@ -230,13 +218,17 @@ class Exact:
         if (entry := (yield from self._good(found)).get(old)) is None:
             raise _not_found(old)
         if new != old:
-            ttl = 0 if entry.ttl_ms < 0 else max(entry.ttl_ms, 1)
-            raw = self._codec.encode(new, entry.value, ttl, tokens=entry.tokens)
-            yield from self._write(Failed.SET, [new], entries.set_many(self._executor, {new: raw}, ttl))
+            ttl_ms = 0 if entry.ttl_ms < 0 else max(entry.ttl_ms, 1)
+            raw = self._codec.encode(new, entry.value, ttl_ms, tokens=entry.tokens)
+            yield from self._write(Failed.SET, [new], entries.set_many(self._executor, {new: raw}, ttl_ms))
             yield from self.delete([old])
 
     def _deadline(self) -> float:
         return time.monotonic() + self._runtime.connections.socket_timeout
+
+
+def _stores_nothing(timeout_ms: int | None) -> bool:
+    return timeout_ms is not None and timeout_ms <= 0
 
 
 def _check(deadline: float) -> None:

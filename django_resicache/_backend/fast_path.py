@@ -1,198 +1,181 @@
 """The commonest calls, done without generators when all is well.
 
-A shortcut makes the same first exchange as the call's steps would, and answers only in the plain case.
-In any other, the steps run and are given that exchange's outcome, so every rule still has one home.
+The fast path makes a call's first exchange, and answers only in the plain case. In any other, it hands what it read,
+or the error that it met, to the call's steps. So nothing is asked twice, and every rule still has one home.
 Each function here is on the path of every hit, where one more Python call shows in the benchmarks.
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from django_resicache._core import policy
-from django_resicache._core.envelope import ABSENT, Entry, Undecodable, plain_window
-from django_resicache._core.steps import Effect
+from django_resicache._core.envelope import Undecodable
+from django_resicache._core.load.ports import Accept, Read
+from django_resicache._core.steps import Steps, advance
+from django_resicache._core.validity import Stored, Verdict, is_plainly_fresh, judge
 from django_resicache._redis.scripts import Bulky
 from django_resicache._redis.server import Exchange, PoolPair, pack, pack_command
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.entries import SHORTEST_PLAIN_SET, plain_set
+from django_resicache._store.leases import as_stored
 from django_resicache._store.names import LEASE, STALE
 
 from .django_pages import PREFIXES
 from .engine import Engine
-from .loader import Recipe
 
-# The lane, the packed commands, how many they are, the function that reads the replies, and its first two arguments.
-Shortcut = tuple[PoolPair, list[bytes], int, Callable[[Runtime, Any, list[Any]], Any], Runtime, Any]
+T = TypeVar("T")
 
 _UNSURE: Any = object()
 
 
-class Undecided:
-    """The steps must answer. For a driver, it stands in for the exchange that has been made, if one has."""
+class Handover:
+    """The steps must answer. This holds what the fast path has found out for them."""
 
-    def __init__(self, packed: list[bytes] | None = None, outcome: list[Any] | BaseException | None = None) -> None:
-        self._packed = packed
-        self._outcome: list[Any] = (
-            [] if outcome is None else [outcome]
-        )  # Popped, since an error's traceback holds this object.
+    def __init__(self, read: Read | None = None, error: BaseException | None = None) -> None:
+        self.read = read
+        self._errors = [error] if error else []  # Popped, since the error's traceback holds this object.
 
-    def stand_in(self, effect: Effect) -> Effect | None:
-        if not self._outcome:
-            return None
-        if isinstance(self._outcome[0], list):
-            return self if isinstance(effect, Exchange) and effect.packed == self._packed else None
+    def resume(self, steps: Steps[T]) -> Steps[T]:
+        """The steps. If the fast path's exchange failed, their first one fails in the same way and is not sent."""
+        return self._failing(steps) if self._errors else steps
+
+    def _failing(self, steps: Steps[T]) -> Steps[T]:
         # A cancellation can't wait for an exchange, which the breaker may never allow.
-        return self if isinstance(effect, Exchange) or not isinstance(self._outcome[0], Exception) else None
-
-    def run(self) -> Any:
-        if isinstance(self._outcome[0], BaseException):
-            raise self._outcome.pop()
-        return self._outcome.pop()
-
-    async def arun(self) -> Any:
-        return self.run()
+        first = Exchange if isinstance(self._errors[0], Exception) else object
+        reached = yield from advance(steps, steps.send, None, stop_at=(first,))
+        if steps.gi_frame is not None:  # type: ignore[attr-defined]
+            reached = yield from advance(steps, steps.throw, self._errors.pop())
+        self._errors.clear()
+        answer: T = reached
+        return answer
 
 
-NOT_TRIED = Undecided()
+NOT_TRIED = Handover()
+
+# The pools, the packed commands, how many they are, the function that reads the replies, and its first two arguments.
+# A plain tuple, since it is the cheapest to build.
+_Send = tuple[PoolPair, list[bytes], int, Callable[[Runtime, Any, list[Any]], Any], Runtime, Any]
+Attempt = _Send | tuple[Any] | Handover  # An exchange to make; or an answer, in a tuple; or neither.
 
 
-def take(shortcut: Shortcut | None) -> Any:
-    """The answer, or an Undecided."""
-    if shortcut is None:
-        return NOT_TRIED
-    pools, packed, count, answer, runtime, detail = shortcut
+def take(attempt: Attempt) -> Any:
+    """The answer, or a Handover."""
+    if isinstance(attempt, Handover):
+        return attempt
+    if len(attempt) == 1:
+        return attempt[0]
+    pools, packed, count, answer, runtime, detail = attempt
     try:
         replies = pools.exchange(packed, count, answer is _was_set)
     except BaseException as error:
-        return Undecided(packed, error)
-    return Undecided(packed, replies) if (value := answer(runtime, detail, replies)) is _UNSURE else value
+        return Handover(error=error)
+    return answer(runtime, detail, replies)
 
 
-async def atake(shortcut: Shortcut | None) -> Any:
-    if shortcut is None:
-        return NOT_TRIED
-    pools, packed, count, answer, runtime, detail = shortcut
+async def atake(attempt: Attempt) -> Any:
+    if isinstance(attempt, Handover):
+        return attempt
+    if len(attempt) == 1:
+        return attempt[0]
+    pools, packed, count, answer, runtime, detail = attempt
     try:
         replies = await pools.aexchange(packed, count, answer is _was_set)
     except GeneratorExit:
         raise
     except BaseException as error:
-        return Undecided(packed, error)
-    return Undecided(packed, replies) if (value := answer(runtime, detail, replies)) is _UNSURE else value
+        return Handover(error=error)
+    return answer(runtime, detail, replies)
 
 
-def get(engine: Engine, key: str, default: Any, version: int | None) -> Shortcut | None:
+def get(engine: Engine, key: str, default: Any, version: int | None) -> Attempt:
     runtime = engine.runtime
     server = runtime.topology.only
     if not server or server.breaker.silent_since or runtime.journal.has_pending or str(key).startswith(PREFIXES):
-        return None
-    final = engine.names.key(key, version)
-    return server.exact, [pack_command((b"GET", final))], 1, _got, runtime, default
+        return NOT_TRIED
+    name = engine.names.key(key, version)
+    return server.exact, [pack_command((b"GET", name))], 1, _got, runtime, (name, default)
 
 
-def _got(runtime: Runtime, default: Any, replies: list[Any]) -> Any:
+def _got(runtime: Runtime, detail: tuple[bytes, Any], replies: list[Any]) -> Any:
     raw = replies[0]
     if raw is None:
         runtime.events.count("miss")
-        return default
-    if type(raw) is bytes and (value := runtime.codec.decode_plain(raw, _UNSURE)) is not _UNSURE:
-        runtime.events.count("hit")
-        return value
-    return _UNSURE
-
-
-def put(engine: Engine, key: str, value: Any, timeout: Any, version: int | None) -> Shortcut | None:
-    runtime, ttl = engine.runtime, engine.timeout(timeout)
-    server = runtime.topology.only
-    if not server or server.breaker.silent_since or runtime.journal.has_pending or str(key).startswith(PREFIXES):
-        return None
-    if ttl is not None and ttl < SHORTEST_PLAIN_SET:
-        return None
-    rule = runtime.topology.slot_rule
-    if rule and (rule.enforced or time.monotonic() >= rule.known_until):
-        return None  # The companions have other names, or the steps must ask whether they do.
-    final = engine.names.key(key, version)
-    raw = runtime.codec.encode(final, value, ttl or 0)
-    plain, revocation = plain_set(final, final + LEASE, final + STALE, raw, ttl or 0)
-    packed = pack((plain, revocation)) if type(plain) is Bulky else [pack_command(plain) + pack_command(revocation)]
-    return server.exact, packed, 2, _was_set, runtime, final
-
-
-def _was_set(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
-    if replies[0] != b"OK" or type(replies[1]) is not int:
-        return _UNSURE  # Redis refused it, so the steps may send it again.
-    if runtime.flights.active or runtime.local is not None:
-        runtime.written((key,))
-    return True
-
-
-def local_hit(
-    engine: Engine, key: str, loader: Any, version: int | None, options: Mapping[str, Any], tags: tuple[str, ...] = ()
-) -> Any:
-    """The answer, or an Undecided. Only the steps' read fills the tier."""
-    runtime = engine.runtime
-    if runtime.local is None or (accept := _acceptor(loader, options)) is _UNSURE:
-        return NOT_TRIED
-    tag_keys = engine.names.tags(tags) if tags else ()
-    if (found := runtime.local.value(engine.names.key(key, version), accept, tag_keys)) is None:
-        return NOT_TRIED
+        return detail[1]
+    if type(raw) is not bytes:
+        return NOT_TRIED  # Redis answered with an error. The steps know what to do about each.
+    if (value := runtime.codec.decode_plain(raw, _UNSURE)) is _UNSURE:
+        return Handover(Read([Stored(detail[0], raw)], {}))
     runtime.events.count("hit")
-    runtime.events.count("local_hit")
-    return found[0]
-
-
-def _acceptor(loader: Any, options: Mapping[str, Any]) -> Any:
-    if options:
-        policy.parse(options)  # A mistake must show on a hit too.
-    if type(loader) is Recipe:
-        return _UNSURE if loader.fresh or loader.ahead else loader.accept
-    return None if callable(loader) else _UNSURE
-
-
-def fresh_hit(
-    engine: Engine, key: str, loader: Any, version: int | None, tags: tuple[str, ...], options: Mapping[str, Any]
-) -> Shortcut | None:
-    runtime, accept = engine.runtime, _acceptor(loader, options)
-    server = runtime.topology.only
-    if not server or server.breaker.silent_since or runtime.journal.has_pending or accept is _UNSURE:
-        return None
-    final = engine.names.key(key, version)
-    names = engine.names.tags(tags) if tags else ()
-    packed = [pack_command((b"MGET", final, *names)) + pack_command((b"PTTL", final))]
-    if names or accept:
-        return server.protected, packed, 2, _checked_hit, runtime, (final, names, accept)
-    return server.protected, packed, 2, _plain_hit, runtime, final
-
-
-def _plain_hit(runtime: Runtime, key: bytes, replies: list[Any]) -> Any:
-    found, ttl = replies
-    raw = found[0] if type(found) is list else None
-    if type(raw) is not bytes or (window := plain_window(raw)) is None or runtime.codec.signer:
-        return _checked_hit(runtime, (key, (), None), replies)
-    if type(ttl) is not int or (ttl <= window and ttl != -1):
-        return _UNSURE
-    if (value := runtime.codec.decode_plain(raw, _UNSURE)) is not _UNSURE:
-        runtime.events.count("hit")
     return value
 
 
-def _checked_hit(
-    runtime: Runtime, detail: tuple[bytes, Sequence[bytes], Callable[[Entry], bool] | None], replies: list[Any]
-) -> Any:
-    (key, tags, accept), (found, ttl) = detail, replies
-    if type(found) is not list or found[0] is None or type(ttl) is not int or ttl == -2:
-        return _UNSURE
-    raw, *tokens = found
-    try:
-        entry = runtime.codec.open(key, raw)
-        entry.ttl_ms = ttl
-        if entry.due or entry.flags & ABSENT or entry.tokens != tuple(zip(tags, tokens, strict=True)):
-            return _UNSURE
-        entry.value = runtime.codec.decode(entry)
-    except Undecodable:
-        return _UNSURE
-    if accept and not accept(entry):
-        return _UNSURE
-    runtime.events.count("hit")
-    return entry.value
+def put(engine: Engine, key: str, value: Any, timeout: Any, version: int | None) -> Attempt:
+    runtime, ttl_ms = engine.runtime, engine.timeout_ms(timeout)
+    server = runtime.topology.only
+    if not server or server.breaker.silent_since or runtime.journal.has_pending or str(key).startswith(PREFIXES):
+        return NOT_TRIED
+    if ttl_ms is not None and ttl_ms < SHORTEST_PLAIN_SET:
+        return NOT_TRIED
+    rule = runtime.topology.slot_rule
+    if rule and (rule.enforced or time.monotonic() >= rule.known_until):
+        return NOT_TRIED  # The companions have other names, or the steps must ask whether they do.
+    name = engine.names.key(key, version)
+    raw = runtime.codec.encode(name, value, ttl_ms or 0)
+    plain, revocation = plain_set(name, name + LEASE, name + STALE, raw, ttl_ms or 0)
+    packed = pack((plain, revocation)) if type(plain) is Bulky else [pack_command(plain) + pack_command(revocation)]
+    return server.exact, packed, 2, _was_set, runtime, name
+
+
+def _was_set(runtime: Runtime, name: bytes, replies: list[Any]) -> Any:
+    if replies[0] != b"OK" or type(replies[1]) is not int:
+        return NOT_TRIED  # Redis refused it, so the steps may send it again.
+    if runtime.flights.active or runtime.local is not None:
+        runtime.written((name,))
+    return True
+
+
+def protected_read(
+    engine: Engine,
+    key: str,
+    version: int | None,
+    tag_names: tuple[str, ...],
+    data_tags: Sequence[bytes] = (),
+    accept: Accept | None = None,
+) -> Attempt:
+    runtime, name = engine.runtime, engine.names.key(key, version)
+    tags = (*engine.names.tags(tag_names), *data_tags) if tag_names else data_tags
+    if runtime.local is not None:  # Only the steps' read fills the tier, so a miss there goes to them.
+        if (found := runtime.local.value(name, accept, tags)) is None:
+            return NOT_TRIED
+        runtime.events.count("hit")
+        runtime.events.count("local_hit")
+        return found
+    server = runtime.topology.only
+    if not server or server.breaker.silent_since or runtime.journal.has_pending:
+        return NOT_TRIED
+    packed = [pack_command((b"MGET", name, *tags)) + pack_command((b"PTTL", name))]
+    return server.protected, packed, 2, _fresh_value, runtime, (name, tags, accept)
+
+
+def _fresh_value(runtime: Runtime, detail: tuple[bytes, Sequence[bytes], Accept | None], replies: list[Any]) -> Any:
+    (name, tags, accept), (found, ttl_ms) = detail, replies
+    if type(found) is not list or type(ttl_ms) is not int:
+        return NOT_TRIED  # Redis answered with an error.
+    raw, codec = found[0], runtime.codec
+    is_plain = raw and not (tags or accept or codec.signer) and is_plainly_fresh(raw, ttl_ms)
+    if is_plain and (value := codec.decode_plain(raw, _UNSURE)) is not _UNSURE:
+        runtime.events.count("hit")
+        return value
+    tokens = dict(zip(tags, found[1:], strict=True))
+    if raw and ttl_ms != -2:
+        try:
+            entry = codec.open(name, raw)
+            entry.ttl_ms = ttl_ms
+            if judge(entry, tokens, tags) is Verdict.FRESH:
+                entry.value = codec.decode(entry)
+                if accept is None or accept(entry):
+                    runtime.events.count("hit")
+                    return entry.value
+        except Undecodable:
+            pass  # The steps will find the same, and report it.
+    return Handover(Read([as_stored(name, raw, ttl_ms)], tokens))

@@ -2,37 +2,20 @@
 
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.db import Error as DatabaseError
 
-from django_resicache._core.envelope import Entry
-from django_resicache._core.load.flights import Frame, frames
-from django_resicache._core.load.ports import Loaded, Result, Screen
+from django_resicache._core.load.ports import Loaded, Result
+from django_resicache._core.load.scope import Scope
 from django_resicache._core.steps import Steps
 from django_resicache._database import transactions
-from django_resicache._redis.executor import Ahead
 from django_resicache._runtime.process import Runtime
 
-
-@dataclass(slots=True)
-class Recipe:
-    """A loader with more to say. Our decorators pass one to the public calls, where profilers see them."""
-
-    load: Callable[..., Any]
-    policy: Mapping[str, Any] = field(default_factory=dict)  # Parsed.
-    accept: Callable[[Entry], bool] | None = None
-    fresh: bool = False  # Replace whatever is stored.
-    screen: Screen | None = None
-    ahead: Ahead | None = None
-    deferred: bool = False  # Instead of loading, the call gives a `Pending`.
-
-    def __call__(self, *args: Any) -> Any:
-        return self.load(*args)
+from . import reloads
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,76 +27,64 @@ class Private:
 
 @dataclass(frozen=True, slots=True)
 class Timed:
-    """From a loader: a value that knows its own timeout, in ms."""
+    """From a loader: a value that knows its own timeout."""
 
     value: Any
-    timeout: int | None
+    timeout_ms: int | None
 
 
 @dataclass(slots=True)
 class SiteLoader:
     runtime: Runtime
-    function: Callable[..., Any]
-    timeout: int | None
+    function: Callable[..., Any] | None  # None: the caller takes the load over, as a `DeferredLoad`.
+    timeout_ms: int | None
     blocks_thread: bool
-    names: Mapping[bytes, Any] | None = None  # For a bulk loader: the caller's name for each key.
+    bulk_keys: Mapping[bytes, str] | None = None  # For a bulk loader: the caller's key for each name in Redis.
 
-    def load(self, keys: Sequence[bytes], frame: Frame) -> "Load":
-        return Load(self, keys, frame)
+    def load(self, keys: Sequence[bytes], scope: Scope) -> "Load":
+        return Load(self, keys, scope)
 
-    def may_block_loads(self) -> bool:
+    def may_block_loads(self) -> Steps[bool]:
+        yield from ()
         return any(tracker.may_block_others() for tracker in transactions.trackers())
 
     def may_load_in_background(self, key: bytes) -> bool:
-        return self.runtime.background.takes(key)
+        return key not in self.runtime.background.tied_keys
 
     def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> Steps[None]:
-        return self.runtime.background.submit(keys, steps, self.runtime.names, sync=self.blocks_thread)
+        return reloads.hand_over(self.runtime, keys, steps, sync=self.blocks_thread)
 
 
 class Load:
-    """The effect."""
+    """The effect that calls the loader."""
 
-    def __init__(self, loader: SiteLoader, keys: Sequence[bytes], frame: Frame) -> None:
-        self._loader, self._keys, self._frame = loader, keys, frame
-        self._watch = transactions.Watch()
+    def __init__(self, loader: SiteLoader, keys: Sequence[bytes], scope: Scope) -> None:
+        self._loader, self._keys, self.scope = loader, keys, scope
         self._began = time.perf_counter()
 
     @property
-    def missing(self) -> list[Any]:
+    def missing(self) -> list[str]:
         """What a bulk loader is asked for."""
-        return [(self._loader.names or {})[key] for key in self._keys]
+        return [(self._loader.bulk_keys or {})[key] for key in self._keys]
 
     def run(self) -> Loaded:
-        with self.running():
+        with self.scope.entered():
             loaded = self._start()
             return loaded if isinstance(loaded, Loaded) else async_to_sync(self._await)(loaded)
 
     async def arun(self) -> Loaded:
-        with self.running():
+        with self.scope.entered():
             # A sync loader may use the ORM, and must not block the loop.
             on_loop = iscoroutinefunction(self._loader.function)
             loaded = self._start() if on_loop else await sync_to_async(self._start_on_thread)()
             return loaded if isinstance(loaded, Loaded) else await self._await(loaded)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around the site's code, so that its queries and its own cache calls count as part of this load."""
-        self._frame.running = True
-        frame_token = frames.set((*frames.get(), self._frame))
-        watch_token = transactions.watches.set((*transactions.watches.get(), self._watch))
-        try:
-            yield
-        finally:
-            self._frame.running = False
-            transactions.watches.reset(watch_token)
-            frames.reset(frame_token)
-
     def _start(self) -> Loaded | Awaitable[Any]:
         transactions.trackers()  # Picks up a connection that was opened before the backend was imported.
         self._began = time.perf_counter()
         function = self._loader.function
-        given = function() if self._loader.names is None else function(self.missing)
+        assert function is not None
+        given = function() if self._loader.bulk_keys is None else function(self.missing)
         return given if inspect.isawaitable(given) else self.finish(given)
 
     def _start_on_thread(self) -> Loaded | Awaitable[Any]:
@@ -126,14 +97,14 @@ class Load:
         return self.finish(await awaitable)
 
     def finish(self, given: Any) -> Loaded:
-        names = self._loader.names
+        names = self._loader.bulk_keys
         if names is None:
             results = {self._keys[0]: self._result(self._keys[0], given)}
         elif isinstance(given, Mapping):
             results = {key: self._result(key, given.get(names[key]), names[key] not in given) for key in self._keys}
         else:
             raise TypeError(f"A bulk loader must return a dict of values by key, not {type(given).__name__}.")
-        if not self._watch.safe:  # Asked last: pickling a queryset runs its query.
+        if not self.scope.is_fit:  # Asked last: pickling a queryset runs its query.
             self._loader.runtime.events.emit("fill_skipped", self._keys[0])
             for result in results.values():
                 result.payload = None
@@ -144,11 +115,14 @@ class Load:
         if isinstance(given, Private):
             runtime.events.emit("fill_skipped", key)
             return Result(given.value, 0)
-        value, timeout = (given.value, given.timeout) if isinstance(given, Timed) else (given, self._loader.timeout)
+        value, timeout_ms = given, self._loader.timeout_ms
+        if isinstance(given, Timed):
+            value, timeout_ms = given.value, given.timeout_ms
         try:
             payload = runtime.codec.dumps(value)
             # With JSON, a miss must give the same types as the hits that follow.
-            return Result(value if runtime.codec.faithful else runtime.codec.loads(payload), timeout, payload, absent)
+            as_read = value if runtime.codec.faithful else runtime.codec.loads(payload)
+            return Result(as_read, timeout_ms, payload, absent)
         except DatabaseError:
             raise  # A lazy queryset's query is part of the load.
         except Exception as error:

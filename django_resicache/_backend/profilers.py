@@ -1,17 +1,23 @@
-"""Shows protected calls to Sentry and the debug toolbar, which put functions in place of `get` and `get_many`."""
+"""Shows protected calls to Sentry and the debug toolbar, which put functions in place of `get` and `get_many`.
 
-from collections.abc import Iterable
+A call is cut in two where it misses. Its first half runs inside the profiler's function, and so looks like a read.
+"""
+
+from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
-from django_resicache._core.steps import Steps
+from django.core.cache import BaseCache
+
+from django_resicache._core.steps import Steps, advance
 from django_resicache._runtime.drivers import run
 
-from .deferred import Pending, advance
 from .loader import Load
+from .requests import LoadRequest, Outcome
 
 
 class Miss:
-    """An effect that does nothing. It marks the miss of a call that has no loader."""
+    """An effect that does nothing. It marks the miss of a `get_or_set` whose default is a value."""
 
     def run(self) -> None:
         pass
@@ -21,47 +27,57 @@ class Miss:
 
 
 class Lookup:
-    """A protected call, cut in two where it misses, so that profilers see its first half as a read.
+    """A call's first half. It goes through `get` as the default, since profilers take any other answer for a hit."""
 
-    It goes through their `get` as the default, since they take any other answer for a hit.
-    """
-
-    def __init__(self, steps: Steps[Any]) -> None:
+    def __init__(self, steps: Steps[Outcome]) -> None:
         self._steps = steps
-        self._outcome: Any = steps  # Then the effect that it stopped at, if any, or else the call's result.
+        self._reached: Outcome | Load | Miss | None = None
 
     def __repr__(self) -> str:
         return "<protected call>"
 
-    @property
-    def _stopped(self) -> bool:
-        return type(self._outcome) in (Load, Miss)
+    def read(self) -> Steps[Outcome | Load | Miss]:
+        if self._reached is None:
+            self._reached = yield from advance(self._steps, self._steps.send, None, stop_at=(Load, Miss))
+        return self._reached
 
-    def read(self) -> Steps[None]:
-        if self._outcome is self._steps:
-            self._outcome = yield from advance(self._steps, self._steps.send, None, (Load, Miss))
-
-    def finish(self) -> Steps[Any]:
-        yield from self.read()  # What replaced `get` need not have called it.
-        return (
-            (yield from advance(self._steps, lambda effect: effect, self._outcome)) if self._stopped else self._outcome
-        )
+    def finish(self) -> Steps[Outcome]:
+        reached = yield from self.read()  # What replaced `get` need not have called it.
+        if isinstance(reached, Outcome):
+            return reached
+        outcome: Outcome = yield from advance(self._steps, lambda effect: effect, reached)
+        return outcome
 
     def as_get(self) -> Any:
-        run(self.read())
-        return self if self._stopped or type(self._outcome) is Pending else self._outcome
-
-    def as_get_many(self, keys: Iterable[str]) -> Any:
-        run(self.read())
-        if not self._stopped:
-            return self._outcome
-        missing = set(self._outcome.missing)
-        return {key: None for key in keys if key not in missing}  # The steps still hold the values.
+        reached = run(self.read())
+        return reached.value if isinstance(reached, Outcome) and reached.values else self
 
 
-class LookupKeys(list[str]):
-    """Takes a Lookup through a profiler's `get_many`, which may accept only Django's own arguments."""
+class BulkLookup(list[str]):
+    """Takes a Lookup through `get_many` as its keys, since a profiler may accept only Django's own arguments."""
 
-    def __init__(self, keys: Iterable[str], lookup: Lookup) -> None:
+    def __init__(self, keys: Sequence[str], lookup: Lookup) -> None:
         super().__init__(keys)
-        self.lookup = lookup
+        self._lookup = lookup
+
+    def as_get_many(self) -> dict[str, Any]:
+        reached = run(self._lookup.read())
+        if isinstance(reached, Outcome):
+            return dict(reached.values)
+        missing = set(reached.missing if isinstance(reached, Load) else self)
+        return {key: None for key in self if key not in missing}  # The steps still hold the values.
+
+
+def is_watching(cache: BaseCache, *, bulk: bool = False) -> bool:
+    return type(cache.get_many if bulk else cache.get) is FunctionType
+
+
+def show(cache: BaseCache, request: LoadRequest, steps: Steps[Outcome], *, sync: bool) -> Steps[Outcome]:
+    lookup = Lookup(steps)
+    if not sync:
+        yield from lookup.read()  # A profiler's function can't await, so it learns only the outcome.
+    if request.bulk:
+        cache.get_many(BulkLookup(request.keys, lookup), version=request.version)
+    else:
+        cache.get(request.keys[0], lookup, version=request.version)
+    return (yield from lookup.finish())

@@ -3,7 +3,6 @@
 import itertools
 import os
 import struct
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,10 +61,6 @@ class Entry:
     @property
     def due(self) -> bool:
         return self.window_ms > 0 and 0 <= self.ttl_ms <= self.window_ms
-
-    def has_tags(self, tags: Collection[bytes]) -> bool:
-        """An entry that lacks one of a call's tags would survive that tag's invalidation."""
-        return not tags or dict(self.tokens).keys() >= set(tags)
 
     @property
     def age_ms(self) -> int:

@@ -13,8 +13,8 @@ from .envelope import Entry
 EarlyExpiration = Literal["sync", "async", "background"]
 Duration = float | timedelta
 
-QUICK_LOAD = 10  # ms
-LOADS_OF_ROOM = 3
+QUICK_LOAD_MS = 10
+LOADS_OF_ROOM = 3  # An early window or a grace leaves time for this many loads.
 _random = random.SystemRandom()  # Leaves a seeded `random` alone, and differs between forked workers.
 
 
@@ -56,6 +56,8 @@ def parse(options: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Policy:
+    """The options of the same names. Their times are in seconds."""
+
     early_expiration: EarlyExpiration | None = "sync"
     early_threshold: float = 0.2
     grace: float = 5
@@ -70,18 +72,18 @@ class Policy:
     def replace(self, parsed: Mapping[str, Any]) -> "Policy":
         return _replaced(self, tuple(parsed.items()))
 
-    def cap_null(self, timeout: int | None) -> int:
-        cap = int(self.null_timeout * 1000)
-        return cap if timeout is None else min(timeout, cap)
+    def cap_null(self, timeout_ms: int | None) -> int:
+        cap_ms = int(self.null_timeout * 1000)
+        return cap_ms if timeout_ms is None else min(timeout_ms, cap_ms)
 
-    def lifetime(self, timeout: int | None, load_time: int) -> tuple[int, int]:
+    def lifetime(self, timeout_ms: int | None, load_ms: int) -> tuple[int, int]:
         """The TTL (0: none) and the early window, in ms, for a positive timeout or None."""
-        if timeout is None:
+        if timeout_ms is None:
             return 0, 0
-        if self.early_expiration is None or (self.spares_quick_loads and load_time < QUICK_LOAD):
-            return timeout, 0
-        ttl = max(1, timeout - int(timeout * self.jitter * _random.random()))
-        return ttl, min(max(int(ttl * self.early_threshold), LOADS_OF_ROOM * load_time), ttl // 2)
+        if self.early_expiration is None or (self.spares_quick_loads and load_ms < QUICK_LOAD_MS):
+            return timeout_ms, 0
+        ttl_ms = max(1, timeout_ms - int(timeout_ms * self.jitter * _random.random()))
+        return ttl_ms, min(max(int(ttl_ms * self.early_threshold), LOADS_OF_ROOM * load_ms), ttl_ms // 2)
 
     def grace_of(self, entry: Entry) -> int:
         return max(1, min(max(int(self.grace * 1000), LOADS_OF_ROOM * entry.load_ms), entry.window_ms // 2))

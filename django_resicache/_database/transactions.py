@@ -18,6 +18,8 @@ from weakref import WeakKeyDictionary
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from django_resicache._core.load.scope import Scope, scopes
+
 from .uncommitted import UncommittedWrites
 
 _COMMENTS = r"(?:\s|\(|/\*(?:[^*]|\*(?!/))*\*/|--[^\n]*\n)*"
@@ -33,7 +35,7 @@ Action = Callable[[list[Any]], None]
 
 @dataclass(eq=False, slots=True)
 class Transaction:
-    scope: Hashable
+    block: Hashable
     session: object  # The driver's connection.
     writes: UncommittedWrites
     first_read: float | None = None
@@ -46,7 +48,7 @@ class Transaction:
     moment: int = 0
     savepoints: dict[str, int] = field(default_factory=dict)
     hooks: list[tuple[int, Callable[[], None]]] = field(default_factory=list)
-    readers: "WeakKeyDictionary[Watch, int]" = field(default_factory=WeakKeyDictionary)  # Loads that saw its writes.
+    readers: "WeakKeyDictionary[Scope, int]" = field(default_factory=WeakKeyDictionary)  # Loads that saw its writes.
 
     def follow_savepoint(self, command: str, name: str) -> None:
         if command == "SAVEPOINT":
@@ -57,25 +59,8 @@ class Transaction:
         else:
             since = self.savepoints.get(name, 0)
             self.hooks = [hook for hook in self.hooks if hook[0] < since]
-            for watch, moment in self.readers.items():
-                watch.outdated |= moment >= since
-
-
-@dataclass(eq=False)
-class Watch:
-    """Tells whether what a loader read is fit for other callers."""
-
-    began: float = field(default_factory=time.monotonic)
-    written: set[Transaction] = field(default_factory=set)  # Those whose uncommitted writes it may have seen.
-    outdated: bool = False
-
-    @property
-    def safe(self) -> bool:
-        # A loader may write in a transaction of its own, if it commits that before it returns.
-        return not self.outdated and all(transaction.committed for transaction in self.written)
-
-
-watches: ContextVar[tuple[Watch, ...]] = ContextVar("resicache_watches", default=())
+            for scope, moment in self.readers.items():
+                scope.unfit |= moment >= since
 
 
 class _Hook:
@@ -127,19 +112,19 @@ class Tracker:
     def current(self) -> Transaction | None:
         """The open transaction. `TestCase`'s own doesn't count, but an `atomic` block inside it does."""
         connection = self._connection
-        scope: Hashable = connection.connection is not None and (
+        block: Hashable = connection.connection is not None and (
             connection.in_atomic_block or not connection.autocommit
         )
-        if scope and self.in_test_case:
-            depth = sum(block._from_testcase for block in connection.atomic_blocks)
+        if block and self.in_test_case:
+            depth = sum(atomic._from_testcase for atomic in connection.atomic_blocks)
             blocks = connection.atomic_blocks[depth:]
-            scope = (blocks and (blocks[0], *connection.savepoint_ids[depth - 1 : depth])) or False
-        if self._transaction and self._transaction.scope != scope:
+            block = (blocks and (blocks[0], *connection.savepoint_ids[depth - 1 : depth])) or False
+        if self._transaction and self._transaction.block != block:
             # Closing a connection rolls back. Turning autocommit on again commits.
             is_open = connection.connection is self._transaction.session and not connection.closed_in_transaction
             self._end(committed=is_open, may_have_committed=True)
-        if scope and not self._transaction:
-            self._transaction = Transaction(scope, connection.connection, UncommittedWrites(connection))
+        if block and not self._transaction:
+            self._transaction = Transaction(block, connection.connection, UncommittedWrites(connection))
         return self._transaction
 
     def has_written(self) -> bool:
@@ -248,9 +233,9 @@ class Tracker:
         transaction = self.current()
         if self._undone_with_test and transaction is None and str(sql).startswith("ROLLBACK"):
             self._undo_test_writes()
-        for watch in watches.get() if self._open_cursors else ():
-            if any(opened < watch.began for opened in self._open_cursors.values()) and self._ask_isolation():
-                watch.outdated = True
+        for scope in scopes.get() if self._open_cursors else ():
+            if any(opened < scope.began for opened in self._open_cursors.values()) and self._ask_isolation():
+                scope.unfit = True
         if transaction is None or _NEUTRAL.match(text):
             return execute(sql, *args)
         self.introduce()
@@ -259,15 +244,15 @@ class Tracker:
         elif not transaction.locked:
             transaction.locked = bool(_LOCKING.search(text))
         first_read = transaction.first_read = transaction.first_read or time.monotonic()
-        loads = watches.get()
+        loads = scopes.get()
         sees_writes = bool(loads) and (not _READ.match(text) or transaction.writes.visible_to(text))
         result = execute(sql, *args)
-        for watch in loads:
+        for scope in loads:
             if sees_writes:
-                watch.written.add(transaction)
-                transaction.readers[watch] = transaction.moment
-            if first_read < watch.began and self.sees_snapshot(transaction):
-                watch.outdated = True
+                scope.uncommitted.add(transaction)
+                transaction.readers[scope] = transaction.moment
+            if first_read < scope.began and self.sees_snapshot(transaction):
+                scope.unfit = True
         return result
 
     def sees_snapshot(self, transaction: Transaction) -> bool:
@@ -292,7 +277,7 @@ class Tracker:
 
 # Connections belong to a thread, but this also reaches async code that the thread runs with `async_to_sync`.
 _in_context: ContextVar[Mapping[str, Tracker]] = ContextVar("resicache_trackers", default=MappingProxyType({}))
-VARIABLES = (watches, _in_context)
+VARIABLES = (_in_context,)
 
 
 def tracker_of(connection: Any) -> Tracker:

@@ -9,6 +9,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import router
 from redis.exceptions import RedisError, ResponseError
 
+from django_resicache._backend import loads
+from django_resicache._backend.arguments import ExactCalls
+from django_resicache._backend.requests import LoadRequest
 from django_resicache._core.envelope import LOADED, Entry, new_token, pack, unpack
 from django_resicache._operations.keyspace import Keyspace
 from django_resicache._operations.wording import duration
@@ -177,23 +180,20 @@ def _rights(keyspace: Keyspace) -> Iterator[Finding]:
     """Check the Redis user's rights by using them, on keys of our own."""
     engine, runtime = keyspace.engine, keyspace.runtime
     name = f"resicache.doctor.{new_token().hex()}"
-    key = engine.names.key(name)
+    key, calls = engine.names.key(name), ExactCalls(engine)
     try:
-        run(engine.set(name, "exact", timeout=60, version=None, client=None, nx=False, xx=False, tags=()))
-        run(engine.touch(name, timeout=30, version=None, client=None))
-        run(engine.delete(name, version=None, prefix=None, client=None))
-        answers = {
-            run(engine.get_or_set(name, lambda n=n: n, timeout=5, version=None, tags=name, options={}, sync=True))
-            for n in "ab"
-        }
+        run(calls.set(name, "exact", timeout=60))
+        run(calls.touch(name, timeout=30))
+        run(calls.delete(name))
+        answers = {loads.load(engine, LoadRequest([name], lambda n=n: n, timeout=5, tags=(name,))).value for n in "ab"}
         run(engine.invalidate_tags([name]))
-        run(engine.delete(name, version=None, prefix=None, client=None))
+        run(calls.delete(name))
         run(ask(runtime.topology, key, (b"TIME",), PRIMARY_READ))
-        run(engine.key_batches(name, version=None, client=None, itersize=1)())
+        run(calls.key_batches(name, version=None, client=None, itersize=1)())
     except RedisError as error:
         yield _failure("scripting and rights", error)
         return
-    if len(answers) > 1 and runtime.protect:
+    if len(answers) > 1 and engine.protects:
         yield Finding("scripting and rights", "error", "A loaded value was not stored; the log says why.", _ACL_ADVICE)
     else:
         yield Finding("scripting and rights", "ok", "Exact and protected calls, tags and scans work.")

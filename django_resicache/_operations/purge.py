@@ -6,6 +6,7 @@ Build a `Target` with one of the `by_` functions, `survey` it to show what would
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from django_resicache._backend.arguments import ExactCalls
 from django_resicache._operations import inspection
 from django_resicache._operations.inspection import Report
 from django_resicache._operations.keyspace import Keyspace
@@ -65,7 +66,7 @@ def by_pattern(keyspace: Keyspace, pattern: str, *, key_version: int | None = No
 
     def remove() -> None:
         with keyspace.progress("Purging", None):
-            run(keyspace.engine.delete_pattern(pattern, version=key_version, prefix=None, client=None, itersize=None))
+            run(ExactCalls(keyspace.engine).delete_pattern(pattern, version=key_version))
 
     return Target(f"pattern {pattern}", entries=lambda: keyspace.entries(glob), remove=remove)
 

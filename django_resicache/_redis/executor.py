@@ -93,27 +93,6 @@ class ExecutorWrapper:
         return self._executor.primaries(mode)
 
 
-@dataclass(slots=True)
-class Ahead:
-    """A read that rides in front of a call's first exchange."""
-
-    command: Command
-    reply: Any = None  # Stays None if that exchange fails.
-
-
-class Carrying(ExecutorWrapper):
-    def __init__(self, executor: Executor, ahead: Ahead) -> None:
-        super().__init__(executor)
-        self._ahead: Ahead | None = ahead
-
-    def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
-        ahead, self._ahead = self._ahead, None
-        if ahead is None:
-            return (yield from self._executor.send(commands, mode))
-        ahead.reply, *replies = yield from self._executor.send([ahead.command, *commands], mode)
-        return replies
-
-
 def checked(replies: list[Any]) -> list[Any]:
     """Raise the first error among the replies, or return them."""
     for reply in replies:

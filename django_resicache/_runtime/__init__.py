@@ -1,1 +1,5 @@
-"""State that belongs to the process, and the calls that use it."""
+"""What an alias keeps for the life of a process: its connections, threads, journal and counters.
+
+Start with `process`, which builds a `Runtime` from all the rest. `drivers` performs steps, and `invalidation` delivers
+every invalidation.
+"""

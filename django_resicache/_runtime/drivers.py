@@ -5,21 +5,18 @@ from typing import Any, TypeVar
 
 from redis.exceptions import RedisError
 
-from django_resicache._core.steps import Effect, Steps
+from django_resicache._core.steps import Steps
 from django_resicache._redis.tracebacks import without_frames_of
 
 T = TypeVar("T")
-StandIn = Callable[[Effect], Effect | None]  # Replaces the one effect that a shortcut has already performed.
 
 
-def run(steps: Steps[T], stand_in: StandIn | None = None) -> T:
+def run(steps: Steps[T]) -> T:
     resume: Callable[[Any], Any] = steps.send
     reply = stop = None
     try:
         while True:
             effect = resume(reply)
-            if stand_in and (done := stand_in(effect)):
-                effect, stand_in = done, None
             try:
                 resume, reply = steps.send, effect.run()
             except BaseException as error:  # Not only Exception: an interrupted caller must give its lease up.
@@ -38,14 +35,12 @@ def run(steps: Steps[T], stand_in: StandIn | None = None) -> T:
     raise stop  # The loader's own, which Python turned into a RuntimeError on its way through a generator.
 
 
-async def arun(steps: Steps[T], stand_in: StandIn | None = None) -> T:
+async def arun(steps: Steps[T]) -> T:
     resume: Callable[[Any], Any] = steps.send
     reply = None
     try:
         while True:
             effect = resume(reply)
-            if stand_in and (done := stand_in(effect)):
-                effect, stand_in = done, None
             try:
                 resume, reply = steps.send, await effect.arun()
             except BaseException as error:

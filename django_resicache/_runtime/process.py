@@ -1,7 +1,7 @@
 """One Runtime per configuration and process. Django builds a backend per thread or request; they all share it."""
 
 import atexit
-import copy
+import dataclasses
 import os
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from django_resicache._core.codec import Codec
 from django_resicache._core.events import Events
 from django_resicache._core.load.flights import Flights
 from django_resicache._redis.connections import Connections
-from django_resicache._redis.executor import Ahead, Carrying, Executor
+from django_resicache._redis.executor import Executor
 from django_resicache._redis.retrying import Retrying
 from django_resicache._redis.server import Limits
 from django_resicache._store.leases import LeaseStore
@@ -38,7 +38,7 @@ class Runtime:
     def __init__(self, config: "Config") -> None:
         self.pid = os.getpid()
         self.options = options = config.options
-        self.policy, self.codec, self.protect = options.policy, config.codec, config.codec.wraps
+        self.policy, self.codec = options.policy, config.codec
         self.names = Names(BaseCache(dict(options.params)))
         self.events = Events(config.alias or "")
         try:
@@ -54,10 +54,10 @@ class Runtime:
                 f"setting up connections raised {type(error).__name__}. Check CONNECTION_FACTORY, "
                 "CONNECTION_POOL_CLASS, REDIS_CLIENT_CLASS, PARSER_CLASS and the options that end in _KWARGS."
             ) from None
-        limits = Limits(options.fallback_after, self.connections.socket_timeout, breaker=self.protect)
+        limits = Limits(options.fallback_after, self.connections.socket_timeout, breaker=config.protects)
         self.topology = self.connections.topology(limits, self.events)
-        self.journal = Journal(self.topology, self.events, options.journal_size * self.protect, self.names)
-        self.local = LocalTier(options.local, self.codec) if options.local and self.protect else None
+        self.journal = Journal(self.topology, self.events, options.journal_size, self.names)
+        self.local = LocalTier(options.local, self.codec) if options.local else None
         self.retrying = Retrying(self.journal, limits.socket_timeout)
         self.executor = self.over(self.retrying)
         self.store = LeaseStore(self.executor, self.events, ignore_exceptions=options.ignore_exceptions)
@@ -92,14 +92,6 @@ class Runtime:
             self.flights.abandon(keys)
         if self.local is not None:
             self.local.forget(None if isinstance(keys, Selection) else keys)
-
-    def carrying(self, ahead: Ahead) -> "Runtime":
-        """This runtime, for one call."""
-        view = copy.copy(self)
-        view.store = LeaseStore(
-            Carrying(self.executor, ahead), self.events, ignore_exceptions=self.options.ignore_exceptions
-        )
-        return view
 
     def drain(self, timeout: float) -> bool:
         drained = [part.drain(timeout) for part in (self.background, self.journal, self.publisher)]
@@ -139,6 +131,10 @@ class Config:
             self.problem = str(error)
             self.options = options_parser.defaults(self.alias)
             self.codec = build_codec(self.options)
+        # With PROTECT off, the backend behaves as django-redis does. `BareEngine` has the rest of that.
+        self.protects = self.codec.wraps
+        if not self.protects:
+            self.options = dataclasses.replace(self.options, journal_size=0, local=None)
         # A child keeps its parent's runtime but never uses it: closing its sockets could disturb the parent.
         # The pid is compared instead of using a fork hook, because uWSGI forks without running those.
         self.runtimes: dict[int, Runtime] = {}

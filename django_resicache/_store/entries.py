@@ -6,8 +6,8 @@ from typing import Any
 from redis.exceptions import TryAgainError
 
 from django_resicache._core.envelope import TRAILER
-from django_resicache._core.load.ports import Stored
 from django_resicache._core.steps import Steps
+from django_resicache._core.validity import Stored
 from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import EXACT_SET, EXACT_WRITE, Command, Executor, Mode, ask, checked
 from django_resicache._redis.scripts import Args, Bulky, Script

@@ -3,6 +3,8 @@
 import functools
 import struct
 from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError, RedisError
@@ -16,11 +18,12 @@ from django_resicache._core.load.ports import (
     Fill,
     Grant,
     Lease,
+    Read,
     Release,
-    Stored,
     Unavailable,
 )
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Steps, then
+from django_resicache._core.validity import Stored
 from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration
 from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Executor, ask, checked
 from django_resicache._redis.scripts import Script
@@ -40,7 +43,7 @@ COMMIT = Script(__package__, "commit")
 _FROM_A_CLUSTER = (MovedError, ClusterCrossSlotError)
 TOKEN_LIFE_MS = 60_000  # ms, as in lua/lease.lua.
 # A load's tags last as long as its token, so a load that starves the heartbeat can still store.
-TAG_LIFE_DURING_LOAD = TOKEN_LIFE_MS + HEARTBEAT_MS
+TAG_LIFE_DURING_LOAD_MS = TOKEN_LIFE_MS + HEARTBEAT_MS
 # Follows a stale copy: for how long it outlives the entry. A reader may allow less than the writer did.
 _STALE_SUFFIX = struct.Struct(">Q")
 
@@ -59,6 +62,11 @@ def _protected(
     return steps
 
 
+def as_stored(key: bytes, raw: bytes | None, ttl_ms: int) -> Stored:
+    """From the replies to a GET and a PTTL. A TTL of -2 means that it expired between the two."""
+    return Stored(key, None if ttl_ms == -2 else raw, ttl_ms)
+
+
 def _claim_outcome(key: bytes, reply: bytes | list[Any]) -> Stored | Grant | Busy:
     if isinstance(reply, list):
         return Stored(key, *reply)
@@ -67,7 +75,7 @@ def _claim_outcome(key: bytes, reply: bytes | list[Any]) -> Stored | Grant | Bus
 
 
 class LeaseStore:
-    """The core's Store."""
+    """The `Store` that the load protocol runs on."""
 
     def __init__(self, executor: Executor, events: Events, *, ignore_exceptions: bool) -> None:
         self._executor, self._events, self._ignore_exceptions = executor, events, ignore_exceptions
@@ -83,42 +91,47 @@ class LeaseStore:
             self._events.emit("redis_error", error=error)
 
     @_protected
-    def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]:
+    def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[Read]:
+        return then(self._read([], keys, tags), itemgetter(1))
+
+    @_protected
+    def read_behind(self, extra: Command, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[Any, Read]]:
+        """As `read`, with another command in front of it in the same exchange. Also gives that one's reply."""
+        (reply,), read = yield from self._read([extra], keys, tags)
+        return reply, read
+
+    def _read(
+        self, extras: list[Command], keys: Sequence[bytes], tags: Sequence[bytes]
+    ) -> Steps[tuple[list[Any], Read]]:
         groups = list(self._executor.groups([*keys, *tags]))
         commands: list[Command] = [(group, (b"MGET", *group)) for group in groups]
         commands += [((key,), (b"PTTL", key)) for key in keys]
-        replies = checked((yield from self._executor.send(commands, PROTECTED_READ)))
-        raws = {
-            name: raw
-            for group, reply in zip(groups, replies, strict=False)
-            for name, raw in zip(group, reply, strict=True)
-        }
-        # A TTL of -2: it expired between the two commands.
-        found = [
-            Stored(key, None if ttl == -2 else raws[key], ttl)
-            for key, ttl in zip(keys, replies[len(groups) :], strict=True)
-        ]
-        return found, {tag: raws[tag] or b"" for tag in tags}
+        replies = yield from self._executor.send(extras + commands, PROTECTED_READ)
+        own_replies = checked(replies[len(extras) :])
+        raws = dict(zip(chain(*groups), chain(*own_replies[: len(groups)]), strict=True))
+        ttls_ms = own_replies[len(groups) :]
+        found = [as_stored(key, raws[key], ttl_ms) for key, ttl_ms in zip(keys, ttls_ms, strict=True)]
+        return replies[: len(extras)], Read(found, {tag: raws[tag] or b"" for tag in tags})
 
     @_protected
     def read_tags(self, names: Sequence[bytes], /) -> Steps[dict[bytes, bytes]]:
         return tags.read(self._executor, names, PROTECTED_READ)
 
     @_protected
-    def read_stale(self, keys: Sequence[bytes], limit: int) -> Steps[dict[Stored, int]]:
-        """The stale copies that are within the limit, each with the ms since its entry expired."""
+    def read_stale(self, keys: Sequence[bytes], limit_ms: int) -> Steps[dict[Stored, int]]:
+        """The stale copies that are within the limit_ms, each with the ms since its entry expired."""
         executor, size = self._executor, _STALE_SUFFIX.size
         commands = [c for key in keys for c in entries.read_with_ttl(key, executor.companion(key, STALE_COPY))]
         copies = {}
-        for key, raw, ttl in entries.stored_from(keys, (yield from executor.send(commands, PROTECTED_READ))):
-            if raw and len(raw) > size and (stale_ms := _STALE_SUFFIX.unpack(raw[-size:])[0] - ttl) <= limit:
+        for key, raw, ttl_ms in entries.stored_from(keys, (yield from executor.send(commands, PROTECTED_READ))):
+            if raw and len(raw) > size and (stale_ms := _STALE_SUFFIX.unpack(raw[-size:])[0] - ttl_ms) <= limit_ms:
                 copies[Stored(key, raw[:-size])] = max(0, stale_ms)
         return copies
 
     @_protected
     def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]:
         commands = [
-            ((c.key,), CLAIM([c.key, self._lease(c.key)], c.seen, holder, c.patience, c.heartbeat, c.awaited))
+            ((c.key,), CLAIM([c.key, self._lease(c.key)], c.seen, holder, c.patience.value, c.heartbeat_ms, c.awaited))
             for c in claims
         ]
         replies = checked((yield from self._executor.send(commands, PROTECTED_WRITE)))
@@ -131,13 +144,15 @@ class LeaseStore:
             ((key,), RENEW([self._lease(key)], token, me, HEARTBEAT_MS)) for key, token, me in leases
         ]
         replies = yield from self._executor.send(
-            commands + tags.extension(tokens, TAG_LIFE_DURING_LOAD), PROTECTED_WRITE
+            commands + tags.extension(tokens, TAG_LIFE_DURING_LOAD_MS), PROTECTED_WRITE
         )
         return [lease for lease, reply in zip(leases, replies, strict=False) if reply == 0]
 
     @_protected
-    def release(self, leases: Sequence[Lease], how: Release, scatter: int) -> Steps[None]:
-        commands = [((key,), RELEASE([self._lease(key)], token, me, how.value, scatter)) for key, token, me in leases]
+    def release(self, leases: Sequence[Lease], how: Release, scatter_ms: int) -> Steps[None]:
+        commands = [
+            ((key,), RELEASE([self._lease(key)], token, me, how.value, scatter_ms)) for key, token, me in leases
+        ]
         replies = yield from self._executor.send(commands, PROTECTED_WRITE)
         # A full server refuses to change a lease, but not to delete it.
         stuck = [key for (key, _, _), reply in zip(leases, replies, strict=True) if isinstance(reply, OutOfMemoryError)]
@@ -147,27 +162,36 @@ class LeaseStore:
     @_protected
     def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]:
         commands = []
-        for (key, token, _), seen, raw, ttl, stale in fills:
+        for (key, token, _), seen, raw, ttl_ms, stale_ms in fills:
             names = [key, *entries.companions(self._executor, [key])]
             commands.append(
-                ((key,), COMMIT(names, token, seen, raw, ttl, stale and ttl + stale, _STALE_SUFFIX.pack(stale)))
+                (
+                    (key,),
+                    COMMIT(
+                        names, token, seen, raw, ttl_ms, stale_ms and ttl_ms + stale_ms, _STALE_SUFFIX.pack(stale_ms)
+                    ),
+                )
             )
         replies = checked((yield from self._executor.send(commands, PROTECTED_WRITE)))
         return [None if r == 1 else Stored(fill.lease.key, *r) for fill, r in zip(fills, replies, strict=True)]
 
     @_protected
-    def add(self, key: bytes, raw: bytes, ttl: int, seen: bytes) -> Steps[Stored | None]:
-        if (yield from entries.write_one(self._executor, entries.ADD, key, ttl, raw, seen, mode=PROTECTED_WRITE)) == 1:
+    def add(self, key: bytes, raw: bytes, ttl_ms: int, seen: bytes) -> Steps[Stored | None]:
+        if (
+            yield from entries.write_one(self._executor, entries.ADD, key, ttl_ms, raw, seen, mode=PROTECTED_WRITE)
+        ) == 1:
             return None
         return Stored(key, (yield from ask(self._executor, key, (b"GET", key), PROTECTED_READ)))
 
     @_protected
     def take_tags(self, names: Sequence[bytes], /) -> Steps[Tokens]:
-        return tags.take(self._executor, names, TAG_LIFE_DURING_LOAD, PROTECTED_WRITE)
+        return tags.take(self._executor, names, TAG_LIFE_DURING_LOAD_MS, PROTECTED_WRITE)
 
     @_protected
-    def cover_tags(self, tokens: Tokens, ttl: int) -> Steps[bool]:
-        return tags.cover(self._executor, tokens, ttl, PROTECTED_WRITE)
+    def cover_tags(self, tokens: Tokens, ttl_ms: int) -> Steps[set[bytes]]:
+        """Make the tags outlast an entry with this TTL. Gives those that have been invalidated."""
+        found = checked((yield from self._executor.send(tags.extension(tokens, ttl_ms), PROTECTED_WRITE)))
+        return {tag for (tag, token), now in zip(tokens, found, strict=True) if now != token}
 
     def _lease(self, key: bytes) -> bytes:
         return self._executor.companion(key, LEASE)

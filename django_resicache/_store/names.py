@@ -35,12 +35,6 @@ def _tag_keys(shared: bytes, tags: tuple[str, ...]) -> tuple[bytes, ...]:
     return tuple(shared + TAG + tag.encode() for tag in tags)
 
 
-class FinalTag(str):
-    """A tag that is the whole name of its Redis key. A call's tags are all of this kind, or none are."""
-
-    __slots__ = ()
-
-
 class Names:
     """An alias's keys. The key function is called every time, since it may ask who the current tenant is."""
 
@@ -76,16 +70,14 @@ class Names:
         return f"{self._cache.key_prefix}:".encode() if self._cache.key_func is default_key_func else b""
 
     def tags(self, tags: tuple[str, ...]) -> tuple[bytes, ...]:
-        if tags and type(tags[0]) is FinalTag:
-            return tuple(map(str.encode, tags))
         cache = self._cache
         return _tag_keys(
             f"{cache.key_prefix}:0:".encode() if cache.key_func is default_key_func else self.shared(), tags
         )
 
-    def data_tag(self, name: str) -> FinalTag:
+    def data_tag(self, name: str) -> bytes:
         """A tag for something in a database. Every tenant and key version shares it, so any write reaches them all."""
-        return FinalTag(f"{self._cache.key_prefix}:0:{_TAG_TEXT}{name}")
+        return f"{self._cache.key_prefix}:0:{_TAG_TEXT}{name}".encode()
 
     def everything(self) -> tuple[bytes, re.Pattern[bytes]] | None:
         """A glob for all the alias's keys, and a stricter test of what it finds. None if no pattern is safe."""

@@ -11,20 +11,19 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.db import router
-from redis.exceptions import RedisError
 
-from django_resicache._aliases import protected_cache
-from django_resicache._backend.engine import Tags, tag_names
-from django_resicache._backend.loader import Private, Recipe
+from django_resicache._aliases import engine_for_feature
+from django_resicache._backend import loads
+from django_resicache._backend.engine import Engine, Tags, tag_names
+from django_resicache._backend.loader import Private
+from django_resicache._backend.requests import LoadRequest
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.digests import digest
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Steps
-from django_resicache._redis import globs
 from django_resicache._runtime.background import in_background
 from django_resicache._runtime.drivers import run
-from django_resicache.cache import ResiCache
 
 from . import _identity
 
@@ -37,8 +36,6 @@ Result = TypeVar("Result", covariant=True)
 
 PREFIX = "resicache.function."
 _LONGEST_NAME = 120
-# Ends the keys that are used while PROTECT is off. Those entries have no tag, so other processes must not read them.
-_BARE = ":bare"
 
 
 class _Method(Protocol[First, Rest, Result]):
@@ -147,18 +144,12 @@ class CachedFunction(Generic[P, R]):
 
     def _invalidate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[None]:
         keys = [self._key_of(self._bind(full, kwargs)) for full in self._completions(args)]
-        if cache := protected_cache(self._alias):
-            yield from cache._engine.invalidate([key + suffix for key in keys for suffix in ("", _BARE)], None)
+        if engine := engine_for_feature(self._alias):
+            yield from engine.invalidate_in_group(keys)
 
     def _invalidate_all(self) -> Steps[None]:
-        if cache := protected_cache(self._alias):
-            engine = cache._engine
-            yield from engine.invalidate_tags([self._tag])
-            if not engine.runtime.protect:
-                try:
-                    yield from engine.delete_pattern(f"{globs.escape(self._start)}*{_BARE}", None, None, None, None)
-                except RedisError as error:
-                    engine.runtime.store.report_or_raise(error)
+        if engine := engine_for_feature(self._alias):
+            yield from engine.invalidate_group(self._tag, self._start)
 
     async def arefresh(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         refresh: Callable[..., Any] = self.refresh
@@ -167,16 +158,18 @@ class CachedFunction(Generic[P, R]):
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, fresh: bool) -> R:
         if self._is_async:
             return cast(R, self._acall(args, kwargs, fresh=fresh))
-        cache, arguments = protected_cache(self._alias), self._identify(args, kwargs)
-        return cast(R, self._fetch(cache, arguments, fresh=fresh))
+        engine, call = engine_for_feature(self._alias), self._identify(args, kwargs)
+        return cast(R, loads.load(engine, self._request(engine, call, fresh)).value if engine else call.function())
 
     async def _acall(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, fresh: bool) -> Any:
         # The site's code must see its thread's tenant, as it does under `invalidate`.
         if self._key or callable(self._tags) or router.routers:
-            arguments = await sync_to_async(self._identify)(args, kwargs)
+            call = await sync_to_async(self._identify)(args, kwargs)
         else:
-            arguments = self._identify(args, kwargs)
-        return await self._fetch(protected_cache(self._alias), arguments, fresh=fresh)
+            call = self._identify(args, kwargs)
+        if engine := engine_for_feature(self._alias):
+            return (await loads.aload(engine, self._request(engine, call, fresh))).value
+        return await call.function()
 
     def _identify(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Identified:
         call = self._bind(args, kwargs)
@@ -184,16 +177,11 @@ class CachedFunction(Generic[P, R]):
         tags = tag_names(self._tags(*call.args, **call.kwargs)) if callable(self._tags) else self._tags
         return _Identified(functools.partial(self._function, *args, **kwargs), call, key, tags)
 
-    def _fetch(self, cache: ResiCache | None, arguments: _Identified, *, fresh: bool) -> Any:
-        function, call, key, tags = arguments
-        if cache is None:
-            return function()
-        load = functools.partial(self._aload if self._is_async else self._load, function, call, key)
-        recipe = Recipe(load, self._rules, fresh=fresh)
-        fetch: Any = cache.aget_or_set if self._is_async else cache.get_or_set
-        if not cache._engine.config.codec.wraps:
-            return fetch(key + _BARE, recipe, self._timeout, tags=tags)
-        return fetch(key, recipe, self._timeout, tags=(self._tag, *tags))
+    def _request(self, engine: Engine, identified: _Identified, fresh: bool) -> LoadRequest:
+        function, call, key, tags = identified
+        loader = functools.partial(self._aload if self._is_async else self._load, function, call, key)
+        key, group = engine.in_group(key, self._tag)
+        return LoadRequest([key], loader, self._timeout, tags=(*group, *tags), policy=self._rules, refresh=fresh)
 
     def _load(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
         return self._if_unchanged(call, key, function())

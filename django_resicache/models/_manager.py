@@ -10,13 +10,15 @@ from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models.signals import class_prepared
 
-from django_resicache._aliases import protected_cache
-from django_resicache._backend.invalidation import AfterCommit, invalidate_now_and_at_commit
+from django_resicache._aliases import engine_for_feature
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
 from django_resicache._database import transactions
+from django_resicache._database.invalidating import AfterCommit, invalidate_now_and_at_commit
 from django_resicache._runtime.drivers import run
+from django_resicache._runtime.invalidation import Invalidation
+from django_resicache._store.names import TAG
 from django_resicache.models._write_behind import field_changes
 
 from . import _settings
@@ -159,13 +161,20 @@ class CachedManager(models.Manager[M]):
         prepared = pks and [prepare(own.model._meta.pk, pk) for pk in pks]
         family = (own.model, *own.model._meta.all_parents)
         for table, model in {t: m for m in family for t in registry.written.get(m._meta.db_table, ())}.items():
-            if cache := protected_cache(table.alias):
+            if engine := engine_for_feature(table.alias):
                 rows = prepared if table.shares_pk(model) and own.shares_pk(model) else None
-                keys = keys_for(table, cache._engine, Place.of(connections[database]), rows, None)
-                transactions.note_raw_write(database, AfterCommit(cache._engine.runtime), keys)
-                run(invalidate_now_and_at_commit(cache._engine.runtime, keys))
+                keys = keys_for(table, engine, Place.of(connections[database]), rows, None)
+                transactions.note_raw_write(database, AfterCommit(engine.runtime), keys)
+                run(
+                    invalidate_now_and_at_commit(
+                        engine.runtime,
+                        Invalidation.of(
+                            keys=[key for key in keys if TAG not in key], tags=[key for key in keys if TAG in key]
+                        ),
+                    )
+                )
                 if table.bloom:
-                    run(upkeep.note_new_rows(table, cache._engine, database, rows))
+                    run(upkeep.note_new_rows(table, engine, database, rows))
 
 
 for _name in ("update_later", "aupdate_later", "invalidate", "ainvalidate", "invalidate_all", "ainvalidate_all"):

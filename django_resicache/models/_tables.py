@@ -16,7 +16,7 @@ from django.db.models.expressions import Col
 from django_resicache._backend.engine import Engine
 from django_resicache._core.digests import digest
 from django_resicache._database import databases
-from django_resicache._store.names import BEHIND, FinalTag
+from django_resicache._store.names import BEHIND
 
 from . import _settings
 from ._rows import first_names
@@ -130,15 +130,15 @@ class Table:
         column = "" if field is self.pk else f".{field.column}"
         return f"resicache.row.{_variant(place, self.fingerprint)}.{self.name}{column}:{_spelled(text)}"
 
-    def bulk_tag(self, engine: Engine, place: Place) -> FinalTag:
+    def bulk_tag(self, engine: Engine, place: Place) -> bytes:
         """Ended by a write whose rows aren't known."""
         return engine.names.data_tag(f"data:{place.name}:{self.name}:bulk")
 
-    def value_tag(self, engine: Engine, place: Place, field: Any, text: str) -> FinalTag:
+    def value_tag(self, engine: Engine, place: Place, field: Any, text: str) -> bytes:
         """Ended by a write to the row with this primary key, or one that gives a lookup's column this value."""
         return engine.names.data_tag(f"data:{place.name}:{self.name}:{field.column or 'pk'}={_spelled(text)}")
 
-    def lookups_tag(self, engine: Engine, place: Place) -> FinalTag:
+    def lookups_tag(self, engine: Engine, place: Place) -> bytes:
         """Ended by a write that gives a lookup's column a value that we can't name."""
         return engine.names.data_tag(f"data:{place.name}:{self.name}:lookups")
 
@@ -155,7 +155,7 @@ class Table:
     def bloom_key_in(self, engine: Engine, alias: str, name: str, schema: str) -> bytes:
         # Named as a tag, so that `clear()` and the journal delete it. A filter that is missing answers "maybe".
         # The schema is the table's own, so tenants that share a table share its filter.
-        return engine.names.data_tag(f"bloom:{alias}:{name}:{schema}:{self.name}").encode()
+        return engine.names.data_tag(f"bloom:{alias}:{name}:{schema}:{self.name}")
 
     def queue(self, engine: Engine, database: str) -> Queue:
         name = f"{database}.{self.queue_model._meta.db_table}"

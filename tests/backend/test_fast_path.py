@@ -199,3 +199,21 @@ def test_a_set_whose_reply_is_lost_is_not_sent_again(make_cache, relay, drive):
     with relay.recorded() as requests, pytest.raises(redis.ConnectionError):
         cache.set("k", "once")
     assert b"".join(requests).count(b"once") == 1
+
+
+@pytest.mark.parametrize(("tags", "miss"), [((), 3), ("t", 5)], ids=["plain", "tagged"])
+def test_the_round_trips_of_a_miss_and_of_a_hit(make_cache, relay, drive, tags, miss):
+    cache = drive(make_cache(location=relay.url))
+    cache.get_or_set("connects, and loads the scripts", Loader(), tags=tags)
+    for expected in (miss, 1):
+        with relay.recorded() as requests:
+            assert cache.get_or_set("k", Loader(), tags=tags) == "loaded"
+        assert len(requests) == expected, requests
+
+
+def test_a_get_of_a_tagged_entry_reads_it_once(make_cache, relay, drive):
+    cache = drive(make_cache(location=relay.url))
+    cache.set("k", "value", tags="t")
+    with relay.recorded() as requests:
+        assert cache.get("k") == "value"
+    assert len(requests) == 2

@@ -29,7 +29,7 @@ def test_an_envelope_gives_back_what_went_in_under_a_new_version(rng):
     for _ in range(1000):
         entry = any_entry(rng)
         back = envelope.unpack(envelope.pack(entry))
-        for field in ("payload", "timeout", "window", "load_time", "tokens", "signature"):
+        for field in ("payload", "timeout_ms", "window_ms", "load_ms", "tokens", "signature"):
             assert getattr(back, field) == getattr(entry, field)
         assert back.flags & ~(envelope.TAGGED | envelope.SIGNED) == entry.flags
         versions.add(back.version)

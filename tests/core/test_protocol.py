@@ -64,7 +64,7 @@ def test_clear_finishes_with_the_leases_before_it_looks_for_values(backend, othe
     for steps_before_commit in range(40):
         backend.set("filler", 1)
         slow = start(backend, "k", lambda: "old").past_load()
-        clear = Stepper(other._engine.clear(None))
+        clear = Stepper(other._calls.clear(None))
         for _ in range(steps_before_commit):
             if not clear.done:
                 clear.step()
@@ -249,7 +249,7 @@ def test_bulk_calls_that_overlap_load_each_key_once(backend, other):
         return {key: key.upper() for key in keys}
 
     def start_many(cache, keys):
-        return Stepper(cache._engine.get_or_set_many(keys, load, 60, None, (), {}, sync=False))
+        return Stepper.get_or_set_many(cache, keys, load)
 
     first = start_many(backend, ["a", "b"]).to_load()
     second = start_many(other, ["b", "c"]).past_load().to_wait()

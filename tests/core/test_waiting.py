@@ -9,7 +9,7 @@ from django.contrib.auth.models import Group
 from django.db import connections, transaction
 
 from django_resicache._backend.loader import Load
-from django_resicache._core.load import protocol
+from django_resicache._core.load import contention, protocol
 from django_resicache._runtime.heartbeat import Heartbeat
 from django_resicache._store.names import TAG
 from tests.support.callers import Loader, Stepper, raw_client, runtime_of
@@ -75,6 +75,19 @@ def test_nobody_waits_for_a_key_that_is_refused_again_and_again(backend, other, 
     assert backend.get("k") == "value", "a load that gets through is still stored"
 
 
+def test_a_key_that_is_never_stored_passes_the_cache_by_for_a_moment(backend, other, monkeypatch):
+    monkeypatch.setattr(contention, "PASS_BY_S", 100)
+    for _ in range(contention.WASTED_UNTIL_PASSED_BY):
+        backend.get_or_set("k", lambda: other.delete("k"))
+    assert backend.get_or_set("k", lambda: raw_client(backend, "k").dbsize()) == 0, "it took no lease"
+    monkeypatch.setattr(contention, "PASS_BY_S", 0)
+    assert backend.get_or_set("k", Loader()) == backend.get("k") == "loaded"
+
+    other.delete("k")
+    holder, waiter = start(other).to_load(), start(backend, Loader("unused")).to_wait()
+    assert (holder.finish(), waiter.finish()) == ("value", "value"), "a load that is stored brings the protection back"
+
+
 def test_one_invalidation_does_not_end_the_protection(backend, other):
     refused = start(backend).past_load()
     other.delete("k")
@@ -108,9 +121,9 @@ def test_a_long_load_runs_once_more_in_each_process(backend, other, pass_time):
     assert loading() == 1
     pass_time(70)
     assert loading() == 1
-    pass_time(protocol.OVERDUE_WAIT)
+    pass_time(protocol.OVERDUE_WAIT_S)
     assert loading() == 2, "in case the first hangs"
-    pass_time(protocol.OVERDUE_WAIT * protocol.MOST_TRIES)
+    pass_time(protocol.OVERDUE_WAIT_S * protocol.MOST_TRIES)
     assert loading() == 4, "every wait ends"
 
 
@@ -128,7 +141,7 @@ def test_one_beat_is_one_round_trip_however_many_loads_run(make_cache, relay, mo
     cache = make_cache(location=relay.url)
     heartbeat = runtime_of(cache).heartbeat
     heartbeat.close()
-    monkeypatch.setattr("django_resicache._runtime.heartbeat.INTERVAL", 0)
+    monkeypatch.setattr("django_resicache._runtime.heartbeat.INTERVAL_S", 0)
     loads = [Stepper.get_or_set(cache, str(number), Loader(), tags="t").to_load() for number in range(50)]
     Heartbeat._beat(heartbeat)  # Teaches the server the script.
     with relay.recorded() as writes:
@@ -141,7 +154,7 @@ def test_a_bulk_waiter_polls_one_key_of_each_load(backend, other, server):
     keys = [str(number) for number in range(100)]
 
     def start_many(cache, loader):
-        return Stepper(cache._engine.get_or_set_many(keys, loader, 60, None, (), {}, sync=False))
+        return Stepper.get_or_set_many(cache, keys, loader)
 
     runtime_of(other).heartbeat.close()
     holder = start_many(other, lambda missing: dict.fromkeys(missing, 1)).to_load()

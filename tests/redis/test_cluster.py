@@ -145,7 +145,7 @@ def test_a_delete_during_a_migration_revokes_the_lease_first(backend, other, clu
         cluster.owner(KEY).client.set(KEY, 1)
         with Migration(cluster, KEY) as migration:
             migration.move(*{"nothing": [], "entry": [KEY], "lease": [lease], "both": [KEY, lease]}[moved])
-            delete = Stepper(other._engine.delete("k", None, None, None))
+            delete = Stepper(other._calls.delete("k", None, None, None))
             for _ in range(steps):
                 if not delete.done:
                     delete.step()

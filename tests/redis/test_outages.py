@@ -14,7 +14,7 @@ from django.test import RequestFactory
 from django.views.decorators.cache import cache_page
 
 from tests.support.callers import Loader, Stepper, in_thread, make_due, runtime_of
-from tests.support.outages import breaker_opens, cut_off, no_patience, recovers
+from tests.support.outages import breaker_opens, cut_off, no_patience, recovers, stop_replaying
 from tests.support.relay import Relay
 from tests.support.servers import HOST, eventually
 
@@ -289,6 +289,7 @@ def test_eviction_causes_only_misses(own, connect):
 def test_wrong_settings_are_an_error_and_no_outage(start_server, make_cache, drive, url, error):
     own = start_server("--requirepass", "right")
     cache = drive(make_cache(location=url.format(f"{HOST}:{own.port}")))
+    stop_replaying(cache)  # Its attempts are counted too.
     for call in (lambda: cache.get_or_set("k", Loader()), lambda: cache.get("k"), lambda: cache.invalidate("k")):
         with pytest.raises(error):
             call()

@@ -69,7 +69,7 @@ def test_once_the_server_has_been_away_for_the_timeout_calls_wait_no_more(start_
         cache.get("k")
     breaker_opens(cache)
     with pytest.raises(redis.ConnectionError, match="is not answering"):
-        Stepper(cache._engine.get("k", None, None, None)).until(Sleep)
+        Stepper(cache._calls.get("k", None, None, None)).until(Sleep)
 
 
 def test_a_read_that_meets_a_dead_replica_goes_on_to_the_primary(make_cache, start_server, drive):

@@ -139,7 +139,7 @@ def test_a_replay_that_is_slow_to_arrive_spares_a_lock_taken_after_the_failure(b
         backend.delete("k")
     time.sleep(0.02)
     assert other.add("k", "owner", 100)
-    read = Stepper(backend._engine.get("k", None, None, None))  # The replay is built, but not yet sent.
+    read = Stepper(backend._calls.get("k", None, None, None))  # The replay is built, but not yet sent.
     time.sleep(0.2)
     assert read.finish() == "owner"
 
@@ -344,7 +344,7 @@ def test_an_exiting_process_tries_once_more_and_logs_what_it_loses(other, relay,
 
 def test_a_slow_failure_does_not_weaken_a_later_one(backend, other, outage):
     stop_replaying(backend)
-    slow = Stepper(backend._engine.delete("k", None, None, None))
+    slow = Stepper(backend._calls.delete("k", None, None, None))
     eventually(lambda began=time.monotonic(): time.monotonic() - began > 0.02)  # noqa: B008
     other.set("k", "between", 100)
     with outage():
@@ -388,7 +388,7 @@ def test_a_sweep_that_may_not_ask_the_time_is_kept(make_cache, start_server):
     cache.set("k", "old")
     stop_replaying(cache)
     with no_patience(), pytest.raises(redis.ConnectionError):
-        Stepper(cache._engine.clear(None)).throw(redis.ConnectionError())
+        Stepper(cache._calls.clear(None)).throw(redis.ConnectionError())
     assert not cache.drain()
     server.client.execute_command("ACL", "SETUSER", "default", "+time")
     assert cache.drain()

@@ -102,7 +102,7 @@ def test_protected_calls_are_served_without_redis(cache, server, tags):
 )
 def test_the_shortcut_serves_only_a_copy_that_has_the_calls_tags(backend, stored, asked, served):
     hold(backend, tags=stored)
-    found = fast_path.local_hit(backend._engine, "k", Loader(), None, {}, asked)
+    found = fast_path.take(fast_path.protected_read(backend._engine, "k", None, asked))
     assert found == ("old" if served else fast_path.NOT_TRIED)
 
 
@@ -236,7 +236,7 @@ def test_a_write_that_failed_ends_the_copy_too(make_cache, relay, drive, deaf, n
     hold(cache, tags="t")
     with relay.partitioned():
         WRITES[name][0](cache)
-        assert not runtime_of(cache).local.value(b":1:k", None)
+        assert not runtime_of(cache).local.value(b":1:k", None, ())
     assert read(cache) == "reloaded"
 
 

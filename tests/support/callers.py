@@ -6,9 +6,13 @@ from concurrent.futures import Future
 
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 
+from django_resicache._backend import loads
+from django_resicache._backend.engine import tag_names
 from django_resicache._backend.loader import Load
+from django_resicache._backend.requests import LoadRequest
+from django_resicache._core import policy
 from django_resicache._core.envelope import unpack
-from django_resicache._core.steps import Sleep, Wait
+from django_resicache._core.steps import Sleep, Wait, then
 
 
 class ThroughAsync:
@@ -72,7 +76,13 @@ class Stepper:
 
     @classmethod
     def get_or_set(cls, backend, key, loader, timeout=DEFAULT_TIMEOUT, tags=(), **options):
-        return cls(backend._engine.get_or_set(key, loader, timeout, None, tags, options, sync=False))
+        request = LoadRequest([key], loader, timeout, tags=tag_names(tags), policy=policy.parse(options))
+        return cls(then(loads.steps_for(backend._engine, request, sync=False), lambda outcome: outcome.value))
+
+    @classmethod
+    def get_or_set_many(cls, backend, keys, loader):
+        request = LoadRequest(keys, loader, 60, bulk=True)
+        return cls(then(loads.steps_for(backend._engine, request, sync=False), lambda outcome: outcome.values))
 
     def _resume(self, resume, reply):
         try:

@@ -1,42 +1,49 @@
-"""Remembers the keys that are invalidated faster than they load. Waiting for such a load gains nothing."""
+"""Remembers the keys that are invalidated faster than they load. For those, the protocol only adds to the cost."""
 
 import time
 from typing import NamedTuple
 
 MOST_KEYS = 10_000
-SHORTEST_MEMORY_S = 2.0
-LONGEST_MEMORY_S = 120.0
-LOADS_REMEMBERED = 10  # So finding out again costs a caller at most a tenth of its time.
+WASTED_UNTIL_NOBODY_WAITS = 2
+WASTED_UNTIL_PASSED_BY = 4
+PASS_BY_S = 0.25  # Then a load tries to store again, so the first that gets through ends the rush on the database.
+LOADS_REMEMBERED = 2
 
 
 class _Record(NamedTuple):
-    wasted_at: float
+    wasted: int  # Loads in a row.
+    last_at: float
     until: float
-    repeated: bool
 
 
 class Contention:
     """One process's memory. It can't be kept in the lease, which every invalidation deletes."""
 
     def __init__(self) -> None:
-        self._records: dict[bytes, _Record] = {}
+        self.records: dict[bytes, _Record] = {}
 
     def note_wasted_load(self, key: bytes, call_began: float) -> None:
         """A load that this call ran or waited for was overtaken by an invalidation."""
-        now, earlier = time.monotonic(), self._current(key)
+        now, earlier = time.monotonic(), self._record_at(key, call_began)
         # One invalidation disappoints many callers. Only a call that began after it shows that there was another.
-        if earlier and call_began <= earlier.wasted_at:
+        if earlier and call_began <= earlier.last_at:
             return
-        if len(self._records) >= MOST_KEYS:
-            self._records.clear()
-        memory_s = min(max(LOADS_REMEMBERED * (now - call_began), SHORTEST_MEMORY_S), LONGEST_MEMORY_S)
-        self._records[key] = _Record(now, now + memory_s, repeated=earlier is not None)
+        if len(self.records) >= MOST_KEYS:
+            self.records.clear()
+        until = now + 2 * PASS_BY_S + LOADS_REMEMBERED * (now - call_began)
+        self.records[key] = _Record(earlier.wasted + 1 if earlier else 1, now, until)
 
-    def is_contested(self, key: bytes) -> bool:
-        """Whether its loads were wasted twice in a short time."""
-        record = self._current(key)
-        return record is not None and record.repeated
+    def note_stored(self, key: bytes) -> None:
+        self.records.pop(key, None)
 
-    def _current(self, key: bytes) -> _Record | None:
-        record = self._records.get(key)
-        return record if record and record.until > time.monotonic() else None
+    def is_worth_waiting_for(self, key: bytes) -> bool:
+        record = self._record_at(key, time.monotonic())
+        return record is None or record.wasted < WASTED_UNTIL_NOBODY_WAITS
+
+    def is_worth_storing(self, key: bytes) -> bool:
+        record = self.records.get(key)
+        return record is None or record.wasted < WASTED_UNTIL_PASSED_BY or time.monotonic() > record.last_at + PASS_BY_S
+
+    def _record_at(self, key: bytes, moment: float) -> _Record | None:
+        record = self.records.get(key)
+        return record if record and record.until > moment else None

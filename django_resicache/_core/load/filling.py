@@ -1,7 +1,7 @@
 """The load protocol from the load on: run the loader, then commit, share or give the lease up."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from django_resicache._core.envelope import ABSENT, LOADED, Entry, Tokens
@@ -9,12 +9,12 @@ from django_resicache._core.policy import LOADS_OF_ROOM
 from django_resicache._core.steps import Steps
 
 from .flights import Ending, Shared
-from .ports import SCATTER, Fill, Lease, Loaded, Release, Result, Stored, Unavailable
+from .ports import SCATTER_MS, Fill, Lease, Loaded, Release, Result, Unavailable
 from .state import KeyState, Progress
 
 
 def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
-    """Answer these wants, or raise what the loader raised."""
+    """Answer these keys, or raise what the loader raised."""
     try:
         tokens = yield from _take_tags(progress, states)
         try:
@@ -23,7 +23,7 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
             if not (yield from _recover(progress, states, error)):
                 raise
         else:
-            yield from _store(progress, states, tokens, loaded)
+            yield from _store(progress, states, dict(tokens), loaded)
     except (GeneratorExit, Exception):
         raise  # A closing generator can't yield, and `_recover` has dealt with a failure.
     except BaseException:
@@ -33,9 +33,9 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
 
 def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
     # Before the load: an invalidation during it then leaves the result with a dead token.
-    if progress.call.tags and any(state.token for state in states):
+    if tags := progress.plan.tags_of([state.key for state in states if state.token]):
         try:
-            return (yield from progress.services.store.take_tags(progress.call.tags))
+            return (yield from progress.store.take_tags(tags))
         except Unavailable:
             yield from _release(progress, states, Release.SCATTER)
             progress.go_offline()
@@ -43,125 +43,138 @@ def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
 
 
 def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Steps[Loaded]:
-    services, frame = progress.services, progress.frame(states)
-    services.events.emit("early_reload", count=sum(state.good is not None for state in states))
-    for flight in frame.flights:
-        flight.load_began = time.monotonic()
-    with services.keep_alive(progress.leases(states), tokens, frame):
-        loaded: Loaded = yield progress.call.loader.load([state.key for state in states], frame)
-    services.events.emit("load", states[0].key, seconds=loaded.seconds)
+    if early_reloads := sum(state.still_good is not None for state in states):
+        progress.events.emit("early_reload", count=early_reloads)
+    scope, leases = progress.new_scope(states), progress.leases(states)
+    for flight in scope.flights:
+        flight.load_began = scope.began
+    with progress.services.keep_alive(leases, tokens, scope):
+        loaded: Loaded = yield progress.plan.loader.load([state.key for state in states], scope)
+    progress.events.emit("load", states[0].key, seconds=loaded.seconds)
     return loaded
 
 
-def _release(progress: Progress, states: Sequence[KeyState], how: Release, load_time: int = 0) -> Steps[None]:
+def _release(progress: Progress, states: Sequence[KeyState], how: Release, load_ms: int = 0) -> Steps[None]:
     leases = progress.leases(states)
     for state in states:
         state.token = b""
     if leases:
         with suppress(Exception):  # It must not hide the loader's own result; the heartbeat will lapse.
-            yield from progress.services.store.release(leases, how, max(SCATTER, LOADS_OF_ROOM * load_time))
+            yield from progress.store.release(leases, how, max(SCATTER_MS, LOADS_OF_ROOM * load_ms))
 
 
 def _recover(progress: Progress, states: Sequence[KeyState], error: Exception) -> Steps[bool]:
-    """After the loader raised: whether every want has an answer all the same."""
-    events = progress.services.events
-    events.emit("load_failed", states[0].key, error=error)
-    spent = (time.monotonic() - progress.began) * 1000
-    early = {state: state.good for state in states if state.good and state.good.ttl_ms > spent}
+    """After the loader raised: whether every key has an answer all the same."""
+    progress.events.emit("load_failed", states[0].key, error=error)
+    spent_ms = (time.monotonic() - progress.began) * 1000
+    early = {state: state.still_good for state in states if state.still_good and state.still_good.ttl_ms > spent_ms}
     cold = [state for state in states if state not in early]
     yield from _release(progress, list(early), Release.BACK_OFF)
     yield from _release(progress, cold, Release.FAILED)
     for state in states:
         progress.end_flight(state, Ending.FAILED)
 
-    for state, good in early.items():
-        events.emit("early_reload_failed", state.key, error=error)
-        progress.answer_from(state, good)
+    for state, entry in early.items():
+        progress.events.emit("early_reload_failed", state.key, error=error)
+        progress.answer_from(state, entry)
     copies = yield from _stale_copies(progress, cold)
     if len(copies) < len(cold):
         return False
     for state in cold:
-        events.emit("stale_served", state.key, error=error)
+        progress.events.emit("stale_served", state.key, error=error)
         progress.answer_from(state, copies[state.key])
     return True
 
 
 def _stale_copies(progress: Progress, states: Sequence[KeyState]) -> Steps[dict[bytes, Entry]]:
-    limit = int(progress.call.policy.stale_if_error * 1000)
-    if states and limit and not progress.offline:
+    limit_ms = int(progress.plan.policy.stale_if_error * 1000)
+    if states and limit_ms and not progress.offline:
         with suppress(Unavailable):
-            found = yield from progress.services.store.read_stale([state.key for state in states], limit)
-            stale_ms = {copy.key: ms for copy, ms in found.items()}
-            return (yield from progress.check(list(found), stale_ms=stale_ms))
+            found = yield from progress.store.read_stale([state.key for state in states], limit_ms)
+            return (yield from progress.usable(list(found), stale_ms={copy.key: ms for copy, ms in found.items()}))
     return {}
 
 
-def seal(progress: Progress, key: bytes, result: Result, tokens: Tokens, load_time: int) -> tuple[bytes, int] | None:
+def seal(progress: Progress, key: bytes, result: Result, tokens: Tokens, load_ms: int) -> tuple[bytes, int] | None:
     """The bytes and the TTL to store, if the result is to be stored."""
-    policy = progress.call.policy
-    timeout = policy.cap_null(result.timeout) if result.value is None else result.timeout
-    if result.payload is None or (timeout is not None and timeout <= 0):
+    policy = progress.plan.policy
+    timeout_ms = policy.cap_null(result.timeout_ms) if result.value is None else result.timeout_ms
+    if result.payload is None or (timeout_ms is not None and timeout_ms <= 0):
         return None
-    ttl, window = policy.lifetime(timeout, load_time)
-    entry = Entry(result.payload, None, ttl, window, load_time, LOADED | ABSENT * result.absent, tokens)
-    return progress.services.codec.seal(key, entry), ttl
+    ttl_ms, window_ms = policy.lifetime(timeout_ms, load_ms)
+    flags = LOADED | ABSENT if result.absent else LOADED
+    entry = Entry(result.payload, timeout_ms=ttl_ms, window_ms=window_ms, load_ms=load_ms, flags=flags, tokens=tokens)
+    return progress.services.codec.seal(key, entry), ttl_ms
 
 
-def _store(progress: Progress, states: Sequence[KeyState], tokens: Tokens, loaded: Loaded) -> Steps[None]:
-    load_time = int(loaded.seconds * 1000)
-    stale = int(progress.call.policy.stale_if_error * 1000)
+def _store(
+    progress: Progress, states: Sequence[KeyState], tokens: Mapping[bytes, bytes], loaded: Loaded
+) -> Steps[None]:
+    plan, load_ms = progress.plan, int(loaded.seconds * 1000)
     fills = {}
     for state in states:
-        if state.token and (sealed := seal(progress, state.key, loaded.results[state.key], tokens, load_time)):
-            raw, ttl = sealed
-            fills[state] = Fill(
-                Lease(state.key, state.token, progress.holder), state.seen, raw, ttl, stale if ttl else 0
-            )
-    yield from _release(progress, [state for state in states if state not in fills], Release.SCATTER, load_time)
+        if state.token:
+            own_tokens = tuple((tag, tokens[tag]) for tag in plan.tags_by_key[state.key])
+            if sealed := seal(progress, state.key, loaded.results[state.key], own_tokens, load_ms):
+                raw, ttl_ms = sealed
+                stale_ms = int(plan.policy.stale_if_error * 1000) if ttl_ms else 0
+                fills[state] = Fill(Lease(state.key, state.token, progress.holder), state.seen, raw, ttl_ms, stale_ms)
+    if unstored := [state for state in states if state not in fills]:
+        yield from _release(progress, unstored, Release.SCATTER, load_ms)
 
     winners: dict[bytes, Entry] = {}
-    if fills:
-        try:
-            winners = yield from _commit(progress, fills, tokens, load_time)
-        except Exception as error:  # A failed write-back never fails the call.
-            progress.services.events.emit("fill_failed", states[0].key, error=error)
-            yield from _release(progress, list(fills), Release.SCATTER, load_time)
+    try:
+        if fills and tokens:
+            fills = yield from _drop_invalidated(progress, fills, tokens, load_ms)
+        if fills:
+            winners = yield from _commit(progress, fills)
+    except Exception as error:  # A failed write-back never fails the call.
+        progress.events.emit("fill_failed", states[0].key, error=error)
+        yield from _release(progress, list(fills), Release.SCATTER, load_ms)
 
     for state in states:
         result = loaded.results[state.key]
         if winner := winners.get(state.key):  # Racing callers agree, as they do in Django.
             progress.answer_from(state, winner)
+            continue
+        progress.answer(state, result.value, absent=result.absent)
+        if result.payload is None:
+            progress.end_flight(state, Ending.UNSHAREABLE)
         else:
-            progress.answer(state, result.value, absent=result.absent)
-            if result.payload is None:
-                progress.end_flight(state, Ending.SCATTER)
-            else:
-                progress.end_flight(state, Shared(result.payload, result.absent, frozenset(progress.call.tags)))
+            progress.end_flight(state, Shared(result.payload, result.absent, frozenset(plan.tags_by_key[state.key])))
 
 
-def _commit(
-    progress: Progress, fills: dict[KeyState, Fill], tokens: Tokens, load_time: int
-) -> Steps[dict[bytes, Entry]]:
-    """The good values that are stored instead of ours."""
-    store, events = progress.services.store, progress.services.events
-    if tokens:
-        longest = max(f.ttl + f.stale for f in fills.values()) if all(f.ttl for f in fills.values()) else 0
-        if not (yield from store.cover_tags(tokens, longest)):
-            events.emit("fill_refused", count=len(fills))
-            for state in fills:
-                progress.note_wasted_load(state)
-            # Those who waited go on together. One after the other, each might be refused in turn.
-            yield from _release(progress, list(fills), Release.SCATTER, load_time)
-            return {}
-    replies = yield from store.commit(list(fills.values()))
-    refused: list[Stored] = [reply for reply in replies if reply]
-    progress.stored = len(refused) < len(replies)
+def _drop_invalidated(
+    progress: Progress, fills: dict[KeyState, Fill], tokens: Mapping[bytes, bytes], load_ms: int
+) -> Steps[dict[KeyState, Fill]]:
+    """The fills whose tags all still stand. Those tags are made to outlast them."""
+    lives_ms = [fill.ttl_ms + fill.stale_ms for fill in fills.values()]
+    ended = yield from progress.store.cover_tags(tuple(tokens.items()), max(lives_ms) if all(lives_ms) else 0)
+    if not ended:
+        return fills
+    refused = [state for state in fills if not ended.isdisjoint(progress.plan.tags_by_key[state.key])]
+    progress.events.emit("fill_refused", count=len(refused))
+    for state in refused:
+        progress.note_wasted_load(state)
+    # Those who waited go on together. One after the other, each might be refused in turn.
+    yield from _release(progress, refused, Release.SCATTER, load_ms)
+    return {state: fill for state, fill in fills.items() if state.token}
+
+
+def _commit(progress: Progress, fills: dict[KeyState, Fill]) -> Steps[dict[bytes, Entry]]:
+    """Gives the usable entries that are stored instead of ours."""
+    replies = yield from progress.store.commit(list(fills.values()))
+    refused = {state: reply for state, reply in zip(fills, replies, strict=True) if reply}
+    progress.stored = len(refused) < len(fills)
     for state in fills:
         state.token = b""
-    winners = yield from progress.check(refused)
-    for state, reply in zip(fills, replies, strict=True):
-        if reply:
-            events.emit("fill_refused", state.key)
-            if state.key not in winners:
-                progress.note_wasted_load(state)
+        if state not in refused:
+            progress.flights.contention.note_stored(state.key)
+    if not refused:
+        return {}
+    winners = yield from progress.usable(list(refused.values()))
+    for state in refused:
+        progress.events.emit("fill_refused", state.key)
+        if state.key not in winners:
+            progress.note_wasted_load(state)
     return winners

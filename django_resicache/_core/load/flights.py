@@ -1,10 +1,9 @@
-"""Merges a process's callers of one key, so that one of them goes to Redis."""
+"""Merges a process's callers of one key into a *flight*. Its leader goes to Redis and loads; the others follow."""
 
 import math
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -16,7 +15,7 @@ from .contention import Contention
 class Ending(Enum):
     READ_AGAIN = auto()
     FAILED = auto()
-    SCATTER = auto()  # The next result can't be shared either, so nobody should queue for it.
+    UNSHAREABLE = auto()  # The next result can't be shared either, so nobody should queue for it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,19 +44,6 @@ class Flight:
             chain.add(flight)
             flight = flight.waits_for
         return chain
-
-
-@dataclass(eq=False, slots=True)
-class Frame:
-    """A loader that is running."""
-
-    owner: "Flights"
-    keys: frozenset[bytes]
-    flights: list[Flight]
-    running: bool = True  # A task that the loader started inherits the frame, and may outlive it.
-
-
-frames: ContextVar[tuple[Frame, ...]] = ContextVar("resicache_frames", default=())
 
 
 class Flights:

@@ -1,4 +1,4 @@
-"""What the load protocol needs from the layers above it."""
+"""What the load protocol is given, and what it needs from the layers above it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -11,28 +11,39 @@ from django_resicache._core.envelope import Entry, Tokens
 from django_resicache._core.events import Events
 from django_resicache._core.policy import Policy
 from django_resicache._core.steps import Effect, Steps
+from django_resicache._core.validity import Stored, TokensByTag
 
-from .flights import Flights, Frame
+from .flights import Flights
+from .scope import Scope
 
-HEARTBEAT_MS = 3000  # ms
-SCATTER = 2000  # ms in which nobody waits, after a result that can't be stored or a second failure.
+HEARTBEAT_MS = 3000  # A holder that is silent for this long is taken over.
+SCATTER_MS = 2000  # The least time for which nobody waits, once a lease is released with SCATTER.
 
 
 class Unavailable(Exception):
     """Redis can't serve a protected call now."""
 
 
-class Stored(NamedTuple):
-    key: bytes
-    raw: bytes | None
-    ttl: int = -1
+class Read(NamedTuple):
+    """Entries, with the tokens of the tags that were read in the same exchange."""
+
+    found: Sequence[Stored]
+    tokens: TokensByTag
+
+
+class Patience(str, Enum):
+    """What a claim does when another caller holds the lease."""
+
+    WAIT = "wait"
+    EARLY = "early"  # It gives up, since it has a good value.
+    FORCE = "force"  # It loads as well.
 
 
 class Claim(NamedTuple):
     key: bytes
-    seen: bytes  # The mark of the entry that the caller would replace.
-    patience: str  # "wait"; "early": it holds a good value; "force": it waits for nobody.
-    heartbeat: int = HEARTBEAT_MS
+    seen: bytes  # The tail of the entry that the caller would replace.
+    patience: Patience
+    heartbeat_ms: int = HEARTBEAT_MS
     awaited: bytes = b""  # The token of the load that the caller has been waiting for.
 
 
@@ -43,6 +54,8 @@ class Busy(NamedTuple):
 
 
 class Grant(NamedTuple):
+    """The caller may load, and store with this token."""
+
     token: bytes
     exclusive: bool  # False while nobody waits: others are loading too.
 
@@ -57,29 +70,31 @@ class Fill(NamedTuple):
     lease: Lease
     seen: bytes
     raw: bytes
-    ttl: int
-    stale: int  # How much longer its stale copy lives; 0 for none.
+    ttl_ms: int  # 0: no expiry.
+    stale_ms: int  # How much longer its stale copy lives. 0: it has none.
 
 
 class Release(str, Enum):
-    CANCELLED = "cancelled"
-    FAILED = "failed"
-    BACK_OFF = "back off"
-    SCATTER = "scatter"
+    """Why a lease is given up without storing, which decides what its waiters do."""
+
+    CANCELLED = "cancelled"  # One of them takes over.
+    FAILED = "failed"  # Likewise, but after a second failure they scatter.
+    BACK_OFF = "back off"  # An early reload failed. The next one waits for the heartbeat to lapse.
+    SCATTER = "scatter"  # They all load at once, since the next result is unlikely to be stored either.
 
 
 class Store(Protocol):
-    """Every step raises Unavailable in an outage."""
+    """The protocol's transitions. Each raises Unavailable in an outage."""
 
-    def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]: ...
+    def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[Read]: ...
     def read_tags(self, tags: Sequence[bytes]) -> Steps[dict[bytes, bytes]]: ...
-    def read_stale(self, keys: Sequence[bytes], limit: int) -> Steps[dict[Stored, int]]: ...
+    def read_stale(self, keys: Sequence[bytes], limit_ms: int) -> Steps[dict[Stored, int]]: ...
     def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]: ...
-    def release(self, leases: Sequence[Lease], how: Release, scatter: int) -> Steps[None]: ...
+    def release(self, leases: Sequence[Lease], how: Release, scatter_ms: int) -> Steps[None]: ...
     def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]: ...
-    def add(self, key: bytes, raw: bytes, ttl: int, seen: bytes) -> Steps[Stored | None]: ...
+    def add(self, key: bytes, raw: bytes, ttl_ms: int, seen: bytes) -> Steps[Stored | None]: ...
     def take_tags(self, tags: Sequence[bytes]) -> Steps[Tokens]: ...
-    def cover_tags(self, tokens: Tokens, ttl: int) -> Steps[bool]: ...
+    def cover_tags(self, tokens: Tokens, ttl_ms: int) -> Steps[set[bytes]]: ...
 
 
 @dataclass(slots=True)
@@ -87,7 +102,7 @@ class Result:
     """What a loader gave for one key."""
 
     value: Any
-    timeout: int | None
+    timeout_ms: int | None
     payload: bytes | None = None  # None: it must not be stored or shared.
     absent: bool = False
 
@@ -98,39 +113,46 @@ class Loaded(NamedTuple):
 
 
 class Loader(Protocol):
-    def load(self, keys: Sequence[bytes], frame: Frame) -> Effect:
-        """An effect that gives `Loaded`."""
-
-    def may_load_in_background(self, key: bytes) -> bool: ...
-
-    def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> Steps[None]: ...
-
-    def may_block_loads(self) -> bool:
-        """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""
+    """The site's loader, and what is known of the caller that gave it."""
 
     @property
     def blocks_thread(self) -> bool:
         """Whether a wait by this caller stops everything else on its thread."""
 
+    def load(self, keys: Sequence[bytes], scope: Scope) -> Effect:
+        """An effect that gives `Loaded`."""
 
+    def may_block_loads(self) -> Steps[bool]:
+        """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""
+
+    def may_load_in_background(self, key: bytes) -> bool: ...
+
+    def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> Steps[None]: ...
+
+
+Accept = Callable[[Entry], bool]
 # For keys that missed: whether each may have a value. One that can't gets None, and leaves nothing in Redis.
-Screen = Callable[[Sequence[bytes]], Steps[list[bool]]]
+MayExist = Callable[[Sequence[bytes]], Steps[list[bool]]]
 
 
 @dataclass(slots=True)
-class Call:
-    keys: Sequence[bytes]
+class Plan:
+    """One protected call, in terms of Redis keys."""
+
+    tags_by_key: Mapping[bytes, Sequence[bytes]]  # Its keys, each with the tags that its entry must carry.
     loader: Loader
-    timeout: int | None
+    timeout_ms: int | None
     policy: Policy
-    tags: Sequence[bytes] = ()
-    accept: Callable[[Entry], bool] | None = None  # Has the last word on an entry that is otherwise good.
+    accept: Accept | None = None  # Has the last word on an entry that is otherwise usable.
     bulk: bool = False
-    screen: Screen | None = None
+    may_exist: MayExist | None = None
+
+    def tags_of(self, keys: Sequence[bytes]) -> list[bytes]:
+        return list(dict.fromkeys(tag for key in keys for tag in self.tags_by_key[key]))
 
 
 class Services(Protocol):
-    """One alias in one process."""
+    """What one alias has in this process."""
 
     @property
     def store(self) -> Store: ...
@@ -141,5 +163,5 @@ class Services(Protocol):
     @property
     def flights(self) -> Flights: ...
 
-    def keep_alive(self, leases: Sequence[Lease], tokens: Tokens, frame: Frame) -> AbstractContextManager[None]: ...
-    def shorten_later(self, key: bytes, entry: Entry, grace: int) -> None: ...
+    def keep_alive(self, leases: Sequence[Lease], tokens: Tokens, scope: Scope) -> AbstractContextManager[None]: ...
+    def shorten_later(self, key: bytes, entry: Entry, grace_ms: int, /) -> None: ...

@@ -2,76 +2,91 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from django_resicache._core.envelope import ABSENT, Entry, Undecodable, new_token, tail_of
 from django_resicache._core.steps import Sleep, Steps, Wait
+from django_resicache._core.validity import Stored
 
 from .filling import fill
-from .flights import Ending, Flight, Shared, frames
-from .ports import SCATTER, Busy, Call, Claim, Grant, Lease, Release, Services, Stored, Unavailable
+from .flights import Ending, Flight, Shared
+from .ports import SCATTER_MS, Busy, Claim, Grant, Lease, Patience, Plan, Read, Release, Services, Unavailable
+from .scope import scopes
 from .state import KeyState, Progress
 
-FIRST_POLL, SLOWEST_POLL = 0.005, 0.025
+FIRST_POLL_S = 0.005
+SLOWEST_POLL_S = 0.025
 POLLS_PER_SECOND = 1000  # For a whole process: one that waits for many keys polls each less often.
 # Past WAIT_TIMEOUT one caller per process loads. The others lose nothing by waiting for it rather than loading too.
-# In case that load hangs, one more caller tries after each OVERDUE_WAIT, and after MOST_TRIES they all do.
-OVERDUE_WAIT = 120.0
+# In case that load hangs, one more caller tries after each OVERDUE_WAIT_S, and after MOST_TRIES they all do.
+OVERDUE_WAIT_S = 120.0
 MOST_TRIES = 3
-BLOCKING_WAIT = 0.5  # The longest wait of a caller that the load may itself be waiting for.
+BLOCKING_WAIT_S = 0.5  # The longest wait of a caller that the load may itself be waiting for.
 
 
 class Fetch(Progress):
     """A protected call. Its steps give the values by key."""
 
-    def __init__(self, services: Services, call: Call) -> None:
-        super().__init__(services, call)
-        self._deadline = self.began + call.policy.wait_timeout
+    def __init__(self, services: Services, plan: Plan) -> None:
+        super().__init__(services, plan)
+        self._deadline = self.began + plan.policy.wait_timeout
+        self._next_blocking_check = self.began + BLOCKING_WAIT_S
         self._tries = 0  # How many deadlines have passed.
         self._polled_keys = 0
-        self._poll = FIRST_POLL
-        self._enclosing = [frame for frame in frames.get() if frame.running]
+        self._poll_s = FIRST_POLL_S
+        self._enclosing = [scope for scope in scopes.get() if scope.running]
 
-    def steps(self) -> Steps[dict[bytes, Any]]:
-        states = [KeyState(key, stores=self._stores(key)) for key in self.call.keys]
-        entries = yield from self._read(states)
-        self.services.events.emit("hit", count=len(entries))
-        self.services.events.emit("miss", count=len(states) - len(entries))
-
-        loader, later = self.call.loader, []
-        for state in states:
-            if entry := entries.get(state.key):
-                action = self.call.policy.action(entry) if state.stores else None
-                if action == "sync" or (action == "background" and not loader.may_load_in_background(state.key)):
-                    state.good = entry
-                    continue
-                self.answer_from(state, entry)
-                if action == "async":
-                    self.services.shorten_later(state.key, entry, self.call.policy.grace_of(entry))
-                elif action == "background" and state.key not in self.services.flights.active:
-                    later.append(KeyState(state.key, state.seen, entry))
-        if later:
-            yield from loader.in_background(
-                [w.key for w in later], lambda: Fetch(self.services, self.call).resolve(later)
-            )
-        if self.call.screen and not self.offline and (missing := [w for w in states if w.key not in entries]):
-            for state, possible in zip(missing, (yield from self.call.screen([w.key for w in missing])), strict=True):
-                if not possible:
-                    self.services.events.emit("bloom_denied", state.key)
+    def steps(self, already_read: Read | None = None) -> Steps[dict[bytes, Any]]:
+        """`already_read` stands in for the first read, if the caller has made it."""
+        states = [KeyState(key, stores=self._stores(key)) for key in self.plan.tags_by_key]
+        entries = yield from self.read(states, already_read)
+        self.count_reads(hits=len(entries))
+        if entries:
+            yield from self._take_hits(states, entries)
+        missing = [state for state in states if state.key not in entries]
+        if missing and self.plan.may_exist and not self.offline:
+            possible = yield from self.plan.may_exist([state.key for state in missing])
+            for state, is_possible in zip(missing, possible, strict=True):
+                if not is_possible:
+                    self.events.emit("bloom_denied", state.key)
                     self.answer(state, None)
-        for state in states:
-            state.forced = self.services.flights.contention.is_contested(state.key)
+        contention = self.flights.contention
+        for state in missing if contention.records else ():
+            state.impatient = not contention.is_worth_waiting_for(state.key)
+            state.stores &= contention.is_worth_storing(state.key)
         return (yield from self.resolve(states))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:
         """Load now, without waiting for anybody. The caller has just deleted the keys."""
-        return self.resolve(
-            [KeyState(key, stores=self._stores(key), alone=True, forced=True) for key in self.call.keys]
-        )
+        states = [KeyState(key, stores=self._stores(key)) for key in self.plan.tags_by_key]
+        for state in states:
+            state.wait_for_nobody()
+        return self.resolve(states)
+
+    def _take_hits(self, states: Sequence[KeyState], entries: Mapping[bytes, Entry]) -> Steps[None]:
+        """Answer the keys that hit, but for those that this caller should try to reload first."""
+        policy, loader = self.plan.policy, self.plan.loader
+        later = []
+        for state in states:
+            if (entry := entries.get(state.key)) is None:
+                continue
+            action = policy.action(entry) if state.stores else None
+            if action == "sync" or (action == "background" and not loader.may_load_in_background(state.key)):
+                state.still_good = entry
+                continue
+            self.answer_from(state, entry)
+            if action == "async":
+                self.services.shorten_later(state.key, entry, policy.grace_of(entry))
+            elif action == "background" and state.key not in self.flights.active:
+                later.append(KeyState(state.key, seen=state.seen, still_good=entry))
+        if later:
+            keys = [state.key for state in later]
+            yield from loader.in_background(keys, lambda: Fetch(self.services, self.plan).resolve(later))
 
     def resolve(self, states: list[KeyState]) -> Steps[dict[bytes, Any]]:
+        """Go round until every key has an answer: merge, claim, load what was granted, wait for the rest."""
         try:
             while states := [state for state in states if not state.answered]:
                 yield from self._round(states)
@@ -82,71 +97,58 @@ class Fetch(Progress):
 
     def _round(self, states: list[KeyState]) -> Steps[None]:
         self._watch_clock(states)
-        self._stop_blocking(states)
+        if time.monotonic() >= self._next_blocking_check:
+            yield from self._stop_blocking(states)
         for state in states:
-            if (
-                state.leads
-                and state.forced
-                and not self.services.flights.raise_urgency(state.leads, self._urgency(state))
-            ):
+            if state.leads and state.impatient and not self.flights.raise_urgency(state.leads, self._urgency(state)):
                 self.end_flight(state)
-            if not (state.leads or state.follows or state.alone):
+            if not (state.leads or state.follows or state.skips_flights):
                 self._merge(state)
         # Loading comes before waiting: two bulk calls that each held a lease and waited for the other's would stall.
-        if ready := (yield from self._claim([w for w in states if not (w.follows or w.answered)])):
+        unclaimed = [state for state in states if not (state.follows or state.answered)]
+        if ready := (yield from self._claim(unclaimed)):
             yield from fill(self, ready)
         if waiting := [state for state in states if not state.answered]:
             yield from self._wait(waiting)
 
     def _stores(self, key: bytes) -> bool:
         """False for a timeout that stores nothing, and for a loader that asks for its own key."""
-        if self.call.timeout is not None and self.call.timeout <= 0:
+        if self.plan.timeout_ms is not None and self.plan.timeout_ms <= 0:
             return False
-        return not any(frame.owner is self.services.flights and key in frame.keys for frame in self._enclosing)
-
-    def _read(self, states: Sequence[KeyState]) -> Steps[dict[bytes, Entry]]:
-        if self.offline or not states:
-            return {}
-        try:
-            found, tokens = yield from self.services.store.read([state.key for state in states], self.call.tags)
-            for state, stored in zip(states, found, strict=True):
-                state.seen = tail_of(stored.raw)
-            return (yield from self.check(found, tokens))
-        except Unavailable:
-            self.go_offline()
-            return {}
+        return not any(scope.owner is self.flights and key in scope.keys for scope in self._enclosing)
 
     def _watch_clock(self, states: Sequence[KeyState]) -> None:
         if time.monotonic() < self._deadline:
             return
         self._tries += 1
-        self._deadline += OVERDUE_WAIT
+        self._deadline += OVERDUE_WAIT_S
         for state in states:
             if self._tries == 1 and state.waited:
-                self.services.events.emit("wait_timeout", state.key)
-            state.follows, state.forced = None, True
-            state.alone |= self._tries > MOST_TRIES or not self.call.policy.wait_timeout
+                self.events.emit("wait_timeout", state.key)
+            state.follows, state.impatient = None, True
+            state.skips_flights |= self._tries > MOST_TRIES or not self.plan.policy.wait_timeout
 
-    def _stop_blocking(self, states: Sequence[KeyState]) -> None:
+    def _stop_blocking(self, states: Sequence[KeyState]) -> Steps[None]:
         """A caller that holds what the load needs, such as the pool's last connection, must not wait for it."""
-        if time.monotonic() - self.began >= BLOCKING_WAIT and self.call.loader.may_block_loads():
+        self._next_blocking_check = time.monotonic() + BLOCKING_WAIT_S
+        if (yield from self.plan.loader.may_block_loads()):
             for state in states:
-                state.follows, state.alone, state.forced = None, True, True
+                state.wait_for_nobody()
 
     def _urgency(self, state: KeyState) -> int:
-        return max(self._tries, int(state.forced))
+        return max(self._tries, int(state.impatient))
 
     def _merge(self, state: KeyState) -> None:
         if not state.stores:
-            state.alone = True
+            state.skips_flights = True
             return
-        flight, leading = self.services.flights.join(state.key, self._urgency(state))
+        flight, leading = self.flights.join(state.key, self._urgency(state))
         if leading:
             state.leads = flight
-        elif state.good:
-            self.answer_from(state, state.good)
-        elif self._would_deadlock(flight) or (state.forced and not self._tries and not self._may_share(flight)):
-            state.alone = state.forced = True
+        elif state.still_good:
+            self.answer_from(state, state.still_good)
+        elif self._would_deadlock(flight) or (state.impatient and not self._tries and not self._may_share(flight)):
+            state.wait_for_nobody()
         else:
             state.follows = flight
 
@@ -155,11 +157,11 @@ class Fetch(Progress):
         return self.began < flight.load_began
 
     def _own_flights(self) -> list[Flight]:
-        return [flight for frame in self._enclosing for flight in frame.flights]
+        return [flight for scope in self._enclosing for flight in scope.flights]
 
     def _would_deadlock(self, flight: Flight) -> bool:
         own, chain = self._own_flights(), flight.chain()
-        if self.call.loader.blocks_thread:
+        if self.plan.loader.blocks_thread:
             # A task can't go on while this call blocks its loop, or the one thread that runs its sync code.
             blocked = {threading.get_ident(), *(mine.thread for mine in own)}
             if any(needed.thread in blocked for needed in chain):
@@ -181,18 +183,18 @@ class Fetch(Progress):
                 # Cancelled: Redis may have granted leases that this caller never heard of.
                 with suppress(Exception):
                     leases = [Lease(state.key, b"", self.holder) for state in asking]
-                    yield from self.services.store.release(leases, Release.CANCELLED, SCATTER)
+                    yield from self.store.release(leases, Release.CANCELLED, SCATTER_MS)
                 raise
         for state in asking:
-            if state.good:
-                self.answer_from(state, state.good)
+            if state.still_good:
+                self.answer_from(state, state.still_good)
         return [state for state in states if not state.answered]
 
     def _ask_sparingly(self, states: list[KeyState]) -> Steps[list[KeyState]]:
         """Of the keys that wait for the same bulk load, one is polled. The others follow once that has news."""
         polled, others, awaited = [], [], set()
         for state in states:
-            if state.awaited in awaited and not state.forced:
+            if state.awaited in awaited and not state.impatient:
                 others.append(state)
             else:
                 polled.append(state)
@@ -208,8 +210,8 @@ class Fetch(Progress):
     def _ask(self, states: list[KeyState]) -> Steps[list[KeyState]]:
         self.holder = self.holder or new_token()
         claims = [Claim(state.key, state.seen, _patience(state), awaited=state.awaited) for state in states]
-        replies = yield from self.services.store.claim(claims, self.holder)
-        entries = yield from self.check([reply for reply in replies if isinstance(reply, Stored)])
+        replies = yield from self.store.claim(claims, self.holder)
+        entries = yield from self.usable([reply for reply in replies if isinstance(reply, Stored)])
         ready = []
         for state, reply in zip(states, replies, strict=True):
             if isinstance(reply, Grant):
@@ -218,27 +220,27 @@ class Fetch(Progress):
                 if state.awaited not in (b"", reply.token):
                     self.note_wasted_load(state)
                 if not reply.exclusive:
-                    self.end_flight(state, Ending.SCATTER)
-            elif entry := entries.get(state.key) or state.good:
+                    self.end_flight(state, Ending.UNSHAREABLE)
+            elif entry := entries.get(state.key) or state.still_good:
                 self.answer_from(state, entry)
             elif isinstance(reply, Busy):
                 state.waited, state.awaited = True, reply.token
             else:
                 state.seen = tail_of(reply.raw)
                 # Somebody keeps storing what this call rejects.
-                if time.monotonic() > self.began + self.call.policy.wait_timeout + 1:
+                if time.monotonic() > self.began + self.plan.policy.wait_timeout + 1:
                     ready.append(state)
         return ready
 
     def _wait(self, states: list[KeyState]) -> Steps[None]:
-        left = min(max(0.0, self._deadline - time.monotonic()), BLOCKING_WAIT)
+        left_s = max(0.0, min(self._deadline, self._next_blocking_check) - time.monotonic())
         if any(not state.follows for state in states):
-            with self.services.flights.polling(self._polled_keys) as polled_keys:
-                yield Sleep(min(self._poll, left))
-            slowest = min(max(SLOWEST_POLL, polled_keys / POLLS_PER_SECOND), BLOCKING_WAIT)
-            self._poll = min(self._poll * 2, slowest)
+            with self.flights.polling(self._polled_keys) as polled_keys:
+                yield Sleep(min(self._poll_s, left_s))
+            slowest_s = min(max(SLOWEST_POLL_S, polled_keys / POLLS_PER_SECOND), BLOCKING_WAIT_S)
+            self._poll_s = min(self._poll_s * 2, slowest_s)
         elif followed := states[0].follows:
-            yield from self._follow(states[0], followed, left)
+            yield from self._follow(states[0], followed, left_s)
 
         woken = {}
         for state in states:
@@ -248,7 +250,7 @@ class Fetch(Progress):
                     self._hear(state, flight)
                     if not state.answered:
                         woken[state] = flight.ended.result()
-        entries = yield from self._read(list(woken))
+        entries = yield from self.read(list(woken))
         for state, ending in woken.items():
             if entry := entries.get(state.key):
                 self.answer_from(state, entry)
@@ -262,7 +264,7 @@ class Fetch(Progress):
         try:
             # Checked again after saying whom we wait for, or two loaders could each miss the other.
             if self._would_deadlock(followed):
-                state.follows, state.alone, state.forced = None, True, True
+                state.wait_for_nobody()
             else:
                 yield Wait(followed.ended, seconds)
         finally:
@@ -273,9 +275,15 @@ class Fetch(Progress):
         state.follows = None
         ending = flight.ended.result()
         state.failures += ending is Ending.FAILED
-        state.alone = ending is Ending.SCATTER or state.failures > 1
-        state.forced |= ending is not Ending.FAILED and not self.offline  # It has waited for one load: that is enough.
-        if isinstance(ending, Shared) and self._may_share(flight) and ending.tags.issuperset(self.call.tags):
+        state.skips_flights = ending is Ending.UNSHAREABLE or state.failures > 1
+        state.impatient |= (
+            ending is not Ending.FAILED and not self.offline
+        )  # It has waited for one load: that is enough.
+        if (
+            isinstance(ending, Shared)
+            and self._may_share(flight)
+            and ending.tags.issuperset(self.plan.tags_by_key[state.key])
+        ):
             entry = Entry(ending.payload, b"", flags=ABSENT * ending.absent)
             with suppress(Undecodable):
                 entry.value = self.services.codec.decode(entry)
@@ -283,7 +291,7 @@ class Fetch(Progress):
                     self.answer_from(state, entry)
 
 
-def _patience(state: KeyState) -> str:
-    if state.good:
-        return "early"
-    return "force" if state.forced else "wait"
+def _patience(state: KeyState) -> Patience:
+    if state.still_good:
+        return Patience.EARLY
+    return Patience.FORCE if state.impatient else Patience.WAIT

@@ -5,61 +5,86 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django_resicache._core.envelope import ABSENT, Entry
+from django_resicache._core.envelope import ABSENT, Entry, tail_of
 from django_resicache._core.steps import Steps
-from django_resicache._core.validity import examine
+from django_resicache._core.validity import Stored, TokensByTag, usable_entries
 
-from .flights import Ending, Flight, Frame, Shared
-from .ports import Call, Lease, Services, Stored
+from .flights import Ending, Flight, Shared
+from .ports import Lease, Plan, Read, Services, Unavailable
+from .scope import Scope
 
 
 @dataclass(eq=False, slots=True)
 class KeyState:
-    """A key that has no answer yet."""
+    """Where a call stands with one key."""
 
     key: bytes
-    seen: bytes = b""
-    good: Entry | None = None  # The stored value, during an early reload.
+    seen: bytes = b""  # The tail of the entry that it last read, which it may replace.
+    still_good: Entry | None = None  # That entry, during an early reload.
     stores: bool = True
     leads: Flight | None = None
     follows: Flight | None = None
-    alone: bool = False  # It takes no part in flights.
-    forced: bool = False  # It waits for no lease, and follows only a flight whose result it can share.
+    skips_flights: bool = False
+    impatient: bool = False  # It waits for no lease, and follows only a flight whose result it can share.
     awaited: bytes = b""  # The token of another process's load, which it is waiting for.
     failures: int = 0  # Of flights that it followed.
-    token: bytes = b""
+    token: bytes = b""  # Its right to store.
     waited: bool = False
     answered: bool = False
 
+    def wait_for_nobody(self) -> None:
+        self.follows = None
+        self.skips_flights = self.impatient = True
+
 
 class Progress:
-    def __init__(self, services: Services, call: Call) -> None:
+    def __init__(self, services: Services, plan: Plan) -> None:
+        self.plan = plan
         self.services = services
-        self.call = call
+        self.store, self.events, self.flights = services.store, services.events, services.flights
         self.began = time.monotonic()
         self.holder = b""  # This call's id in the leases that it claims.
         self.offline = False  # Redis has failed this call, which does not wait for it a second time.
         self.stored = False  # Its own result was accepted.
         self.values: dict[bytes, Any] = {}
 
-    def check(
-        self,
-        found: Sequence[Stored],
-        known: Mapping[bytes, bytes] | None = None,
-        stale_ms: Mapping[bytes, int] | None = None,
+    def read(self, states: Sequence[KeyState], already_read: Read | None = None) -> Steps[dict[bytes, Entry]]:
+        """The entries that this call may return. In an outage there are none."""
+        if self.offline or not states:
+            return {}
+        keys = [state.key for state in states]
+        try:
+            found, tokens = already_read or (yield from self.store.read(keys, self.plan.tags_of(keys)))
+            for state, stored in zip(states, found, strict=True):
+                state.seen = tail_of(stored.raw)
+            return (yield from self.usable(found, tokens=tokens))
+        except Unavailable:
+            self.go_offline()
+            return {}
+
+    def usable(
+        self, found: Sequence[Stored], *, tokens: TokensByTag | None = None, stale_ms: Mapping[bytes, int] | None = None
     ) -> Steps[dict[bytes, Entry]]:
-        """The entries that this call may return."""
-        services = self.services
-        entries = yield from examine(found, services.codec, services.events, services.store.read_tags, known)
+        """Of these, the entries that this call may return. `stale_ms` is given for stale copies."""
+        if all(stored.raw is None for stored in found):
+            return {}
+        tags_of = self.plan.tags_by_key.__getitem__
+        entries = yield from usable_entries(
+            found, self.services.codec, self.events, self.store.read_tags, known=tokens, tags_of=tags_of
+        )
         if stale_ms:
             for key, entry in entries.items():
                 entry.stale_ms = stale_ms[key]
-        return {key: entry for key, entry in entries.items() if entry.has_tags(self.call.tags) and self.accepts(entry)}
+        return {key: entry for key, entry in entries.items() if self.accepts(entry)}
 
     def accepts(self, entry: Entry) -> bool:
         if entry.flags & ABSENT:
-            return self.call.bulk
-        return self.call.accept is None or self.call.accept(entry)
+            return self.plan.bulk
+        return self.plan.accept is None or self.plan.accept(entry)
+
+    def count_reads(self, hits: int) -> None:
+        self.events.emit("hit", count=hits)
+        self.events.emit("miss", count=len(self.plan.tags_by_key) - hits)
 
     def answer(self, state: KeyState, value: Any, *, absent: bool = False) -> None:
         if not absent:
@@ -70,25 +95,26 @@ class Progress:
         self.answer(state, entry.value, absent=bool(entry.flags & ABSENT))
         self.end_flight(state)
         if state.waited:
-            self.services.events.emit("merged", state.key)
+            self.events.emit("merged", state.key)
 
     def end_flight(self, state: KeyState, ending: Ending | Shared = Ending.READ_AGAIN) -> None:
         if state.leads:
-            self.services.flights.end(state.leads, ending)
+            self.flights.end(state.leads, ending)
             state.leads = None
 
     def note_wasted_load(self, state: KeyState) -> None:
         """An invalidation overtook the load that it ran or waited for. The next might fare no better."""
-        state.forced = True
-        self.services.flights.contention.note_wasted_load(state.key, self.began)
+        state.impatient = True
+        self.flights.contention.note_wasted_load(state.key, self.began)
 
     def go_offline(self) -> None:
         if not self.offline:
             self.offline = True
-            self.services.events.emit("fallback")
+            self.events.emit("fallback")
 
     def leases(self, states: Sequence[KeyState]) -> list[Lease]:
         return [Lease(state.key, state.token, self.holder) for state in states if state.token]
 
-    def frame(self, states: Sequence[KeyState]) -> Frame:
-        return Frame(self.services.flights, frozenset(w.key for w in states), [w.leads for w in states if w.leads])
+    def new_scope(self, states: Sequence[KeyState]) -> Scope:
+        flights = [state.leads for state in states if state.leads]
+        return Scope(self.flights, frozenset(state.key for state in states), flights)

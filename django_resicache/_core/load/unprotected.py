@@ -1,46 +1,38 @@
-"""A protected call under the kill switch: read, load and add, as Django's own `get_or_set` does."""
+"""A protected call with `PROTECT` off: read, load and add, as Django's own `get_or_set` does."""
 
 from contextlib import suppress
 from typing import Any
 
-from django_resicache._core.envelope import tail_of
 from django_resicache._core.steps import Steps
 
 from .filling import seal
-from .ports import Loaded, Unavailable
+from .ports import Loaded, Read, Unavailable
 from .state import KeyState, Progress
 
 
-def fetch_unprotected(progress: Progress) -> Steps[dict[bytes, Any]]:
-    services, call = progress.services, progress.call
-    states = [KeyState(key) for key in call.keys]
-    try:
-        found, tokens = yield from services.store.read(call.keys, call.tags)
-        entries = yield from progress.check(found, tokens)
-        for state, stored in zip(states, found, strict=True):
-            state.seen = tail_of(stored.raw)
-            if entry := entries.get(state.key):
-                progress.answer_from(state, entry)
-    except Unavailable:
-        progress.go_offline()
-
-    missing = [state for state in states if not state.answered]
-    services.events.emit("hit", count=len(states) - len(missing))
-    services.events.emit("miss", count=len(missing))
-    if not missing:
+def fetch_unprotected(progress: Progress, already_read: Read | None) -> Steps[dict[bytes, Any]]:
+    plan = progress.plan
+    states = [KeyState(key) for key in plan.tags_by_key]
+    entries = yield from progress.read(states, already_read)
+    progress.count_reads(hits=len(entries))
+    for state in states:
+        if entry := entries.get(state.key):
+            progress.answer_from(state, entry)
+    if not (missing := [state for state in states if not state.answered]):
         return progress.values
 
-    loaded: Loaded = yield call.loader.load([state.key for state in missing], progress.frame(missing))
-    services.events.emit("load", missing[0].key, seconds=loaded.seconds)
+    loaded: Loaded = yield plan.loader.load([state.key for state in missing], progress.new_scope(missing))
+    progress.events.emit("load", missing[0].key, seconds=loaded.seconds)
     for state in missing:
         result = loaded.results[state.key]
         progress.answer(state, result.value, absent=result.absent)
         # A bare value can record neither its tags nor that it stands for nothing.
-        if progress.offline or call.tags or result.absent or not (sealed := seal(progress, state.key, result, (), 0)):
+        if progress.offline or plan.tags_by_key[state.key] or result.absent:
             continue
-        with suppress(Unavailable):
-            other = yield from services.store.add(state.key, *sealed, state.seen)
-            progress.stored = other is None
-            if other and (winner := (yield from progress.check([other])).get(state.key)):
-                progress.answer_from(state, winner)
+        if sealed := seal(progress, state.key, result, tokens=(), load_ms=0):
+            with suppress(Unavailable):
+                other = yield from progress.store.add(state.key, *sealed, state.seen)
+                progress.stored = other is None
+                if other and (winner := (yield from progress.usable([other])).get(state.key)):
+                    progress.answer_from(state, winner)
     return progress.values

@@ -1,0 +1,1 @@
+"""`LOCAL`, the in-process tier. `tier` holds the copies; `store` fills it and keeps it linked to the servers."""

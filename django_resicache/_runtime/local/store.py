@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from redis.exceptions import AskError, MovedError, RedisError
 
 from django_resicache._core.events import Events
-from django_resicache._core.load.ports import Stored
+from django_resicache._core.load.ports import Read
 from django_resicache._core.steps import Steps, Wait
 from django_resicache._redis.executor import Command, Executor, ExecutorWrapper, Mode
 from django_resicache._redis.server import Server
@@ -129,18 +129,19 @@ class LocalStore(LeaseStore):
         super().__init__(executor, events, ignore_exceptions=ignore_exceptions)
         self._tier, self._links = tier, links
 
-    def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[tuple[list[Stored], dict[bytes, bytes]]]:
+    def read(self, keys: Sequence[bytes], tags: Sequence[bytes]) -> Steps[Read]:
         copies = {key: copy for key in keys if (copy := self._tier.stored(key))}
         found = {key: stored for key, (stored, _) in copies.items()}
         self._events.emit("local_hit", count=len(found))
         if not (missing := [key for key in keys if key not in found]):
-            return list(found.values()), {tag: token for _, tokens in copies.values() for tag, token in tokens}
+            return Read(list(found.values()), {tag: token for _, tokens in copies.values() for tag, token in tokens})
         links = yield from self._links.for_keys([*missing, *tags])
         with self._tier.reading(links) as ticket:
             fetched, tokens = yield from self._from_linked(links, super().read(missing, tags))
             self._tier.keep(ticket, fetched, tokens)
         found |= {stored.key: stored for stored in fetched}
-        return [found[key] for key in keys], tokens  # Only Redis's tokens: ours may be older than a fetched value.
+        # Only Redis's tokens: ours may be older than a fetched value.
+        return Read([found[key] for key in keys], tokens)
 
     def read_tags(self, names: Sequence[bytes], /) -> Steps[dict[bytes, bytes]]:
         links = yield from self._links.for_keys(names)

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -16,9 +16,9 @@ from typing import Any
 
 from django_resicache._config.options import LocalLimits
 from django_resicache._core.codec import Codec
-from django_resicache._core.envelope import ABSENT, Entry, Tokens, Undecodable, unpack
-from django_resicache._core.load.flights import frames
-from django_resicache._core.load.ports import Stored
+from django_resicache._core.envelope import Entry, Tokens, Undecodable, unpack
+from django_resicache._core.load.scope import scopes
+from django_resicache._core.validity import Stored, Verdict, judge, tags_stand
 from django_resicache._redis.tracking import Tracking
 
 OVERHEAD = 400  # Bytes that Python needs for an item, beside its key and value.
@@ -57,44 +57,44 @@ class LocalTier:
     def __len__(self) -> int:
         return len(self._items)
 
-    def _valid(self, key: bytes, now: float) -> _Item | None:
+    def _trusted(self, key: bytes, now: float) -> _Item | None:
         item = self._items.get(key)
         if item is None or now >= item.fresh_until or now >= item.link.trusted_until:
             return None
-        # A tag is an item of its own. Extending its TTL is announced too, and so costs one read, not all its entries.
-        for tag, token in item.tokens:
-            if (known := self._valid(tag, now)) is None or known.raw != token:
-                return None
         item.used = True
         return item
 
+    def _usable(self, key: bytes, now: float, required_tags: Collection[bytes] = ()) -> _Item | None:
+        # Never for a loader: what it built from a copy that was a moment late would be stored for a whole timeout.
+        item = None if scopes.get() else self._trusted(key, now)
+        if item and (item.tokens or required_tags):
+            return item if tags_stand(item.tokens, partial(self._token_of, now), required_tags) else None
+        return item
+
+    def _token_of(self, now: float, tag: bytes) -> bytes | None:
+        """A tag is an item of its own. Extending its TTL is announced too, which so costs one read, not its entries."""
+        item = self._trusted(tag, now)
+        return item.raw if item else None
+
     def stored(self, key: bytes) -> tuple[Stored, Tokens] | None:
         now = time.monotonic()
-        item = None if frames.get() else self._valid(key, now)
-        return (Stored(key, item.raw, _ttl(item, now)), item.tokens) if item else None
+        item = self._usable(key, now)
+        return (Stored(key, item.raw, _ttl_ms(item, now)), item.tokens) if item else None
 
-    def value(
-        self, key: bytes, accept: Callable[[Entry], bool] | None, tags: tuple[bytes, ...] = ()
-    ) -> tuple[Any] | None:
+    def value(self, key: bytes, accept: Callable[[Entry], bool] | None, tags: Collection[bytes]) -> tuple[Any] | None:
         """The caller's own copy of the value, in a tuple. None if there is no copy that carries all of `tags`."""
         now = time.monotonic()
-        # Never for a loader: what it built from a copy that was a moment late would be stored for a whole timeout.
-        item = None if frames.get() else self._valid(key, now)
+        item = self._usable(key, now, tags)
         if item is None:
             return None
-        if tags:
-            carried = dict(item.tokens)
-            for tag in tags:
-                if tag not in carried:
-                    return None  # It was stored before the call had this tag, so invalidating the tag would miss it.
         try:
             if item.copy and not accept:
                 return (item.copy(),)
             entry = self._codec.open(key, item.raw)
-            entry.ttl_ms, entry.value = _ttl(item, now), self._codec.decode(entry)
+            entry.ttl_ms, entry.value = _ttl_ms(item, now), self._codec.decode(entry)
         except Undecodable:
             return None
-        if entry.flags & ABSENT or (accept and not accept(entry)):
+        if judge(entry, dict(item.tokens)) is Verdict.ABSENT or (accept and not accept(entry)):
             return None
         if not accept:
             item.copy = partial(self._codec.decode, replace(entry, value=None))
@@ -126,7 +126,7 @@ class LocalTier:
                     if not self._tickets[key]:
                         del self._tickets[key]
 
-    def keep(self, ticket: Ticket, found: Iterable[Stored], tags: Mapping[bytes, bytes]) -> None:
+    def keep(self, ticket: Ticket, found: Iterable[Stored], tags: Mapping[bytes, bytes | None]) -> None:
         with self._lock:
             for key, raw, ttl in found:
                 if raw and (link := ticket.links.get(key)):
@@ -169,7 +169,7 @@ class LocalTier:
                     ticket.links.pop(key, None)
 
 
-def _ttl(item: _Item, now: float) -> int:
+def _ttl_ms(item: _Item, now: float) -> int:
     return -1 if item.expires == math.inf else math.ceil((item.expires - now) * 1000)
 
 
@@ -180,13 +180,20 @@ def _is_immutable(value: Any, depth: int = 4) -> bool:
 
 
 def _weight(value: Any) -> int:
-    members = [*value, *value.values()] if type(value) is dict else value if type(value) in _COLLECTIONS else ()
-    return sys.getsizeof(value) + sum(map(_weight, members))
+    return sys.getsizeof(value) + sum(map(_weight, _members(value)))
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if type(value) is dict:
+        return [*value, *value.values()]
+    return value if type(value) in _COLLECTIONS else ()
 
 
 def _copier(value: Any) -> Callable[[], Any] | None:
     """A cheaper way than decoding to give each caller a value of its own, if there is one."""
     if _is_immutable(value):
         return lambda: value
-    members = [*value, *value.values()] if type(value) is dict else value if type(value) in (list, set) else None
-    return value.copy().copy if members is not None and all(map(_is_immutable, members)) else None
+    if type(value) in (dict, list, set) and all(map(_is_immutable, _members(value))):
+        copy: Callable[[], Any] = value.copy().copy
+        return copy
+    return None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_plus, urlsplit
 
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.http import HttpRequest
@@ -15,8 +16,9 @@ from django.utils.encoding import iri_to_uri
 from django.utils.timezone import get_current_timezone_name
 from django.utils.translation import get_language
 
-from django_resicache._aliases import protected_cache
+from django_resicache._aliases import engine_for_feature
 from django_resicache._core.digests import digest
+from django_resicache._runtime.drivers import run
 
 from .privacy import credential_headers, has_credentials, session_cookie
 
@@ -93,11 +95,10 @@ def purge_page(url: str, *, cache: str | None = None) -> None:
     It acts now, and again when the surrounding transaction commits. It never raises in an outage.
     """
     tags = url_tags(url)
-    if backend := protected_cache(cache or DEFAULT_CACHE_ALIAS):
-        backend.invalidate_tags(tags)
+    if engine := engine_for_feature(cache or DEFAULT_CACHE_ALIAS):
+        run(engine.invalidate_tags(tags))
 
 
 async def apurge_page(url: str, *, cache: str | None = None) -> None:
-    tags = url_tags(url)
-    if backend := protected_cache(cache or DEFAULT_CACHE_ALIAS):
-        await backend.ainvalidate_tags(tags)
+    """As `purge_page`."""
+    await sync_to_async(purge_page)(url, cache=cache)

@@ -8,7 +8,7 @@ import functools
 import inspect
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -16,16 +16,16 @@ from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.http import HttpRequest
 
-from django_resicache._aliases import protected_cache
-from django_resicache._backend.deferred import Pending
-from django_resicache._backend.engine import Tags, tag_names
-from django_resicache._backend.loader import Recipe
+from django_resicache._aliases import engine_for_feature
+from django_resicache._backend import loads
+from django_resicache._backend.deferred import DeferredLoad
+from django_resicache._backend.engine import Engine, Tags, tag_names
+from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import arun, run
-from django_resicache.cache import ResiCache
 from django_resicache.decorators import _identity
 
 from . import http, keys, privacy
@@ -52,7 +52,7 @@ class _Rules:
     tags: tuple[str, ...] | Callable[..., Any]
     vary_on: Callable[[Any], Any] | None
     ignored: re.Pattern[str] | None
-    recipe: Recipe
+    policy: Mapping[str, Any]
     # By URL key: what its first copy varies on, and which variant that is. It saves other variants a round trip.
     hints: dict[str, tuple[tuple[str, ...], str]] = field(default_factory=dict)
     # By URL key: until when visitors with credentials pass the cache by. Each of their renders would otherwise
@@ -117,10 +117,10 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
         raise TypeError("cache_page did not get a request. On a method, apply it with @method_decorator.")
     request: HttpRequest = vars(given).get("_request", given)  # REST framework wraps Django's.
     call_view = Either(*[lambda: view(given, *args, **kwargs)] * 2)
-    cache = protected_cache(rules.alias)
-    if cache is None or request.method not in ("GET", "HEAD"):
+    engine = engine_for_feature(rules.alias)
+    if engine is None or request.method not in ("GET", "HEAD"):
         return (yield call_view)
-    if not cache._engine.runtime.protect:  # A bare value has no tags to purge it by, and no age.
+    if not engine.protects:  # A bare value has no tags to purge it by, and no age.
         return _bypassed((yield call_view), "protect-off")
     if rules.vary_on is None and (
         "HTTP_AUTHORIZATION" in request.META or (privacy.asked_who(request) and privacy.has_credentials(request))
@@ -136,7 +136,7 @@ def _respond(rules: _Rules, view: Callable[..., Any], given: Any, args: Any, kwa
     key = f"{url_tag}.{keys.copy_name(given, request, query, rules.key_prefix, owner)}"
     if rules.personal.get(key, 0) > time.monotonic() and privacy.has_credentials(request):
         return _bypassed((yield call_view), "user")
-    found = yield from _find(rules, cache, request, key, (url_tag, *tags))
+    found = yield from _find(rules, engine, request, key, (url_tag, *tags))
     if isinstance(found, http.Page):
         return http.serve(request, found)
     if found is None:
@@ -164,8 +164,8 @@ def _bypassed(response: Any, reason: str) -> Any:
 
 
 def _find(
-    rules: _Rules, cache: ResiCache, request: HttpRequest, url_key: str, tags: Tags
-) -> Steps[http.Page | Pending | None]:
+    rules: _Rules, engine: Engine, request: HttpRequest, url_key: str, tags: tuple[str, ...]
+) -> Steps[http.Page | DeferredLoad | None]:
     """The page that suits this request, or the duty to render it."""
     key = url_key
     if (hint := rules.hints.get(url_key)) and (variant := keys.variant_of(request, hint[0])) != hint[1]:
@@ -173,12 +173,11 @@ def _find(
     # A HEAD request stores nothing, so it must take no lease. For GET, the render says how long.
     timeout = 0 if request.method == "HEAD" or (rules.timeout is not None and rules.timeout <= 0) else None
     for _ in range(MOST_LOOKUPS):
-        found: http.Page | Pending = yield Either(
-            functools.partial(cache.get_or_set, key, rules.recipe, timeout, tags=tags),
-            functools.partial(cache.aget_or_set, key, rules.recipe, timeout, tags=tags),
-        )
-        if isinstance(found, Pending):
-            return found
+        asked = LoadRequest([key], None, timeout, tags=tags, policy=rules.policy, accept=http.as_page)
+        outcome: Outcome = yield loads.AsEffect(engine, asked)
+        if outcome.deferred:
+            return outcome.deferred
+        found: http.Page = outcome.value
         if not found.vary:
             rules.hints.pop(url_key, None)
             return found
@@ -217,7 +216,7 @@ def cache_page(
         tags if callable(tags) else tag_names(tags),
         vary_on,
         keys.parameter_filter(parsing.named("ignore_params", ignore_params, parsing.names)),
-        Recipe(lambda: None, parsed, http.as_page, deferred=True),
+        parsed,
     )
 
     def decorate(view: View) -> View:

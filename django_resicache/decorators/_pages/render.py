@@ -11,7 +11,7 @@ from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOpera
 from django.http import Http404, HttpRequest, QueryDict
 from django.utils.cache import patch_cache_control, patch_vary_headers, set_response_etag
 
-from django_resicache._backend.deferred import Pending
+from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.loader import Private, Timed
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
@@ -26,15 +26,15 @@ _ANSWERS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
 class Render:
     def __init__(
         self,
-        pending: Pending,
+        pending: DeferredLoad,
         request: HttpRequest,
         query: str,
         timeout: int | None,
         same_owner: Callable[[], Steps[bool]] | None,
     ) -> None:
         """`same_owner` is given for a page that has `vary_on`."""
-        self._pending: Pending | None = pending
-        self._running = pending.running
+        self._pending: DeferredLoad | None = pending
+        self._running = pending.scope.entered
         self._request, self._query, self._timeout, self._same_owner = request, query, timeout, same_owner
         self._conditions = {name: request.META[name] for name in http.CONDITIONS if name in request.META}
         self.was_personal: Callable[[], None] = lambda: None
@@ -92,7 +92,7 @@ class Render:
                 return http.serve(self._request, page)
         raise error
 
-    def _take(self) -> Pending | None:
+    def _take(self) -> DeferredLoad | None:
         pending, self._pending = self._pending, None
         return pending
 

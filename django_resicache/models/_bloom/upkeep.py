@@ -11,9 +11,9 @@ from django.db import connections, models
 from redis.exceptions import RedisError
 
 from django_resicache._backend.engine import Engine
-from django_resicache._backend.invalidation import invalidate
 from django_resicache._core.steps import Steps
 from django_resicache._database import databases, transactions
+from django_resicache._database.invalidating import invalidate
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
 from django_resicache.models._rows import first_names
@@ -55,7 +55,7 @@ class _Add:
 
 def _first_key(table: Table, engine: Engine, database: str) -> bytes:
     """The first release's writers add rows only to this filter. So while it exists, ours may be incomplete."""
-    return first_names.tag(engine, "bloom", table, database).encode()
+    return first_names.tag(engine, "bloom", table, database)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -17,7 +17,7 @@ from django_resicache._core.envelope import TOKEN_SIZE
 from django_resicache._core.steps import Steps
 from django_resicache._redis.executor import PROTECTED_WRITE
 from django_resicache._store import tags
-from django_resicache._store.names import STALE, FinalTag
+from django_resicache._store.names import STALE
 
 from .equality import is_collated
 
@@ -41,14 +41,14 @@ def row_key(table: Any, database: str, field: Any, text: str) -> str:
     return f"resicache.row.{database}.{table.name}{column}:{text if _READABLE.fullmatch(text) else '#' + digest(text)}"
 
 
-def tag(engine: Engine, kind: str, table: Any, database: str) -> FinalTag:
+def tag(engine: Engine, kind: str, table: Any, database: str) -> bytes:
     """`kind` is "table", "lookups" or "bloom"."""
-    return FinalTag(engine.names.tags((f"resicache.{kind}.{database}.{table.name}",))[0], "utf-8")
+    return engine.names.tags((f"resicache.{kind}.{database}.{table.name}",))[0]
 
 
-def row_tag(engine: Engine, table: Any, database: str, field: Any, text: str) -> FinalTag:
+def row_tag(engine: Engine, table: Any, database: str, field: Any, text: str) -> bytes:
     key = engine.names.key(row_key(table, database, field, text))
-    return FinalTag(engine.runtime.topology.companion(key, STALE), "utf-8")
+    return engine.runtime.topology.companion(key, STALE)
 
 
 def make_room(engine: Engine, names: Sequence[bytes]) -> Steps[None]:
@@ -66,9 +66,9 @@ def keys_for(
     keys = []
     for alias in twins(database):
         if texts is None:
-            keys.append(tag(engine, "table", table, alias).encode())
+            keys.append(tag(engine, "table", table, alias))
             continue
         keys += [engine.names.key(row_key(table, alias, field, text)) for field in texts for text in texts[field]]
         if any_lookup:
-            keys.append(tag(engine, "lookups", table, alias).encode())
+            keys.append(tag(engine, "lookups", table, alias))
     return keys

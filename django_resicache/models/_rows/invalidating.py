@@ -13,10 +13,10 @@ from django.db.migrations import RunPython, RunSQL
 from django.db.models.expressions import Col
 from redis.exceptions import RedisError
 
-from django_resicache._aliases import protected_cache
+from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Engine
-from django_resicache._backend.invalidation import AfterCommit
 from django_resicache._database import transactions
+from django_resicache._database.invalidating import AfterCommit
 from django_resicache._runtime.drivers import run
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._tables import Place, Table, prepare, registry, text_of
@@ -50,19 +50,19 @@ class Write:
 def written(write: Write, place: Place) -> None:
     name = write.model._meta.db_table
     for table in registry.cascaded.get(name, ()) if write.deletes else ():
-        if cache := protected_cache(table.alias):
-            _invalidate(table, cache._engine, place, dataclasses.replace(write, pks=None))
+        if engine := engine_for_feature(table.alias):
+            _invalidate(table, engine, place, dataclasses.replace(write, pks=None))
     for table in registry.written.get(name, ()):
-        if cache := protected_cache(table.alias):
+        if engine := engine_for_feature(table.alias):
             own = write if table.shares_pk(write.model) else dataclasses.replace(write, pks=None)
             if write.inserts and not write.upserts and name != table.name and own.pks is None:
                 own = dataclasses.replace(write, pks=[])  # A parent's new row is not yet a row of its child.
-            _invalidate(table, cache._engine, place, own)
+            _invalidate(table, engine, place, own)
             if table.bloom and write.creates and name == table.name:
-                run(upkeep.note_new_rows(table, cache._engine, write.connection.alias, own.pks))
+                run(upkeep.note_new_rows(table, engine, write.connection.alias, own.pks))
             if write.done and own.pks:
-                _discard_superseded(table, cache._engine, own)
-                _reread(table, cache._engine, own)
+                _discard_superseded(table, engine, own)
+                _reread(table, engine, own)
 
 
 def keys_for(
@@ -71,7 +71,7 @@ def keys_for(
     """The entries and tags to invalidate. None stands for any row, or any value of the lookups."""
     if pks is None:
         first = first_names.keys_for(table, engine, place.alias, None, any_lookup=True)
-        return [table.bulk_tag(engine, place).encode(), *first]
+        return [table.bulk_tag(engine, place), *first]
     # Only a new value: its entry may say that there is no such row. An old value's is found out when it is read.
     texts = {field: [text_of(prepare(field, value)) for value in values] for field, values in (lookups or {}).items()}
     texts[table.pk] = [text_of(pk) for pk in pks]
@@ -85,7 +85,7 @@ def keys_for(
             keys += [engine.names.key(table.entry_key(place, field, text)) for text in spellings]
         elif spellings:  # Readers may know the row by other spellings.
             tags.append(table.bulk_tag(engine, place) if field is table.pk else table.lookups_tag(engine, place))
-    return keys + [tag.encode() for tag in tags]
+    return keys + tags
 
 
 def _new_lookup_values(table: Table, write: Write) -> dict[Any, list[Any]] | None:
@@ -176,10 +176,10 @@ def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> No
     ran_code = any(isinstance(step, RunSQL | RunPython) for migration, _ in plan or () for step in migration.operations)
     upkeep.forget_schemas()
     for table in registry.tables.values() if plan != [] else ():
-        if table.model._meta.app_label == app_config.label and (cache := protected_cache(table.alias)):
+        if table.model._meta.app_label == app_config.label and (engine := engine_for_feature(table.alias)):
             # A test database is no reason to touch the site's Redis, unless these tests have been reading from it.
-            if hasattr(mail, "outbox") and not cache._engine.runtime.events.counts["miss"]:
+            if hasattr(mail, "outbox") and not engine.runtime.events.counts["miss"]:
                 continue
-            AfterCommit(cache._engine.runtime)(keys_for(table, cache._engine, Place.of(connections[using]), None, None))
+            AfterCommit(engine.runtime)(keys_for(table, engine, Place.of(connections[using]), None, None))
             if table.bloom and ran_code:
-                run(upkeep.note_new_rows(table, cache._engine, using, None))
+                run(upkeep.note_new_rows(table, engine, using, None))

@@ -12,13 +12,15 @@ from django.db import connections, models, router
 from django.db.models import Subquery
 from redis.exceptions import RedisError
 
-from django_resicache._aliases import protected_cache
-from django_resicache._backend import key_tags
-from django_resicache._backend.loader import Private, Recipe, Timed
+from django_resicache._aliases import engine_for_feature
+from django_resicache._backend import loads
+from django_resicache._backend.engine import Engine
+from django_resicache._backend.loader import Private, Timed
+from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._core.events import logger
 from django_resicache._core.steps import Steps
 from django_resicache._database import databases, transactions
-from django_resicache._redis.executor import PROTECTED_READ, Ahead, batches
+from django_resicache._redis.executor import PROTECTED_READ, Command, batches
 from django_resicache._runtime.drivers import run
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._settings import Settings
@@ -37,7 +39,7 @@ MOST_NAMES = 4096
 Found = dict[str, Any]  # Instances, by the text of the primary key that was asked for.
 
 # The keys and tags of recently read rows. Spelling them out again would add a fifth to a hit.
-_names: dict[tuple[object, ...], tuple[str, tuple[str, ...]]] = {}
+_names: dict[tuple[object, ...], tuple[str, tuple[bytes, ...]]] = {}
 
 
 def primary_for(model: Any, chosen: str | None, hints: Mapping[str, Any]) -> tuple[str, bool]:
@@ -74,19 +76,20 @@ class Reader:
     ) -> None:
         self._table, self._settings, self._model, self._database = table, settings, model, database
         self._queryset, self._pk = queryset, table.pk
-        cache: Any = protected_cache(table.alias)
-        self._cache = cache
+        engine: Any = engine_for_feature(table.alias)
+        self._engine: Engine = engine
         self._first_texts: dict[str, str] = {}  # How the first release spelled the values of custom fields.
         self._test: filters.Test | None = None
+        self._queue_reply: Any = None
         # A transaction that has written must see its own rows.
-        self._direct = not (cacheable and cache) or transactions.has_written(database) or not self._can_cache()
-        if cache and not self._direct:
-            self._engine, self._connection = cache._engine, connections[database]
+        self._direct = not (cacheable and engine) or transactions.has_written(database) or not self._can_cache()
+        if engine and not self._direct:
+            self._connection = connections[database]
             self._place = Place.of(self._connection)
 
     def _can_cache(self) -> bool:
         reason = table_obstacle(self._table)
-        if not self._cache._engine.config.codec.faithful:
+        if not self._engine.config.codec.faithful:
             reason = "the cache's serializer changes types"  # JSON would hand a date back as text.
         if not reason and self._queryset is not None:
             try:
@@ -122,7 +125,7 @@ class Reader:
         return instances
 
     def warm(self, pks: Iterable[Any]) -> None:
-        if not self._direct and self._engine.runtime.protect:
+        if not self._direct and self._engine.protects:
             self._committed({text_of(pk): pk for pk in pks}, None)
 
     def _set_fetch_mode(self, instances: Iterable[Any]) -> None:
@@ -149,11 +152,11 @@ class Reader:
             self._direct = True  # The first release's writes couldn't end its entry.
         return question.digest
 
-    def _table_tags(self) -> tuple[str, ...]:
+    def _table_tags(self) -> tuple[bytes, ...]:
         table, engine = self._table, self._engine
         return table.bulk_tag(engine, self._place), first_names.tag(engine, "table", table, self._database)
 
-    def _value_tags(self, field: Any, text: str) -> tuple[str, ...]:
+    def _value_tags(self, field: Any, text: str) -> tuple[bytes, ...]:
         table, engine, database = self._table, self._engine, self._database
         if is_exact(field, database):
             first = first_names.row_tag(engine, table, database, field, text)
@@ -167,9 +170,9 @@ class Reader:
             return self._rows({text: pk}).get(text)
         return self._cached_one(text, pk, None)
 
-    def _row_names(self, text: str) -> tuple[str, tuple[str, ...]]:
+    def _row_names(self, text: str) -> tuple[str, tuple[bytes, ...]]:
         """The row's key, and its tags: the table's two, and then its own."""
-        cache = self._cache
+        cache = self._engine.cache
         identity = self._table, self._place, text, cache.key_prefix, cache.version, type(self._engine.runtime.topology)
         fixed = cache.key_func is default_key_func  # A site's function may give another key at each call.
         if fixed and (known := _names.get(identity)):
@@ -184,20 +187,22 @@ class Reader:
             _names[identity] = names
         return names
 
-    def _recipe(
-        self,
-        texts: Mapping[str, str],
-        asked: Mapping[str, Any],
-        tags: Mapping[str, tuple[str, ...]],
-        ahead: Ahead | None,
-    ) -> Recipe:
-        load, screen = functools.partial(self._load, texts, asked), functools.partial(self._screen, texts, tags)
-        return Recipe(load, self._settings.policy, screen=screen, ahead=ahead)
+    def _fetch(self, request: LoadRequest) -> Outcome:
+        request.timeout, request.policy = self._settings.timeout, self._settings.policy
+        outcome = loads.load(self._engine, request)
+        self._queue_reply = outcome.extra_reply
+        return outcome
 
-    def _cached_one(self, text: str, pk: Any, ahead: Ahead | None) -> Any:
+    def _cached_one(self, text: str, pk: Any, read_queue: Command | None) -> Any:
         key, tags = self._row_names(text)
-        recipe = self._recipe({key: text}, {text: pk}, {key: tags[2:]}, ahead)
-        if not (row := self._cache.get_or_set(key, recipe, self._settings.timeout, tags=tags)):
+        request = LoadRequest(
+            [key],
+            functools.partial(self._load, {key: text}, {text: pk}),
+            data_tags={key: tags},
+            may_exist=functools.partial(self._may_exist, {key: text}, {key: tags[2:]}),
+            extra_read=read_queue,
+        )
+        if not (row := self._fetch(request).value):
             return None
         instance = self._instance(row)
         return instance if self._test is None or self._test(instance) else None
@@ -216,8 +221,7 @@ class Reader:
             if instance is not None and getattr(instance, field.attname) == held:
                 return instance if test is None or test(instance) else None
             # The row has gone or been renamed, which no write could tell this entry.
-            self._cache.invalidate(key)
-            self._cache.invalidate(f"{key}:absent")
+            run(self._engine.invalidate([key, f"{key}:absent"]))
             self._direct = True
         found = list(self._own_queryset().filter(**{field.attname: value}).order_by()[:1])
         return self._one(found[0].pk) if found and self._table.behind else next(iter(found), None)
@@ -240,10 +244,11 @@ class Reader:
         def load() -> Any:
             return self._entry(find(), fit=self._is_still_in_place())
 
-        def read(key: str, tags: tuple[str, ...]) -> Row:
-            screen = functools.partial(self._screen, {}, {key: own_tags})
-            recipe = Recipe(load, self._settings.policy, screen=screen)
-            pointer: Row = self._cache.get_or_set(key, recipe, self._settings.timeout, tags=tags + own_tags)
+        def read(key: str, tags: tuple[bytes, ...]) -> Row:
+            may_exist = functools.partial(self._may_exist, {}, {key: own_tags})
+            pointer: Row = self._fetch(
+                LoadRequest([key], load, data_tags={key: tags + own_tags}, may_exist=may_exist)
+            ).value
             return pointer
 
         table, engine, own_tags = self._table, self._engine, self._value_tags(field, text)
@@ -257,26 +262,26 @@ class Reader:
         # A secret value has no tag that the first release's writes would end.
         pointer = read(f"{key}:absent", self._table_tags() + any_value) if own_tags else find()
         if pointer:
-            self._cache.invalidate(key)
+            run(self._engine.invalidate([key]))
         return pointer
 
     def _rows(self, asked: Mapping[str, Any]) -> Found:
         """With their pending changes."""
-        if not (self._table.behind and self._cache):
+        if not (self._table.behind and self._engine):
             return self._committed(asked, None)
-        queue = self._table.queue(self._cache._engine, self._database)
+        queue = self._table.queue(self._engine, self._database)
         rows = [field_changes.row_name(self._table, pk) for pk in asked.values()]
         command = queue.overlay_command(rows)
         superseded = transaction.superseded if (transaction := transactions.open_on(self._database)) else ()
         taken = None
         for _ in range(MOST_READS):
             # The queue is read first. A row that includes a batch taken since then would count its changes twice.
-            ahead = Ahead(command)
-            found = self._committed(asked, ahead)
+            self._queue_reply = None
+            found = self._committed(asked, command)
             lasts = {text: instance.__dict__.pop(LAST_BATCH, None) or 0 for text, instance in found.items()}
-            if not isinstance(ahead.reply, list):
+            if not isinstance(self._queue_reply, list):
                 return found
-            overlay = queue.overlay(ahead.reply)
+            overlay = queue.overlay(self._queue_reply)
             waiting = [
                 text for text, *changes in zip(asked, overlay.in_batch, overlay.pending, strict=True) if any(changes)
             ]
@@ -296,24 +301,31 @@ class Reader:
     def _inside_filter(self, found: Found) -> Found:
         return found if self._test is None else {text: row for text, row in found.items() if self._test(row)}
 
-    def _committed(self, asked: Mapping[str, Any], ahead: Ahead | None) -> Found:
+    def _committed(self, asked: Mapping[str, Any], read_queue: Command | None) -> Found:
         if self._direct:
-            if ahead:
+            if read_queue:
                 with suppress(RedisError):
-                    (ahead.reply,) = run(self._cache._engine.runtime.executor.send([ahead.command], PROTECTED_READ))
+                    (self._queue_reply,) = run(self._engine.runtime.executor.send([read_queue], PROTECTED_READ))
             return self._from_database(asked)
 
         if len(asked) == 1:
             ((text, pk),) = asked.items()
-            instance = self._cached_one(text, pk, ahead)
+            instance = self._cached_one(text, pk, read_queue)
             return {} if instance is None else {text: instance}
 
         texts, tags = {}, {}
         for text in asked:
-            key, all_tags = self._row_names(text)
-            texts[key], tags[key] = text, all_tags[2:]
-        recipe = self._recipe(texts, asked, tags, ahead)
-        rows = key_tags.get_or_set_many(self._cache, tags, recipe, self._settings.timeout, self._table_tags())
+            key, key_tags = self._row_names(text)
+            texts[key], tags[key] = text, key_tags
+        request = LoadRequest(
+            list(texts),
+            functools.partial(self._load, texts, asked),
+            bulk=True,
+            data_tags=tags,
+            may_exist=functools.partial(self._may_exist, texts, {key: own[2:] for key, own in tags.items()}),
+            extra_read=read_queue,
+        )
+        rows = self._fetch(request).values
         found = self._inside_filter({texts[key]: self._instance(row) for key, row in rows.items() if row})
         if not is_exact(self._pk, self._database):
             found = self._from_database({text: asked[text] for key, text in texts.items() if rows[key] is None}) | found
@@ -348,8 +360,8 @@ class Reader:
         databases.confirm(connection)
         return Place.of(connection) == self._place
 
-    def _screen(
-        self, texts: Mapping[str, str], tags: Mapping[str, tuple[str, ...]], keys: Sequence[bytes]
+    def _may_exist(
+        self, texts: Mapping[str, str], tags: Mapping[str, tuple[bytes, ...]], keys: Sequence[bytes]
     ) -> Steps[list[bool]]:
         """Runs on a miss, before the load. False for a key that the Bloom filter denies."""
         engine = self._engine
@@ -357,8 +369,8 @@ class Reader:
         missing = [by_final[key] for key in keys]
         if engine.runtime.policy.replace(self._settings.policy).stale_if_error:
             with suppress(RedisError):
-                yield from first_names.make_room(engine, [tag.encode() for key in missing for tag in tags[key][:1]])
-        if not (texts and self._table.bloom and engine.runtime.protect):
+                yield from first_names.make_room(engine, [tag for key in missing for tag in tags[key][:1]])
+        if not (texts and self._table.bloom):
             return [True] * len(keys)
         return (yield from upkeep.may_exist(self._table, engine, self._place, [texts[key] for key in missing]))
 
@@ -392,9 +404,9 @@ class Reader:
 
     def _with_last_batch(self, queryset: Any) -> Any:
         """In the same statement, so that it says which batches this very row includes."""
-        if not (self._table.behind and self._cache):
+        if not (self._table.behind and self._engine):
             return queryset
-        ledger = Ledger.objects.filter(pk=self._table.ledger_name(self._cache._engine, self._database))
+        ledger = Ledger.objects.filter(pk=self._table.ledger_name(self._engine, self._database))
         return queryset.annotate(**{LAST_BATCH: Subquery(ledger.values("batch"))})
 
     def _batches(self, pks: Sequence[Any]) -> Iterator[Sequence[Any]]:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from redis.exceptions import RedisError, ResponseError
 
-from django_resicache._aliases import protected_cache
+from django_resicache._aliases import engine_for_feature
 from django_resicache._core.steps import Steps
 from django_resicache._database import transactions
 from django_resicache._redis.errors import certainly_did_not_run
@@ -36,11 +36,11 @@ def applying_changes() -> Iterator[None]:
 
 
 def update_later(table: Table, database: str, row: str, changes: Sequence[Change]) -> Steps[None]:
-    cache = protected_cache(table.alias)
-    if cache is None or not cache._engine.runtime.protect:
+    engine = engine_for_feature(table.alias)
+    if engine is None or not engine.protects:
         _write_now(table, database, row, changes)
         return
-    runtime, queue = cache._engine.runtime, table.queue(cache._engine, database)
+    runtime, queue = engine.runtime, table.queue(engine, database)
     reachable = yield from _require_no_eviction(runtime, queue)
 
     def deliver() -> Steps[None]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from django.db import connections, transaction
 from django.db.models import F
 
-from django_resicache._aliases import protected_cache
+from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Engine
 from django_resicache._core.envelope import new_token
 from django_resicache._database import transactions
@@ -44,12 +44,12 @@ def backlogs(alias: str | None = None) -> Iterator[Backlog]:
     seen = set()
     # The queue's own model first: a child's table lacks the rows that are only parents.
     for table in sorted(registry.tables.values(), key=lambda table: table.model is not table.queue_model):
-        if table.behind and alias in (None, table.alias) and (cache := protected_cache(table.alias)):
+        if table.behind and alias in (None, table.alias) and (engine := engine_for_feature(table.alias)):
             for database in connections:
-                queue = table.queue(cache._engine, database)
+                queue = table.queue(engine, database)
                 if (table.alias, queue.key) not in seen:
                     seen.add((table.alias, queue.key))
-                    yield Backlog(table, database, cache._engine, queue)
+                    yield Backlog(table, database, engine, queue)
 
 
 def flush(*, cache: str | None = None) -> int:
@@ -151,4 +151,4 @@ def _forget_cached_rows(backlog: Backlog, batch: Batch) -> None:
     for table in registry.written[backlog.table.queue_model._meta.db_table]:
         if table.alias == backlog.table.alias and table.shares_pk(backlog.table.queue_model):
             keys = [table.key(backlog.database, table.model._meta.pk, text) for text in texts]
-            run(backlog.engine.delete_many(keys, None, None))
+            run(backlog.engine.exact().delete([backlog.engine.names.key(key) for key in keys]))

@@ -1,0 +1,109 @@
+"""The one door to the load protocol. `get_or_set`, functions, pages and rows all come through `load` or `aload`."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from functools import partial
+
+from django_resicache._core.load.ports import Plan, Read, Unavailable
+from django_resicache._core.load.protocol import Fetch
+from django_resicache._core.steps import Steps, advance
+from django_resicache._runtime.drivers import arun, run
+
+from . import fast_path, profilers
+from .deferred import DeferredLoad
+from .engine import Engine
+from .fast_path import NOT_TRIED, Handover
+from .loader import Load, SiteLoader
+from .requests import LoadRequest, Outcome
+from .site_thread import on_site_thread
+
+
+def load(engine: Engine, request: LoadRequest, tried: Handover | None = None) -> Outcome:
+    """`tried` is given by a caller who has been down the fast path already."""
+    if tried is None:
+        if profilers.is_watching(engine.cache, bulk=request.bulk):
+            return run(profilers.show(engine.cache, request, steps_for(engine, request, sync=True), sync=True))
+        found = fast_path.take(_fast_path_for(engine, request))
+        if type(found) is not Handover:
+            return Outcome({request.keys[0]: found})
+        tried = found
+    return run(tried.resume(steps_for(engine, request, sync=True, already_read=tried.read)))
+
+
+async def aload(engine: Engine, request: LoadRequest, tried: Handover | None = None) -> Outcome:
+    if tried is None:
+        if profilers.is_watching(engine.cache, bulk=request.bulk):
+            return await arun(profilers.show(engine.cache, request, steps_for(engine, request, sync=False), sync=False))
+        found = NOT_TRIED if engine.has_key_function else await fast_path.atake(_fast_path_for(engine, request))
+        if type(found) is not Handover:
+            return Outcome({request.keys[0]: found})
+        tried = found
+    return await arun(tried.resume(steps_for(engine, request, sync=False, already_read=tried.read)))
+
+
+@dataclass(slots=True)
+class AsEffect:
+    """For a caller that is itself written as steps."""
+
+    engine: Engine
+    request: LoadRequest
+
+    def run(self) -> Outcome:
+        return load(self.engine, self.request)
+
+    def arun(self) -> Awaitable[Outcome]:
+        return aload(self.engine, self.request)
+
+
+def _fast_path_for(engine: Engine, request: LoadRequest) -> fast_path.Attempt:
+    if request.bulk or request.refresh or request.extra_read:
+        return NOT_TRIED
+    key = request.keys[0]
+    data_tags = request.data_tags[key] if request.data_tags else ()
+    return fast_path.protected_read(engine, key, request.version, request.tags, data_tags, request.accept)
+
+
+def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read: Read | None = None) -> Steps[Outcome]:
+    """The whole call, as steps."""
+    if engine.has_key_function:
+        keys, plan = yield from on_site_thread(partial(_plan, engine, request, sync))
+    else:
+        keys, plan = _plan(engine, request, sync)
+    call, outcome = Fetch(engine.runtime, plan), Outcome({})
+    if request.extra_read:
+        try:
+            read = engine.runtime.store.read_behind(request.extra_read, list(keys), plan.tags_of(list(keys)))
+            outcome.extra_reply, already_read = yield from read
+        except Unavailable:
+            call.go_offline()
+
+    steps = engine.refresh(call) if request.refresh else engine.fetch(call, already_read)
+    if request.loader is not None:
+        values = yield from steps
+    else:
+        values = yield from advance(steps, steps.send, None, stop_at=(Load,))
+    if isinstance(values, Load):
+        outcome.deferred = DeferredLoad(call, steps, values)
+    else:
+        outcome.values = {key: values[name] for name, key in keys.items() if name in values}
+    return outcome
+
+
+def _plan(engine: Engine, request: LoadRequest, sync: bool) -> tuple[dict[bytes, str], Plan]:
+    """Also gives the request's keys, by their names in Redis."""
+    runtime, timeout_ms = engine.runtime, engine.timeout_ms(request.timeout)
+    keys = {engine.names.key(key, request.version): key for key in request.keys}
+    tags = engine.names.tags(request.tags) if request.tags else ()
+    if request.data_tags:
+        tags_by_key = {name: (*tags, *request.data_tags[key]) for name, key in keys.items()}
+    else:
+        tags_by_key = dict.fromkeys(keys, tags)
+    return keys, Plan(
+        tags_by_key,
+        SiteLoader(runtime, request.loader, timeout_ms, blocks_thread=sync, bulk_keys=keys if request.bulk else None),
+        timeout_ms,
+        runtime.policy.replace(request.policy) if request.policy else runtime.policy,
+        accept=request.accept,
+        bulk=request.bulk,
+        may_exist=request.may_exist,
+    )

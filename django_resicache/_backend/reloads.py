@@ -1,0 +1,53 @@
+"""Hands a reload to the background, unless its caller's tenant would not go with it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from django.db import connections
+
+from django_resicache._core.steps import Steps
+from django_resicache._database import transactions
+from django_resicache._database.databases import schema_of
+from django_resicache._runtime.process import Runtime
+from django_resicache._store.names import Names
+
+from .site_thread import on_site_thread
+
+MOST_TIED_KEYS = 10_000
+
+
+class _Tenant(NamedTuple):
+    """What a thread can be seen to know about its tenant."""
+
+    key_start: bytes
+    schemas: dict[str, str]  # By database alias.
+
+
+def hand_over(
+    runtime: Runtime, keys: Sequence[bytes], reload: Callable[[], Steps[object]], *, sync: bool
+) -> Steps[None]:
+    background, names = runtime.background, runtime.names
+    if background.is_pending(keys[0]):
+        return
+    callers = yield from on_site_thread(lambda: _tenant(names, _databases_in_use()))
+
+    def reload_for_same_tenant() -> Steps[None]:
+        if callers and callers == (yield from on_site_thread(lambda: _tenant(names, callers.schemas))):
+            yield from reload()
+            return
+        if len(background.tied_keys) >= MOST_TIED_KEYS:
+            background.tied_keys.clear()
+        background.tied_keys.update(keys)  # From the next hit on, a request reloads them.
+
+    background.submit(keys[0], reload_for_same_tenant, sync=sync, callers_own=transactions.VARIABLES)
+
+
+def _databases_in_use() -> list[str]:
+    return [connection.alias for connection in connections.all(initialized_only=True)]
+
+
+def _tenant(names: Names, aliases: Iterable[str]) -> _Tenant | None:
+    try:
+        return _Tenant(names.shared(), {alias: schema_of(connections[alias]) for alias in aliases})
+    except Exception:  # A key function that works only in a request, or a database that is away.
+        return None

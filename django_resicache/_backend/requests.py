@@ -1,0 +1,44 @@
+"""What goes through the door in `loads`: a request in, an outcome out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+
+from django_resicache._core.load.ports import Accept, MayExist
+from django_resicache._redis.executor import Command
+
+from .deferred import DeferredLoad
+
+
+@dataclass(slots=True)
+class LoadRequest:
+    """A protected call. Its loader may wrap what it gives in `Private` or `Timed`."""
+
+    keys: Sequence[str]
+    # It takes no argument; for `bulk`, the missing keys. With None, a miss gives the caller a `DeferredLoad`.
+    loader: Callable[..., Any] | None
+    timeout: Any = DEFAULT_TIMEOUT  # In any form that the backend takes.
+    version: int | None = None
+    tags: tuple[str, ...] = ()
+    policy: Mapping[str, Any] | None = None  # Parsed changes to the alias's.
+    bulk: bool = False
+    data_tags: Mapping[str, Sequence[bytes]] | None = None  # More tags for each key, by their names in Redis.
+    accept: Accept | None = None
+    may_exist: MayExist | None = None
+    refresh: bool = False  # Replace whatever is stored.
+    extra_read: Command | None = None  # Pipelined in front of the first read, to save a round trip.
+
+
+@dataclass(slots=True)
+class Outcome:
+    values: dict[str, Any]  # By key. It lacks those that a bulk loader left out.
+    deferred: DeferredLoad | None = None  # In place of a value, if the request has no loader.
+    extra_reply: Any = None  # To `extra_read`. None if that exchange failed.
+
+    @property
+    def value(self) -> Any:
+        """Of a request for one key."""
+        (value,) = self.values.values()
+        return value
