@@ -20,6 +20,8 @@ from .options import Options
 
 
 class SecretKeySigner:
+    """Signs with `SECRET_KEY`, and also accepts `SECRET_KEY_FALLBACKS`."""
+
     def sign(self, message: bytes, secret: str | bytes | None = None) -> bytes:
         return salted_hmac("django_resicache.entry", message, secret, algorithm="sha256").digest()
 

@@ -16,9 +16,11 @@ _CLIENTS = {"DefaultClient": "default", "SentinelClient": "sentinel", "ShardClie
 
 @dataclass(frozen=True, slots=True)
 class LocalLimits:
+    """The keys of the option `LOCAL`."""
+
     max_entries: int = 10_000
     max_bytes: int = 32 * 2**20
-    max_silence: float = 1.0  # How long it is trusted without word from the server.
+    max_silence: float = 1.0  # Seconds for which the tier is trusted without word from the server.
 
 
 def _local(value: Any) -> LocalLimits | None:
@@ -134,11 +136,13 @@ _MAY_HOLD_SECRETS = ("CONNECTION_POOL_KWARGS", "REDIS_CLIENT_KWARGS", "SENTINEL_
 
 @dataclass(frozen=True)
 class Options:
+    """A parsed `CACHES` entry. A field with a default is the option of that name, and times are in seconds."""
+
     where: str  # How messages name the entry.
     locations: tuple[str, ...] = field(repr=False)
     params: Mapping[str, Any] = field(repr=False)  # The entry as Django and django-redis should see it.
     policy: Policy
-    unknown: tuple[str, ...]
+    unknown: tuple[str, ...]  # Names in `OPTIONS` that nobody reads.
     kind: str  # "default", "sentinel", "shard" or "cluster".
     ignore_exceptions: bool
     fallback_after: float = 0.5
@@ -162,6 +166,7 @@ class Options:
 
 
 def parse(alias: str | None, location: Any, params: Mapping[str, Any]) -> Options:
+    """Parse an entry, whose `LOCATION` is given apart, as Django gives it. Raises ImproperlyConfigured."""
     where = _where(alias)
     try:
         return _parse(where, location, params)
@@ -215,13 +220,13 @@ def _parse(where: str, location: Any, params: Mapping[str, Any]) -> Options:
         if params.get(name) is not None:
             _value(name, params[name], _key_function)
     return Options(
-        where,
-        locations,
-        normal,
-        Policy().replace({name.lower(): values[name] for name in values.keys() & _POLICY.keys()}),
-        tuple(map(str, unknown)),
-        kind,
-        values["IGNORE_EXCEPTIONS"],
+        where=where,
+        locations=locations,
+        params=normal,
+        policy=Policy().replace({name.lower(): values[name] for name in values.keys() & _POLICY.keys()}),
+        unknown=tuple(map(str, unknown)),
+        kind=kind,
+        ignore_exceptions=values["IGNORE_EXCEPTIONS"],
         **{name.lower(): values[name] for name in values.keys() & _OURS.keys()},
     )
 

@@ -58,13 +58,15 @@ CATALOGUE: dict[str, tuple[int, str]] = {
     "listener_failed": (ERROR, "a receiver of cache events raised"),
 }
 _STATE_CHANGES = {"breaker_opened", "breaker_closed"}
-_LOG_PERIOD = 60
+_LOG_PERIOD_S = 60
 _LINES_PER_PERIOD = 5
 _SECRET_LIKE = re.compile(r"([A-Za-z0-9]{8})[A-Za-z0-9]{24,}")  # Session ids and tokens are often part of a key.
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """Something that happened `count` times. `name` is in CATALOGUE, and `seconds` is how long it took."""
+
     name: str
     alias: str
     count: int = 1
@@ -112,10 +114,11 @@ class Events:
         error: BaseException | None = None,
         detail: str = "",
     ) -> None:
+        """Count an event, log it if CATALOGUE gives it a level, and tell the listeners. `detail` is only logged."""
         self.counts[name] += count
         if seconds is not None:
             self.seconds[name] += seconds
-        if CATALOGUE[name][0] and self._is_news(name, key):
+        if CATALOGUE[name][0] and self._should_log(name, key):
             self._log(name, key, error, detail)
         if listeners and count and not _notifying.get():  # A listener may use the cache itself.
             text = None if key is None else key.decode(errors="backslashreplace")
@@ -139,14 +142,14 @@ class Events:
         finally:
             _notifying.reset(token)
 
-    def _is_news(self, name: str, key: bytes | None) -> bool:
+    def _should_log(self, name: str, key: bytes | None) -> bool:
         """A fault that repeats with every request gets a few lines a minute; the counters have the rest."""
         if name in _STATE_CHANGES:
             return True
         now = time.monotonic()
         until, keys = self._logged.get(name, (0.0, set()))
         if now >= until:
-            until, keys = self._logged[name] = now + _LOG_PERIOD, set()
+            until, keys = self._logged[name] = now + _LOG_PERIOD_S, set()
         if key in keys or len(keys) >= _LINES_PER_PERIOD:
             return False
         keys.add(key)

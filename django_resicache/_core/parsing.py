@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 _YES = {"true", "yes", "on", "1"}
 _NO = {"false", "no", "off", "0", "none", ""}
-_LONGEST_WAIT = 86_400
+_LONGEST_WAIT_S = 86_400
 
 
 def _number(value: Any, expected: str) -> float:
@@ -37,13 +37,15 @@ def seconds(value: Any) -> float:
 
 
 def wait(value: Any) -> float:
+    """Seconds to wait, from 0 to a day."""
     number = seconds(value)
-    if number > _LONGEST_WAIT:
-        raise ValueError(f"must be at most {_LONGEST_WAIT} seconds")
+    if number > _LONGEST_WAIT_S:
+        raise ValueError(f"must be at most {_LONGEST_WAIT_S} seconds")
     return number
 
 
 def deadline(value: Any) -> float:
+    """Seconds to wait, above 0."""
     number = wait(value)
     if number == 0:
         raise ValueError("must be more than 0 seconds")
@@ -86,9 +88,11 @@ def text(value: Any) -> str:
 
 def names(value: Any) -> tuple[str, ...]:
     """A list of names, or one string with commas between them."""
-    items: list[Any] = (
-        value.split(",") if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [None]
-    )
+    if isinstance(value, str):
+        value = value.split(",")
+    if not isinstance(value, Iterable):
+        raise ValueError("must be a list of names")
+    items = list(value)
     if not all(isinstance(item, str) for item in items):
         raise ValueError("must be a list of names")
     return tuple(item.strip() for item in items if item.strip())
@@ -104,6 +108,7 @@ def milliseconds(timeout: Any) -> int | None:
 
 
 def named(name: str, value: Any, parser: Callable[[Any], T]) -> T:
+    """Parse the value. An error names the setting and quotes the value."""
     try:
         return parser(value)
     except ValueError as error:
@@ -111,6 +116,7 @@ def named(name: str, value: Any, parser: Callable[[Any], T]) -> T:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or "" if no known name is close."""
     by_word = {option.lower(): option for option in known}
     close = difflib.get_close_matches(name.lower(), by_word, n=1)
     return f' Did you mean "{by_word[close[0]]}"?' if close else ""

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 logger = logging.getLogger("django_resicache")
 
-LINGER = 5.0  # An idle thread stays this long, so that a busy site doesn't start one per request.
-AFTER_CRASH = 1.0
+LINGER_S = 5.0  # An idle thread stays this long, so that a busy site doesn't start one per request.
+PAUSE_AFTER_CRASH_S = 1.0
 
 
 class Worker:
-    """Runs `step` on a daemon thread. It returns the seconds until its next run, or None when it is done."""
+    """Runs `step` on a daemon thread. `step` returns the seconds until its next run, or None when done."""
 
     def __init__(self, name: str, step: Callable[[], float | None]) -> None:
         self._name = f"resicache-{name}"
@@ -39,20 +39,21 @@ class Worker:
             self._changed.notify()
 
     def _work(self) -> None:
-        pause: float | None = None
-        while self._next_turn(pause):
+        pause_s: float | None = None
+        while self._next_turn(pause_s):
             try:
-                pause = self._step()
+                pause_s = self._step()
             except Exception:
                 logger.exception("%s failed", self._name)
-                pause = AFTER_CRASH
+                pause_s = PAUSE_AFTER_CRASH_S
 
-    def _next_turn(self, pause: float | None) -> bool:
+    def _next_turn(self, pause_s: float | None) -> bool:
+        """Wait out the pause, or for a request. False if the thread should end."""
         with self._changed:
-            if pause is None:
-                self._changed.wait_for(lambda: self._wanted or self._stopped, LINGER)
+            if pause_s is None:
+                self._changed.wait_for(lambda: self._wanted or self._stopped, LINGER_S)
             else:
-                self._changed.wait_for(lambda: self._stopped, pause)
-            self._running = not self._stopped and (pause is not None or self._wanted)
+                self._changed.wait_for(lambda: self._stopped, pause_s)
+            self._running = not self._stopped and (pause_s is not None or self._wanted)
             self._wanted = False
             return self._running

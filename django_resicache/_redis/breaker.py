@@ -14,10 +14,16 @@ from .errors import CircuitOpenError, is_silence
 from .executor import Mode
 from .tracebacks import without_frames
 
-PROBE_INTERVAL = 0.2
+PROBE_INTERVAL_S = 0.2
 
 
 class Breaker:
+    """Spares calls the wait for a server that is away.
+
+    It has three states: healthy (`silent_since` is None), suspected (a call failed, and the probe has yet to report)
+    and `open` (the probe failed too, and is repeated until the server answers). `on_away` runs after each failed probe.
+    """
+
     def __init__(
         self,
         name: str,
@@ -25,33 +31,34 @@ class Breaker:
         on_away: Callable[[], None],
         events: Events,
         *,
-        probe_timeout: float,
-        patience: float,
+        probe_timeout_s: float,
+        patience_s: float,
     ) -> None:
         self._name, self._ping, self._on_away, self._events = name, ping, on_away, events
-        self._probe_timeout = probe_timeout
-        self._patience = patience  # How long exact calls keep trying.
+        self._probe_timeout_s = probe_timeout_s
+        self._patience_s = patience_s  # How long exact calls keep trying.
         self._probing = Worker("probe", self._probe)
         self._one_probe = threading.Lock()
         self._verdict: Signal[None] = new_signal()
-        self.silent_since: float | None = None  # None: all is well, and calls need not ask.
+        self.silent_since: float | None = None  # By `time.monotonic`. While it is None, calls skip `admit`.
         self.open = False
 
     def admit(self, mode: Mode) -> Steps[None]:
         """Raise if the call should not be attempted."""
         since = self.silent_since
-        if since is None or mode.insists or (not mode.protected and time.monotonic() - since < self._patience):
+        if since is None or mode.insists or (not mode.protected and time.monotonic() - since < self._patience_s):
             return
         if not self.open:
             # A healthy server answers the probe at once. From a frozen one, this saves the call a whole timeout.
-            yield Wait(self._verdict, self._probe_timeout * 1.1)
+            yield Wait(self._verdict, self._probe_timeout_s * 1.1)
         if self.open:
             raise CircuitOpenError(f"Redis at {self._name} is not answering; it is being probed.")
 
-    def suspect(self, silent_for: float) -> None:
+    def suspect(self, silent_for_s: float) -> None:
+        """A call failed after hearing nothing for so long. Start probing."""
         if self.silent_since is None:
             self._verdict = new_signal()
-            self.silent_since = time.monotonic() - silent_for
+            self.silent_since = time.monotonic() - silent_for_s
         self._probing.request()
 
     def probe_now(self) -> None:
@@ -80,4 +87,4 @@ class Breaker:
             verdict.set_result(None)
         if self.open != was_open:
             self._events.emit("breaker_opened" if failure else "breaker_closed", error=failure, detail=self._name)
-        return PROBE_INTERVAL if failure else None
+        return PROBE_INTERVAL_S if failure else None

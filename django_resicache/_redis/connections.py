@@ -23,7 +23,7 @@ from .topologies.sentinel import Sentinels
 from .topologies.shards import Shards
 from .topologies.topology import Primary, Topology
 
-DEFAULT_SOCKET_TIMEOUT = 5.0
+DEFAULT_SOCKET_TIMEOUT_S = 5.0
 
 
 def _clients(locations: Sequence[str], options: dict[str, Any]) -> list[Any]:
@@ -49,13 +49,15 @@ def _clients(locations: Sequence[str], options: dict[str, Any]) -> list[Any]:
 
 
 class Connections:
+    """django-redis's clients for an alias. Our own connections copy their settings."""
+
     def __init__(self, locations: Sequence[str], options: dict[str, Any], kind: str) -> None:
         """`kind` is "default", "sentinel", "shard" or "cluster"."""
         self._locations, self._options, self._kind = locations, options, kind
         self._clients = _clients(locations, options)
         self._endpoints = [Endpoint.of(client.connection_pool) for client in self._clients]
         self._endpoints[0].connection(1)  # Connects to nothing, but finds a misspelt keyword now.
-        self.socket_timeout: float = self._endpoints[0].keywords.get("socket_timeout") or DEFAULT_SOCKET_TIMEOUT
+        self.socket_timeout: float = self._endpoints[0].keywords.get("socket_timeout") or DEFAULT_SOCKET_TIMEOUT_S
 
     def topology(self, limits: Limits, events: Events) -> Topology:
         if self._kind == "cluster":

@@ -27,7 +27,7 @@ _UNMANAGED: dict[type, type] = {
     SentinelManagedConnection: redis.Connection,
     SentinelManagedSSLConnection: redis.SSLConnection,
 }
-_ASYNC_TWINS: dict[type, type] = {
+_ASYNC_CLASSES: dict[type, type] = {
     redis.Connection: redis.asyncio.Connection,
     redis.SSLConnection: SteppedTlsConnection,
     redis.UnixDomainSocketConnection: redis.asyncio.UnixDomainSocketConnection,
@@ -82,6 +82,8 @@ def _keywords(connection_class: type) -> set[str]:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Endpoint:
+    """Makes connections to one address. It has no repr, since its keywords include the password."""
+
     connection_class: type
     keywords: Mapping[str, Any]
     max_connections: int
@@ -105,26 +107,26 @@ class Endpoint:
         return str(self.keywords.get("path") or "{}:{}".format(*self.address))
 
     @property
-    def has_async_twin(self) -> bool:
+    def supports_async(self) -> bool:
         """False for a connection class, or a keyword, that only the sync client has."""
-        twin = _ASYNC_TWINS.get(self.connection_class)
-        return twin is not None and self.keywords.keys() <= _keywords(twin) - {"redis_connect_func"}
+        async_class = _ASYNC_CLASSES.get(self.connection_class)
+        return async_class is not None and self.keywords.keys() <= _keywords(async_class) - {"redis_connect_func"}
 
     @property
     def has_handshake(self) -> bool:
         """If not, an open connection proves nothing: a full server, or a proxy with no server, accepts and closes."""
         return any(self.keywords.get(name) for name in _NEED_HANDSHAKE)
 
-    def connection(self, timeout: float, **changes: Any) -> Any:
-        connect = min(timeout, self.keywords.get("socket_connect_timeout") or timeout)
-        deadlines = {"socket_timeout": timeout, "socket_connect_timeout": connect}
+    def connection(self, timeout_s: float, **changes: Any) -> Any:
+        connect_s = min(timeout_s, self.keywords.get("socket_connect_timeout") or timeout_s)
+        deadlines = {"socket_timeout": timeout_s, "socket_connect_timeout": connect_s}
         return self.connection_class(**{**self.keywords, **deadlines, **changes})
 
-    def pooled_connection(self, timeout: float) -> Any:
+    def pooled_connection(self, timeout_s: float) -> Any:
         """It has `next_reply()`, which gives an error reply instead of raising it. So has an async one."""
-        if self.connection_class in _ASYNC_TWINS:
-            return self.connection(timeout, parser_class=_exposed(self.keywords.get("parser_class", DefaultParser)))
-        connection = self.connection(timeout)
+        if self.connection_class in _ASYNC_CLASSES:
+            return self.connection(timeout_s, parser_class=_exposed(self.keywords.get("parser_class", DefaultParser)))
+        connection = self.connection(timeout_s)
         connection.next_reply = partial(_reply_of, connection)
         return connection
 
@@ -132,19 +134,19 @@ class Endpoint:
         """With no deadline but the site's own for connecting. The pool has one timer for a whole batch."""
         keywords = {"socket_connect_timeout": None, **self.keywords, "socket_timeout": None}
         keywords["parser_class"] = _AsyncParser
-        connection = _ASYNC_TWINS[self.connection_class](**keywords)
+        connection = _ASYNC_CLASSES[self.connection_class](**keywords)
         connection.progress = Progress()
         return connection
 
-    def ask_once(self, args: tuple[Any, ...], timeout: float) -> Any:
+    def ask_once(self, args: tuple[Any, ...], timeout_s: float) -> Any:
         """One command on a connection of its own."""
-        connection = self.connection(timeout)
+        connection = self.connection(timeout_s)
         try:
             connection.send_command(*args)
             return connection.read_response()
         except redis.ConnectionError as error:
             if self.may_be_about_certificate(error):
-                self.check_certificate(timeout)
+                self.check_certificate(timeout_s)
             raise without_frames(error)  # noqa: B904 - it is the same error
         finally:
             connection.disconnect()
@@ -159,13 +161,13 @@ class Endpoint:
         found = [cause for cause in causes(error) if isinstance(cause, OSError)]
         return all(isinstance(cause, telling) and not is_tls_refusal(cause) for cause in found)
 
-    def check_certificate(self, timeout: float) -> None:
+    def check_certificate(self, timeout_s: float) -> None:
         """Raise CertificateError if the client's certificate can't be loaded, or the server refuses it.
 
         Under TLS 1.3 a server refuses after the handshake, and a client that is writing by then often sees only a
         reset. So this connects and only listens.
         """
-        connection = self.connection(timeout)
+        connection = self.connection(timeout_s)
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             if connection.certfile:

@@ -24,25 +24,27 @@ from .scripts import Args, Bulky, spelled_out
 pack_command: Callable[[Args], bytes] = hiredis.pack_command
 
 COMMANDS_PER_WRITE = 1000
-_RECONNECT_INTERVAL, _RECONNECT_AFTER_TIMEOUT = 0.2, 5.0
+_RECONNECT_INTERVAL_S, _RECONNECT_AFTER_TIMEOUT_S = 0.2, 5.0
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    fallback_after: float
-    socket_timeout: float
-    breaker: bool
+    """An alias's deadlines, in seconds, named after their options."""
+
+    fallback_after: float  # For protected calls.
+    socket_timeout: float  # For exact calls.
+    breaker: bool  # Whether failures may open the breaker.
 
 
 class PoolPair:
     """The connections for one kind of call. A connection has one deadline, so each kind has its own."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
-        self.timeout = timeout
-        self._pool, self._async_pool = Pool(endpoint, timeout), AsyncPool(endpoint, timeout)
+    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        self._pool, self._async_pool = Pool(endpoint, timeout_s), AsyncPool(endpoint, timeout_s)
         self.exchange = self._pool.exchange
         self.aexchange: Callable[[list[bytes], int, bool], Awaitable[list[Any]]] = (
-            self._async_pool.exchange if endpoint.has_async_twin else self._on_thread
+            self._async_pool.exchange if endpoint.supports_async else self._on_thread
         )
 
     def _on_thread(self, packed: list[bytes], count: int, writes: bool) -> Awaitable[list[Any]]:
@@ -55,6 +57,8 @@ class PoolPair:
 
 @dataclass(slots=True)
 class Exchange:
+    """The effect of one round trip: write the packed commands, and read `count` replies."""
+
     pools: PoolPair
     packed: list[bytes]
     count: int
@@ -68,6 +72,8 @@ class Exchange:
 
 
 class Server:
+    """A Node with connections of our own. `on_trouble` tells the topology that it may be out of date."""
+
     def __init__(
         self, endpoint: Endpoint, limits: Limits, events: Events, on_trouble: Callable[[], None] = lambda: None
     ) -> None:
@@ -78,13 +84,13 @@ class Server:
             self._ping,
             self._reconnect,
             events,
-            probe_timeout=limits.fallback_after,
-            patience=limits.socket_timeout,
+            probe_timeout_s=limits.fallback_after,
+            patience_s=limits.socket_timeout,
         )
         self.exact = PoolPair(endpoint, limits.socket_timeout)
         self.protected = PoolPair(endpoint, limits.fallback_after)
         self._probe_pool = Pool(endpoint, limits.fallback_after)
-        self._reconnected = -math.inf
+        self._reconnected_at_s = -math.inf
         self._last_went_away: float | None = None
         if provider := endpoint.keywords.get("credential_provider"):
             provider.on_next(self._use_new_token)
@@ -118,19 +124,19 @@ class Server:
             raise
 
     def failed(self, error: RedisError, pools: PoolPair) -> None:
+        """Act on an error that an exchange on these pools raised."""
         if is_silence(error):
             self._on_trouble()
-            if isinstance(
-                error, TimeoutError
-            ):  # If a firewall has forgotten this connection, it has the idle ones too.
-                self._reconnect(_RECONNECT_AFTER_TIMEOUT)
+            if isinstance(error, TimeoutError):
+                # A firewall that has forgotten this connection has forgotten the idle ones too.
+                self._reconnect(_RECONNECT_AFTER_TIMEOUT_S)
             if self.limits.breaker:
-                self.breaker.suspect(pools.timeout if isinstance(error, TimeoutError) else 0)
+                self.breaker.suspect(pools.timeout_s if isinstance(error, TimeoutError) else 0)
                 self._last_went_away = self.breaker.silent_since or time.monotonic()
                 note_away_since(error, self._last_went_away)
 
     def mend(self, commands: Sequence[Args], replies: list[Any], mode: Mode) -> Steps[list[Any]]:
-        """Act on the errors among the replies."""
+        """Act on the errors among the replies, and send again the scripts that the server did not know."""
         if loading := [reply for reply in replies if isinstance(reply, LoadingReply)]:
             raise self._still_loading(loading[0], mode, none_ran=len(loading) == len(replies))
         for reply in replies:
@@ -164,10 +170,10 @@ class Server:
         finally:
             self._probe_pool.disconnect()
 
-    def _reconnect(self, interval: float = _RECONNECT_INTERVAL) -> None:
+    def _reconnect(self, interval_s: float = _RECONNECT_INTERVAL_S) -> None:
         self._on_trouble()
-        if time.monotonic() - self._reconnected >= interval:
-            self._reconnected = time.monotonic()
+        if time.monotonic() - self._reconnected_at_s >= interval_s:
+            self._reconnected_at_s = time.monotonic()
             self._disconnect()
 
     def _use_new_token(self, token: object) -> None:
@@ -179,6 +185,7 @@ class Server:
 
 
 def pack(commands: Sequence[Args]) -> list[bytes]:
+    """The commands as Redis's protocol has them. A Bulky command's value stays a chunk of its own, uncopied."""
     if Bulky not in map(type, commands):
         return [b"".join(map(pack_command, commands))]
     chunks = [b""]

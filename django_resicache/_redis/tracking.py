@@ -31,14 +31,18 @@ class Tracking:
         self,
         endpoint: Endpoint,
         prefix: bytes,
-        max_silence: float,
+        max_silence_s: float,
         *,
         changed: Callable[[list[bytes] | None], None],
         wanted: Callable[[], bool],
         ended: Callable[["Tracking", RedisError | None], None],
     ) -> None:
-        """`changed` gets keys, or None for all of them."""
-        self._endpoint, self._prefix, self._max_silence = endpoint, prefix, max_silence
+        """The callbacks run on the connection's own thread.
+
+        `changed` gets the keys that changed, or None for all of them. `wanted` is asked before each PING whether to
+        go on. `ended` is called once, with the error if there was one.
+        """
+        self._endpoint, self._prefix, self._max_silence = endpoint, prefix, max_silence_s
         self._changed, self._wanted, self._ended = changed, wanted, ended
         # Readers compare this with the clock themselves, so the bound holds even if the thread is stuck.
         self.trusted_until = 0.0

@@ -19,16 +19,16 @@ from django_resicache._store.names import STATS, Names
 from .drivers import run
 
 INTERVAL = 5.0
-IDLE_INTERVAL = 60.0
+IDLE_INTERVAL_S = 60.0  # A process with nothing new still reports this often, to show that it is alive.
 
 
 class Reporter:
     def __init__(self, executor: Executor, names: Names, events: Events, state: Callable[[], dict[str, Any]]) -> None:
         self._executor, self._names, self._events, self._state = executor, names, events, state
-        self._lock = threading.Lock()  # One report at a time, or a figure could be sent twice.
+        self._lock = threading.Lock()  # One report at a time, or a count could be sent twice.
         self._counts, self._microseconds = dict.fromkeys(events.counts, 0), dict.fromkeys(events.counts, 0)
         self._reported: tuple[float, dict[str, Any]] | None = None
-        self._started: float | None = None
+        self._started_at_s: float | None = None
         self._worker = Worker("stats", self._tick)
 
     @property
@@ -36,37 +36,45 @@ class Reporter:
         return self._names.shared() + STATS + self._events.alias.encode()
 
     def start(self) -> None:
-        self._started = time.monotonic()
+        self._started_at_s = time.monotonic()
         self._worker.request()
 
     def _tick(self) -> float:
-        if self._started and time.monotonic() - self._started >= INTERVAL:
+        if self._started_at_s and time.monotonic() - self._started_at_s >= INTERVAL:
             self.report()
         return INTERVAL
 
     def report(self, *, ending: bool = False) -> None:
-        if self._started is None:
+        """Send what was counted since the last report. `ending` also takes this process off the list."""
+        if self._started_at_s is None:
             return
         with self._lock:
             counts = self._events.counts.copy()
             microseconds = {name: int(seconds * 1e6) for name, seconds in self._events.seconds.copy().items()}
             state, last = self._state(), self._reported
-            due = last is not None and (ending or state != last[1] or time.monotonic() - last[0] > IDLE_INTERVAL)
+            due = last is not None and (ending or state != last[1] or time.monotonic() - last[0] > IDLE_INTERVAL_S)
             if counts == self._counts and not due:
                 return
             process = f"{socket.gethostname()}:{os.getpid()}"
-            news = _growth(counts, self._counts), _growth(microseconds, self._microseconds)
             try:
-                run(stats.report(self._executor, self.key, process, None if ending else state, *news))
+                steps = stats.report(
+                    self._executor,
+                    self.key,
+                    process=process,
+                    state=None if ending else state,
+                    counts=_growth(counts, self._counts),
+                    microseconds=_growth(microseconds, self._microseconds),
+                )
+                run(steps)
             except Exception as error:  # Also a tenant's key function that works only inside a request.
                 if not isinstance(error, RedisError) or certainly_did_not_run(error):
                     return  # They go with the next report. Otherwise they may have arrived, and are not sent twice.
             self._counts, self._microseconds, self._reported = counts, microseconds, (time.monotonic(), state)
 
     def close(self) -> None:
-        self._started = None
+        self._started_at_s = None
         self._worker.stop()
 
 
 def _growth(now: dict[str, int], before: dict[str, int]) -> dict[str, int]:
-    return {name: figure - before[name] for name, figure in now.items() if figure > before[name]}
+    return {name: total - before[name] for name, total in now.items() if total > before[name]}

@@ -22,6 +22,7 @@ def retract(executor: Executor, key: bytes) -> Steps[None]:
     yield from ask(executor, key, (b"DEL", executor.companion(key, TASK)), PROTECTED_WRITE)
 
 
-def shorten(executor: Executor, key: bytes, version: bytes, grace: int) -> Steps[str]:
-    outcome: bytes = yield from ask(executor, key, SHORTEN([key], version, grace), EXACT_WRITE)
+def shorten(executor: Executor, key: bytes, version: bytes, grace_ms: int) -> Steps[str]:
+    """Cut the entry's TTL to the grace if it still has this value version. Returns lua/shorten.lua's outcome."""
+    outcome: bytes = yield from ask(executor, key, SHORTEN([key], version, grace_ms), EXACT_WRITE)
     return outcome.decode()

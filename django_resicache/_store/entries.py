@@ -1,4 +1,7 @@
-"""Reading and writing entries. Every write revokes the entry's lease and removes its stale copy."""
+"""Reading and writing entries. Every write revokes the entry's lease and removes its stale copy.
+
+In a write, a `ttl_ms` of 0 is no expiry.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -38,6 +41,7 @@ def companions(executor: Executor, keys: Sequence[bytes]) -> list[bytes]:
 
 
 def revocation(executor: Executor, key: bytes) -> list[Command]:
+    """Commands that delete the entry's lease and stale copy, and leave the entry."""
     return [((key,), (b"DEL", name)) for name in companions(executor, [key])]
 
 
@@ -62,28 +66,28 @@ def _write_apart(executor: Executor, key: bytes, args: Args, mode: Mode) -> Step
 
 
 def write_one(executor: Executor, script: Script, key: bytes, *args: Any, mode: Mode = EXACT_WRITE) -> Steps[Any]:
+    """Run a writing script on one entry. Return its reply, or raise its error."""
     return checked((yield from write(executor, script, [((key,), args)], mode)))[0]
 
 
-def plain_set(key: bytes, lease: bytes, stale: bytes, raw: bytes, ttl: int) -> tuple[Args, Args]:
+def plain_set(key: bytes, lease: bytes, stale: bytes, raw: bytes, ttl_ms: int) -> tuple[Args, Args]:
     """Cheaper than the script, which copies the value twice. Until the DEL, the new entry refuses every commit."""
-    plain = (b"SET", key, raw, b"PX", b"%d" % ttl) if ttl else (b"SET", key, raw)
+    plain = (b"SET", key, raw, b"PX", b"%d" % ttl_ms) if ttl_ms else (b"SET", key, raw)
     return Bulky(plain) if len(raw) > BYTES_PER_SCRIPT else plain, (b"DEL", lease, stale)
 
 
-def set_one(executor: Executor, key: bytes, raw: bytes, ttl: int) -> Steps[None]:
-    if executor.may_split_keys or 0 < ttl < SHORTEST_PLAIN_SET:
-        yield from write_one(executor, SET, key, ttl, raw, mode=EXACT_SET)
+def set_one(executor: Executor, key: bytes, raw: bytes, ttl_ms: int) -> Steps[None]:
+    if executor.may_split_keys or 0 < ttl_ms < SHORTEST_PLAIN_SET:
+        yield from write_one(executor, SET, key, ttl_ms, raw, mode=EXACT_SET)
     else:
         lease, stale = companions(executor, [key])
-        checked(
-            (yield from executor.send([((key,), args) for args in plain_set(key, lease, stale, raw, ttl)], EXACT_SET))
-        )
+        commands = [((key,), args) for args in plain_set(key, lease, stale, raw, ttl_ms)]
+        checked((yield from executor.send(commands, EXACT_SET)))
 
 
-def set_many(executor: Executor, values: Mapping[bytes, bytes], ttl: int) -> Steps[None]:
+def set_many(executor: Executor, values: Mapping[bytes, bytes], ttl_ms: int) -> Steps[None]:
     groups = (keys for group in executor.groups(list(values)) for keys in _by_size(group, values))
-    yield from _write_groups(executor, SET, groups, lambda keys: (ttl, *(values[key] for key in keys)), EXACT_SET)
+    yield from _write_groups(executor, SET, groups, lambda keys: (ttl_ms, *(values[key] for key in keys)), EXACT_SET)
 
 
 def _write_groups(
@@ -142,14 +146,15 @@ def read_with_ttl(key: bytes, name: bytes | None = None) -> tuple[Command, Comma
 
 
 def stored_from(keys: Sequence[bytes], replies: list[Any]) -> list[Stored]:
+    """Pair the keys with the replies to their `read_with_ttl` commands."""
     # A TTL of -2: it expired between the two commands.
     pairs = zip(keys, checked(replies)[::2], replies[1::2], strict=False)
-    return [Stored(key, None if ttl == -2 else raw, ttl) for key, raw, ttl in pairs]
+    return [Stored(key, None if ttl_ms == -2 else raw, ttl_ms) for key, raw, ttl_ms in pairs]
 
 
 def peek(executor: Executor, key: bytes, mode: Mode) -> Steps[tuple[bytes, int]]:
-    """The key's mark (empty if it is of another type) and its TTL, without fetching the value."""
+    """The key's last bytes (none if it is not a string) and its TTL, without fetching the value."""
     commands = [((key,), (b"GETRANGE", key, -TRAILER.size, -1)), ((key,), (b"PTTL", key))]
-    tail, ttl = yield from executor.send(commands, mode)
-    tail, ttl = checked([b"" if is_wrong_type(tail) else tail, ttl])
-    return tail, ttl
+    tail, ttl_ms = yield from executor.send(commands, mode)
+    tail, ttl_ms = checked([b"" if is_wrong_type(tail) else tail, ttl_ms])
+    return tail, ttl_ms

@@ -10,8 +10,8 @@ from django_resicache._redis.scripts import Script
 
 REPORT = Script(__package__, "report")
 
-SILENT_FOR = 300_000  # ms after which a process counts as gone.
-KEPT_FOR = 86_400_000
+GONE_AFTER_MS = 300_000  # A process that is silent for so long is no longer listed.
+KEPT_FOR_MS = 86_400_000
 
 
 class Totals(NamedTuple):
@@ -24,37 +24,39 @@ class Totals(NamedTuple):
 def report(
     executor: Executor,
     key: bytes,
+    *,
     process: str,
     state: Mapping[str, Any] | None,
     counts: Mapping[str, int],
     microseconds: Mapping[str, int],
 ) -> Steps[None]:
+    """Add one process's increments to the totals, and record its state. A state of None says that it is ending."""
     fields = [
         item
-        for kind, figures in (("c", counts), ("t", microseconds))
-        for name, n in figures.items()
+        for kind, increments in (("c", counts), ("t", microseconds))
+        for name, n in increments.items()
         for item in (f"{kind}:{name}", n)
     ]
-    args = REPORT([key], process, "" if state is None else json.dumps(state), SILENT_FOR, KEPT_FOR, *fields)
+    args = REPORT([key], process, "" if state is None else json.dumps(state), GONE_AFTER_MS, KEPT_FOR_MS, *fields)
     yield from ask(executor, key, args, PROTECTED_WRITE)
 
 
 def read(executor: Executor, key: bytes) -> Steps[Totals]:
     flat, clock = checked((yield from executor.send([((key,), (b"HGETALL", key)), ((key,), (b"TIME",))], PRIMARY_READ)))
     fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
-    now = int(clock[0]) * 1000 + int(clock[1]) // 1000
-    figures = Totals((now - int(fields.get("since", now))) / 1000, {}, {}, {})
+    now_ms = int(clock[0]) * 1000 + int(clock[1]) // 1000
+    totals = Totals((now_ms - int(fields.get("since", now_ms))) / 1000, {}, {}, {})
     for field, value in fields.items():
         kind, _, name = field.partition(":")
         if kind == "c":
-            figures.counts[name] = int(value)
+            totals.counts[name] = int(value)
         elif kind == "t":
-            figures.seconds[name] = int(value) / 1e6
+            totals.seconds[name] = int(value) / 1e6
         elif kind == "p":
-            reported, _, state = value.partition(b" ")
-            if now - int(reported) <= SILENT_FOR:
-                figures.processes[name] = json.loads(state) | {"silent_for": (now - int(reported)) / 1000}
-    return figures
+            reported_ms, _, state = value.partition(b" ")
+            if now_ms - int(reported_ms) <= GONE_AFTER_MS:
+                totals.processes[name] = json.loads(state) | {"silent_for": (now_ms - int(reported_ms)) / 1000}
+    return totals
 
 
 def reset(executor: Executor, key: bytes) -> Steps[None]:

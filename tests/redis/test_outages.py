@@ -48,7 +48,7 @@ def log_in():
 
 def test_there_are_deadlines_by_default(backend):
     server = runtime_of(backend).topology.only
-    assert (server.protected.timeout, server.exact.timeout) == (0.5, 5)
+    assert (server.protected.timeout_s, server.exact.timeout_s) == (0.5, 5)
 
 
 def test_refused_calls_use_their_loaders_until_the_server_starts(own, connect, caplog):

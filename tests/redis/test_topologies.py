@@ -38,9 +38,9 @@ def use_everything(cache):
     assert {report["state"] for report in resicache_json("keys")} == {"fresh"}
     with cache.lock("job", timeout=60):
         assert not cache.lock("job").acquire(blocking=False)
-    cache.set("owed", "old")
-    runtime_of(cache).journal.record(Failed.DELETE, [cache.make_key("owed").encode()], time.monotonic())
-    assert cache.get("owed") is None
+    cache.set("pending", "old")
+    runtime_of(cache).journal.record(Failed.DELETE, [cache.make_key("pending").encode()], time.monotonic())
+    assert cache.get("pending") is None
     cache.clear()
     assert cache.keys("*") == []
 

@@ -37,7 +37,7 @@ def _health(server: Server) -> tuple[bool, float]:
 
 class Cluster(Discovered):
     may_split_keys = True
-    interval = 5.0  # Redirects and failures bring news sooner.
+    interval_s = 5.0  # Redirects and failures bring news sooner.
 
     def __init__(self, seeds: Sequence[Endpoint], limits: Limits, events: Events) -> None:
         super().__init__(seeds[0], limits, events)
@@ -77,7 +77,7 @@ class Cluster(Discovered):
             if isinstance(reply, AskError):
                 replies[position] = yield from self._follow(commands[position], reply, servers[position], mode)
             elif isinstance(reply, ClusterDownError):
-                self._hurry()
+                self._refresh_soon()
         return replies
 
     def _follow(self, command: Command, reply: Any, server: Server, mode: Mode) -> Steps[Any]:
@@ -86,7 +86,7 @@ class Cluster(Discovered):
             server = self._server((reply.host or server.endpoint.address[0], reply.port))
             if isinstance(reply, MovedError):
                 self._owners[reply.slot_id] = server
-                self._hurry()
+                self._refresh_soon()
                 again = [command[1]]
             else:
                 again = [(b"ASKING",), spelled_out(command[1])]

@@ -21,12 +21,12 @@ from .topology import Topology
 
 Address = tuple[str, int]
 
-_TICK = 0.1
-_IDLE_AFTER = 30  # A process that makes no calls stops asking.
+_TICK_S = 0.1
+_IDLE_AFTER_S = 30  # A process that makes no calls stops asking.
 
 
 class Discovered(Topology):
-    interval: float  # Between two refreshes, when nothing is wrong.
+    interval_s: float  # Between two refreshes, when nothing is wrong.
 
     def __init__(self, template: Endpoint, limits: Limits, events: Events) -> None:
         self._template, self._limits, self._events = template, limits, events
@@ -34,7 +34,7 @@ class Discovered(Topology):
         self._servers: dict[Address, Server] = {}
         self._known = False
         self._error: RedisError | None = None
-        self._used = self._due = -math.inf
+        self._used_at_s = self._due_at_s = -math.inf
         self._news: Signal[None] = new_signal()
         self._worker = Worker("discovery", self._watch)
 
@@ -43,7 +43,8 @@ class Discovered(Topology):
         """Ask, take the answer into use, and give the addresses that are still needed."""
 
     def _ready(self, mode: Mode) -> Steps[None]:
-        self._used = time.monotonic()
+        """Wait for the thread's answer if one is expected. Raise if no server has ever been found."""
+        self._used_at_s = time.monotonic()
         if not self._news.done():
             self._worker.request()
             retrying = not (mode.protected or self._known)
@@ -52,16 +53,18 @@ class Discovered(Topology):
             raise unsent(copy_of(self._error or TimeoutError("The servers are not known yet.")))
 
     def keep_current(self) -> None:
-        self._used = time.monotonic()
+        self._used_at_s = time.monotonic()
 
     def _server(self, address: Address) -> Server:
         with self._lock:
             if address not in self._servers:
-                self._servers[address] = Server(self._template.at(*address), self._limits, self._events, self._hurry)
+                self._servers[address] = Server(
+                    self._template.at(*address), self._limits, self._events, self._refresh_soon
+                )
             return self._servers[address]
 
-    def _hurry(self) -> None:
-        self._due = -math.inf
+    def _refresh_soon(self) -> None:
+        self._due_at_s = -math.inf
 
     def _expect_news(self) -> None:
         """Make calls wait for the next attempt."""
@@ -69,21 +72,21 @@ class Discovered(Topology):
             self._news = new_signal()
 
     def _watch(self) -> float | None:
-        if time.monotonic() - self._used > _IDLE_AFTER:
+        if time.monotonic() - self._used_at_s > _IDLE_AFTER_S:
             self._expect_news()
             return None
         news = self._news
-        if time.monotonic() >= self._due or not news.done():
-            self._due = time.monotonic() + self.interval
+        if time.monotonic() >= self._due_at_s or not news.done():
+            self._due_at_s = time.monotonic() + self.interval_s
             try:
                 self._retire_all_but(self._discover())
                 self._known = True
             except RedisError as error:  # What was known before stays in use.
                 self._error = without_frames(error)
-                self._due = min(self._due, time.monotonic() + 2 * _TICK)
+                self._due_at_s = min(self._due_at_s, time.monotonic() + 2 * _TICK_S)
         if not news.done():
             news.set_result(None)
-        return _TICK
+        return _TICK_S
 
     def _retire_all_but(self, needed: Collection[Address]) -> None:
         with self._lock:

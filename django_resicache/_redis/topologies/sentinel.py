@@ -21,7 +21,7 @@ from .topology import OnePrimary, reader
 
 class Sentinels(OnePrimary, Discovered):
     # Asked often: after a planned failover, the old primary goes on accepting writes for some seconds.
-    interval = 0.5
+    interval_s = 0.5
 
     def __init__(
         self, manager: Any, service: str, template: Endpoint, limits: Limits, events: Events, *, read_replicas: bool

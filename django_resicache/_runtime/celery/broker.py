@@ -7,22 +7,22 @@ from django.conf import settings
 
 from django_resicache._config.options import Options
 
-TIME_LIMIT = 1.0
-_IDLE_LIMIT = 30  # Brokers drop idle connections, and the first publish on one would be lost.
+TIME_LIMIT_S = 1.0
+_IDLE_LIMIT_S = 30  # Brokers drop idle connections, and the first publish on one would be lost.
 _BOUNDED = {
     "max_retries": 0,
-    **dict.fromkeys(("socket_timeout", "socket_connect_timeout", "read_timeout", "write_timeout"), TIME_LIMIT),
+    **dict.fromkeys(("socket_timeout", "socket_connect_timeout", "read_timeout", "write_timeout"), TIME_LIMIT_S),
 }
 
 
 class Broker:
-    """For one thread at a time."""
+    """Publishes tasks on one connection, so only one thread may use it at a time."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._app: Any = None
         self._connection: Any = None
-        self._used = 0.0
+        self._used_at_s = 0.0
 
     def notice_current_app(self) -> None:
         """Celery's current app is per thread, so the publishing thread can't ask for it."""
@@ -53,24 +53,24 @@ class Broker:
                 f"no Celery app was found ({error}). Name it in the option CELERY_APP."
             ) from error
 
-    def publish(self, task: str, arguments: dict[str, Any], expires: float) -> None:
+    def publish(self, task: str, arguments: dict[str, Any], expires_s: float) -> None:
         app = self.find_app()
         app.loader.import_task_module("django_resicache.tasks")  # Autodiscovery runs only in workers.
         try:
-            self._publish(app, task, arguments, expires)
+            self._publish(app, task, arguments, expires_s)
             return
         except Exception as error:
             kind = type(error).__name__
         self.disconnect()
         raise ConnectionError(f"publishing raised {kind}")  # Only the type: its text may quote the broker's password.
 
-    def _publish(self, app: Any, task: str, arguments: dict[str, Any], expires: float) -> None:
-        if time.monotonic() - self._used > _IDLE_LIMIT:
+    def _publish(self, app: Any, task: str, arguments: dict[str, Any], expires_s: float) -> None:
+        if time.monotonic() - self._used_at_s > _IDLE_LIMIT_S:
             self.disconnect()
         self._connection = self._connection or app.connection_for_write(
-            connect_timeout=TIME_LIMIT, transport_options=_BOUNDED
+            connect_timeout=TIME_LIMIT_S, transport_options=_BOUNDED
         )
-        self._used = time.monotonic()
+        self._used_at_s = time.monotonic()
         queue = {"queue": self._options.celery_queue} if self._options.celery_queue else {}
         app.tasks[task].apply_async(
             kwargs=arguments,
@@ -78,14 +78,14 @@ class Broker:
             serializer=_accepted_serializer(app),
             retry=False,
             ignore_result=True,
-            expires=expires,
+            expires=expires_s,
             **queue,
         )
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            connection.collect(socket_timeout=TIME_LIMIT)
+            connection.collect(socket_timeout=TIME_LIMIT_S)
 
 
 def _accepted_serializer(app: Any) -> str:

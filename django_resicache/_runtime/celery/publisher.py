@@ -21,23 +21,27 @@ from .broker import Broker
 
 SHORTEN_TASK = "django_resicache.shorten_ttl"
 QUEUE_SIZE = 1000
-REMEMBERED = 10_000
-CLOCK_ALLOWANCE = 60  # A worker judges `expires` by its own clock.
+MOST_REMEMBERED_VERSIONS = 10_000
+CLOCK_ALLOWANCE_S = 60  # A worker judges `expires` by its own clock.
 
 
 class _Job(NamedTuple):
     version: bytes
-    grace: int
-    ttl: int
+    grace_ms: int
+    ttl_ms: int
 
 
-def publish_shortening(broker: Broker, alias: str, key: bytes, version: bytes, grace: int, useful_for: float) -> None:
-    """The message that `tasks.shorten_ttl` takes. `grace` is in ms, and `useful_for` in seconds."""
-    arguments = {"alias": alias, "key": key.decode(), "version": version.hex(), "grace": grace, "sent": time.time()}
-    broker.publish(SHORTEN_TASK, arguments, useful_for + CLOCK_ALLOWANCE)
+def publish_shortening(
+    broker: Broker, alias: str, key: bytes, version: bytes, grace_ms: int, useful_for_s: float
+) -> None:
+    """Publish the message that `tasks.shorten_ttl` takes. A worker drops it once it is no longer useful."""
+    arguments = {"alias": alias, "key": key.decode(), "version": version.hex(), "grace": grace_ms, "sent": time.time()}
+    broker.publish(SHORTEN_TASK, arguments, useful_for_s + CLOCK_ALLOWANCE_S)
 
 
 class Publisher:
+    """A bounded queue of tasks, and the thread that publishes them."""
+
     def __init__(self, alias: str | None, options: Options, executor: Executor, events: Events) -> None:
         self._alias, self._executor, self._events = alias, executor, events
         self.broker = Broker(options)
@@ -46,7 +50,8 @@ class Publisher:
         self._submitted: OrderedDict[bytes, None] = OrderedDict()  # Value versions.
         self._worker = Worker("publisher", self._publish_next)
 
-    def submit(self, key: bytes, entry: Entry, grace: int) -> None:
+    def submit(self, key: bytes, entry: Entry, grace_ms: int) -> None:
+        """Queue a task that shortens the entry's TTL to the grace, once for each value version."""
         if entry.version is None or entry.version in self._submitted:
             return
         if "celery" in sys.modules:
@@ -55,10 +60,10 @@ class Publisher:
             if entry.version in self._submitted:
                 return
             self._submitted[entry.version] = None
-            if len(self._submitted) > REMEMBERED:
+            if len(self._submitted) > MOST_REMEMBERED_VERSIONS:
                 self._submitted.popitem(last=False)
             if has_room := len(self._queue) < QUEUE_SIZE:
-                self._queue[key] = _Job(entry.version, grace, entry.ttl_ms)
+                self._queue[key] = _Job(entry.version, grace_ms, entry.ttl_ms)
         if has_room:
             self._worker.request()
         else:
@@ -92,7 +97,7 @@ class Publisher:
         if not run(early.announce(self._executor, key, job.version)):
             return
         try:
-            publish_shortening(self.broker, self._alias, key, job.version, job.grace, job.ttl / 1000)
+            publish_shortening(self.broker, self._alias, key, job.version, job.grace_ms, job.ttl_ms / 1000)
         except Exception:
             with suppress(RedisError):
                 run(early.retract(self._executor, key))

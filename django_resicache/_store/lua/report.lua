@@ -1,5 +1,5 @@
--- Add one process's figures to the alias's.
--- KEYS: the figures, a hash.  Reply: 1.
+-- Add one process's counters to the alias's totals.
+-- KEYS: the totals, a hash.  Reply: 1.
 -- ARGV: the process; its state, or '' if it is ending; ms after which a silent process is dropped; ms to keep it all;
 --       then fields and increments.
 local time = redis.call('TIME')
