@@ -18,7 +18,7 @@ from django_resicache._store.names import STATS, Names
 
 from .drivers import run
 
-INTERVAL = 5.0
+INTERVAL_S = 5.0
 IDLE_INTERVAL_S = 60.0  # A process with nothing new still reports this often, to show that it is alive.
 
 
@@ -40,9 +40,9 @@ class Reporter:
         self._worker.request()
 
     def _tick(self) -> float:
-        if self._started_at_s and time.monotonic() - self._started_at_s >= INTERVAL:
+        if self._started_at_s and time.monotonic() - self._started_at_s >= INTERVAL_S:
             self.report()
-        return INTERVAL
+        return INTERVAL_S
 
     def report(self, *, ending: bool = False) -> None:
         """Send what was counted since the last report. `ending` also takes this process off the list."""

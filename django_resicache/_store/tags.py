@@ -12,12 +12,12 @@ from .entries import get_many
 
 TAG = Script(__package__, "tag")
 
-MARGIN = 500  # ms by which a tag outlives its entries, which are written a moment later.
+MARGIN_MS = 500  # By which a tag outlives its entries, which are written a moment later.
 
 
 def _tag_ttl_ms(ttl_ms: int) -> int:
     """The TTL for the tag of an entry with this one. For both, 0 is no expiry."""
-    return ttl_ms + MARGIN if ttl_ms else 0
+    return ttl_ms + MARGIN_MS if ttl_ms else 0
 
 
 def read(executor: Executor, tags: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes]]:

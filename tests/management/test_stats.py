@@ -86,7 +86,7 @@ def test_load_times_merged_callers_and_refused_fills(make_cache):
 
 
 def test_counting_adds_no_round_trip(make_cache, relay, monkeypatch):
-    monkeypatch.setattr("django_resicache._runtime.reporter.INTERVAL", 600)
+    monkeypatch.setattr("django_resicache._runtime.reporter.INTERVAL_S", 600)
     trips = []
     for counting in (False, True):
         cache = make_cache(location=relay.url, STATS=counting)

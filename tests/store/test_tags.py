@@ -5,7 +5,7 @@ from django.db import transaction
 
 from django_resicache._store.leases import TAG_LIFE_DURING_LOAD_MS
 from django_resicache._store.names import TAG
-from django_resicache._store.tags import MARGIN
+from django_resicache._store.tags import MARGIN_MS
 from tests.support.callers import Loader, Stepper, raw_client
 from tests.support.servers import eventually
 
@@ -123,7 +123,7 @@ def test_tag_keys_expire_with_their_entries(backend, servers):
     backend.get_or_set("loaded", lambda: 1, 0.5, tags="b")
     lives = [client.pttl(name) for client, name in tag_keys(servers)]
     assert lives
-    assert all(0 < life <= TAG_LIFE_DURING_LOAD_MS + MARGIN for life in lives)
+    assert all(0 < life <= TAG_LIFE_DURING_LOAD_MS + MARGIN_MS for life in lives)
     backend.invalidate_tags("b", "never used")
     eventually(lambda: not tag_keys(servers))
 

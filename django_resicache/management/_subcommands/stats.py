@@ -18,7 +18,7 @@ from django_resicache._core.events import CATALOGUE
 from django_resicache._operations import stats
 from django_resicache._operations.stats import Stats
 from django_resicache._operations.wording import duration
-from django_resicache._runtime.reporter import INTERVAL
+from django_resicache._runtime.reporter import INTERVAL_S
 from django_resicache.management._session import NARROW, Session, plain
 
 _ALWAYS = ("hit", "miss", "load", "merged", "fill_refused", "fallback")
@@ -27,7 +27,7 @@ _SHOWN_PROCESSES = 20
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--watch", nargs="?", const=INTERVAL, type=parsing.deadline, metavar="SECONDS", help="keep refreshing"
+        "--watch", nargs="?", const=INTERVAL_S, type=parsing.deadline, metavar="SECONDS", help="keep refreshing"
     )
     parser.add_argument("--reset", action="store_true", help="start the counts from zero")
 
@@ -89,7 +89,7 @@ def _as_json(now: Stats) -> dict[str, object]:
 
 def _rate(event: str, now: Stats, before: Stats | None) -> str | None:
     """Events a second, since `before` or since counting began. None if that is too short a time to tell."""
-    count, period_s, shortest_s = now.events[event], now.period_s, INTERVAL
+    count, period_s, shortest_s = now.events[event], now.period_s, INTERVAL_S
     if before:
         count -= before.events.get(event, 0)
         period_s -= before.period_s
