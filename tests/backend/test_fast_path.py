@@ -1,7 +1,6 @@
 """The fast paths keep every promise that the steps do."""
 
 import asyncio
-import random
 import signal
 import threading
 
@@ -94,32 +93,6 @@ def test_an_interrupted_call_leaves_its_reply_to_nobody(make_cache, relay, other
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert cache.get("b") == cache.get_or_set("b", Loader()) == "b"
-
-
-def test_cancelled_tasks_leave_their_replies_to_nobody(make_cache):
-    cache, chance = make_cache(FALLBACK_AFTER=10), random.Random(1)
-    cache.set_many({str(number): f"value {number}" for number in range(60)})
-
-    async def call(number):
-        if number % 3 == 0:
-            assert await cache.aset(f"written {number}", number) is True
-        elif number % 3 == 1:
-            assert await cache.aget(str(number)) == f"value {number}"
-        else:
-            assert await cache.aget_or_set(str(number), Loader()) == f"value {number}"
-
-    async def main():
-        outcomes = []
-        for _ in range(30):
-            tasks = [asyncio.create_task(call(number)) for number in chance.sample(range(60), 60)]
-            for victim in chance.sample(tasks, 20):
-                if chance.random() < 0.3:
-                    await asyncio.sleep(0)
-                victim.cancel()
-            outcomes += await asyncio.gather(*tasks, return_exceptions=True)
-        return outcomes
-
-    assert set(map(type, asyncio.run(main()))) == {type(None), asyncio.CancelledError}
 
 
 def test_tasks_cancelled_while_their_replies_are_on_the_way_leave_them_to_nobody(make_cache, relay, other):

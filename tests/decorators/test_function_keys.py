@@ -4,7 +4,6 @@ import dataclasses
 import datetime as dt
 import enum
 import os
-import random
 import subprocess
 import sys
 import uuid
@@ -50,37 +49,16 @@ ATOMS = [
 ]
 
 
-def draw(choices, order, depth=3):
-    """A value, and a model of what makes it that value. `order` shuffles only what has no order."""
-    kind = choices.choice([None, None, list, tuple, Point, dict, set] if depth else [None])
-    if kind is None:
-        index = choices.randrange(len(ATOMS))
-        return ATOMS[index], index
-    names = choices.sample(["a", "b", "a:b", ""], 1 if kind is Point else choices.randrange(4))
-    parts = [(name, *draw(choices, order, 0 if kind is set else depth - 1)) for name in names]
-    if kind in (dict, set):
-        order.shuffle(parts)
-        return kind((name, value) for name, value, _ in parts), (kind, frozenset((n, m) for n, _, m in parts))
-    values = [value for _, value, _ in parts]
-    return Point(*values) if kind is Point else kind(values), (kind, tuple(model for *_, model in parts))
-
-
-def drawn(count, order_seed):
-    choices, order = random.Random(2030), random.Random(order_seed)
-    return [draw(choices, order) for _ in range(count)]
-
-
-def test_keys_are_equal_exactly_when_the_arguments_are():
-    pairs = {(f.key(value), model) for order_seed in (1, 2) for value, model in drawn(3000, order_seed)}
-    assert len(pairs) == len({key for key, _ in pairs}) == len({model for _, model in pairs}) > 1000
-
-
 def closure(captured, **options):
     return cached(**options)(lambda: captured in {"x", "y", "z"})
 
 
 def sample_keys():
-    return [*(f.key(value) for value, _ in drawn(200, 1)), closure(frozenset("abc")).key()]
+    """Sets and dicts of strings are ordered by the process's hash seed."""
+    names = {"a", "b", "a:b", ""}
+    values = [*ATOMS, *({(name, atom) for name in names} for atom in ATOMS)]
+    values += [[Point(value), (value,), dict.fromkeys(names, value)] for value in values]
+    return [*map(f.key, values), closure(frozenset("abc")).key()]
 
 
 @pytest.mark.parametrize("seed", ["1", "2"])

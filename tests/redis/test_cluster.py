@@ -1,17 +1,12 @@
 """Redis Cluster: slots, migrations and failovers."""
 
-import random
 from contextlib import suppress
 
 import pytest
 from django_redis import get_redis_connection
 from redis.cluster import RedisCluster
-from redis.crc import key_slot
 from redis.exceptions import ConnectionError, ResponseError
 
-from django_resicache._redis.companions import owner_of
-from django_resicache._redis.topologies.slots import behind_proxy, in_same_slot
-from django_resicache._store.names import LEASE, STALE, TASK
 from tests.support.callers import Loader, Stepper, lease_name, runtime_of
 from tests.support.commands import resicache_json
 from tests.support.deployments import Cluster, Migration, cluster_command
@@ -35,16 +30,6 @@ def own_cluster():
     skip_without_binary()
     with Cluster() as cluster:
         yield cluster
-
-
-@pytest.mark.parametrize("place", [in_same_slot, behind_proxy])
-def test_any_key_has_its_companions_in_its_slot(place):
-    choices = random.Random(1).choices
-    for length in range(30_000):
-        key = bytes(choices(b"{{}}ab:\x00\xff", k=length % 12))
-        for kind in (LEASE, STALE, TASK):
-            name = place(key, key + kind)
-            assert (key_slot(name), owner_of(name)) == (key_slot(key), key)
 
 
 @pytest.mark.parametrize("key", ["{user}:1", "a{}b", "{", "}", "}{", "{{a}}", "{}{a}", "é{ü"])

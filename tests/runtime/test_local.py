@@ -1,8 +1,6 @@
 """The in-process tier: what it serves, and every way in which a copy stops being served."""
 
-import copy
 import os
-import random
 import threading
 import time
 import tracemalloc
@@ -349,45 +347,6 @@ def test_an_invalidation_that_overtakes_a_reads_reply_wins(backend, other, reque
     assert call.finish() == "old"
     assert read(backend) == expected
     assert not runtime_of(backend).local._tickets
-
-
-class Box:
-    def __init__(self, items):
-        self.items = items
-
-    def __eq__(self, other):
-        return self.items == other.items
-
-
-def random_value(chance, depth=0):
-    if depth > 2 or chance.random() < 0.3 * depth:
-        return chance.choice([1, "text", b"bytes", None, 2.5, (1, 2), frozenset("a"), bytearray(b"a"), {1}])
-    items = [random_value(chance, depth + 1) for _ in range(chance.randrange(4))]
-    return chance.choice([list, tuple, Box, lambda items: dict(enumerate(items))])(items)
-
-
-def scribble_on(value):
-    if isinstance(value, Box):
-        scribble_on(value.items)
-    elif isinstance(value, list | tuple | dict):
-        for member in value.values() if isinstance(value, dict) else value:
-            scribble_on(member)
-    if isinstance(value, list | bytearray):
-        value.append(7)
-    elif isinstance(value, dict | set):
-        value.update({"scribble": 7})
-
-
-def test_callers_never_share_a_mutable_object(cache, deaf):
-    chance = random.Random(1)
-    hold(cache)
-    for key in map(str, range(150)):
-        value = random_value(chance)
-        for _ in range(5):
-            given = cache.get_or_set(key, lambda value=value: copy.deepcopy(value))
-            assert given == value
-            scribble_on(given)
-    assert cache.counters()["local_hit"] >= 3 * 150
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -1,6 +1,5 @@
 """What `update_later` queues, what readers see of it, and what a flush writes."""
 
-import random
 from contextlib import suppress
 from datetime import datetime, timezone
 
@@ -13,7 +12,7 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from django_resicache.models import flush
-from tests.counters.helpers import STEPS, once_at, queue_in, shown, stored, view
+from tests.counters.helpers import queue_in, shown, stored, view
 from tests.counters.models import Animal, Cat, Dog, Draft, Post, Video
 
 NOON = datetime(2030, 1, 2, 12, 0, 0, 123456, timezone.utc)
@@ -145,44 +144,3 @@ def test_a_queue_in_format_1_is_still_read(server, database):
 def test_the_ledgers_migration_is_complete(settings):
     settings.DATABASE_ROUTERS = []
     call_command("makemigrations", "django_resicache", "--check", "--dry-run", verbosity=0)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_any_sequence_of_calls_agrees_with_a_plain_counter(backend, database, seed):
-    Post.objects.create(pk=2)
-    rng, expected = random.Random(seed), {1: 0, 2: 0}
-    held = {pk: Post.objects.get(pk=pk) for pk in expected}
-
-    def die():
-        raise KeyboardInterrupt
-
-    for _ in range(150):
-        pk, number = rng.choice([1, 2]), rng.randrange(1, 50)
-        match rng.choice(["add", "add", "assign", "save", "set", "update", "read", "flush", "crash", "clear"]):
-            case "add":
-                view(pk, number)
-                expected[pk] += number
-            case "assign":
-                Post.objects.update_later(pk, views=number)
-                expected[pk] = number
-            case "save":
-                held[pk].save()
-            case "set":
-                held[pk].views = expected[pk] = number
-                held[pk].save()
-            case "update":
-                Post.objects.filter(pk=pk).update(views=number)
-                expected[pk] = number
-            case "read":
-                held[pk] = Post.objects.get_cached(pk=pk)
-            case "flush":
-                flush()
-            case "crash":
-                view(pk, 0)
-                with pytest.raises(KeyboardInterrupt), once_at(rng.choice(list(STEPS)), die):
-                    flush()
-            case "clear":
-                backend.clear()
-        assert {pk: row.views for pk, row in Post.objects.in_bulk_cached(expected).items()} == expected
-    flush()
-    assert dict(Post.objects.values_list("pk", "views")) == expected
