@@ -1,7 +1,6 @@
 """System checks. Each id has a heading in docs/checks.md."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
@@ -13,11 +12,13 @@ from ._runtime.celery.broker import Broker
 
 
 @register(Tags.caches)
-def check_caches(app_configs: Any = None, **kwargs: Any) -> list[CheckMessage]:
+def check_caches(app_configs: object = None, **kwargs: object) -> list[CheckMessage]:
+    """Check every alias that uses this backend."""
     return [message for alias in _aliases.ours() for message in check_alias(alias)]
 
 
 def check_alias(alias: str) -> Iterator[CheckMessage]:
+    """Check one alias's settings."""
     try:
         engine = _aliases.engine_of(alias)
         options = engine.runtime.options

@@ -41,7 +41,10 @@ class _EventSignal(Signal):
         return found
 
     def _forward(self, event: Event) -> None:
-        """Not `send_robust`: it logs every failure, and can't reach an async receiver from an event loop's thread."""
+        """Call the event's receivers.
+
+        `send_robust` won't do: it logs every failure, and can't reach an async receiver from an event loop's thread.
+        """
         sender = sys.intern(event.name)
         plain, awaitable = cast(Any, self)._live_receivers(sender)
         if not self.receivers:  # The last was weak, and has been collected.
@@ -49,7 +52,7 @@ class _EventSignal(Signal):
             if self.receivers:  # Another thread has just connected one.
                 listen(self._forward)
         for receiver in plain:
-            with _contained(event):
+            with _counting_failure(event):
                 receiver(signal=self, sender=sender, event=event)
         for receiver in awaitable:
             try:
@@ -62,12 +65,13 @@ class _EventSignal(Signal):
                 task.add_done_callback(_tasks.discard)
 
     async def _await(self, receiver: Any, sender: str, event: Event) -> None:
-        with _contained(event):
+        with _counting_failure(event):
             await receiver(signal=self, sender=sender, event=event)
 
 
 @contextmanager
-def _contained(event: Event) -> Iterator[None]:
+def _counting_failure(event: Event) -> Iterator[None]:
+    """Turn a receiver's exception into a "listener_failed" event, so that it doesn't reach the cache's caller."""
     try:
         yield
     except Exception as error:

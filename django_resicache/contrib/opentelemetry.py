@@ -12,7 +12,7 @@ from django_resicache._runtime.process import runtimes, state_of
 
 __all__ = ["install"]
 
-_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)  # The SDK's own suit milliseconds.
+_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)  # The SDK's own suit milliseconds.
 
 _installed: dict[tuple[object, object], Callable[[], None]] = {}
 
@@ -25,7 +25,14 @@ def _observe(name: str, options: metrics.CallbackOptions) -> Iterator[metrics.Ob
 def install(
     meter_provider: metrics.MeterProvider | None = None, tracer_provider: trace.TracerProvider | None = None
 ) -> Callable[[], None]:
-    """Call it from `AppConfig.ready`; a second call changes nothing. It returns a function that ends recording."""
+    """Start recording, and return a function that ends it. Call it from `AppConfig.ready`.
+
+    A second call with the same providers changes nothing.
+
+    Args:
+        meter_provider: Takes the metrics. By default, OpenTelemetry's global one.
+        tracer_provider: Takes a span for each load. By default, OpenTelemetry's global one.
+    """
     providers = meter_provider, tracer_provider
     if providers in _installed:
         return _installed[providers]
@@ -36,7 +43,7 @@ def install(
         "resicache.event.duration",
         unit="s",
         description="Load times, task queue delays and flush times.",
-        explicit_bucket_boundaries_advisory=_BUCKETS,
+        explicit_bucket_boundaries_advisory=_BUCKETS_S,
     )
     for name in ("open_breakers", "journal_depth"):
         meter.create_observable_gauge(f"resicache.{name}", [partial(_observe, name)])
@@ -47,8 +54,8 @@ def install(
         if event.seconds is not None:
             seconds.record(event.seconds, attributes)
             if event.name == "load":
-                began = time.time_ns() - int(event.seconds * 1e9)
-                tracer.start_span("resicache load", attributes={"cache": event.alias}, start_time=began).end()
+                began_ns = time.time_ns() - int(event.seconds * 1e9)
+                tracer.start_span("resicache load", attributes={"cache": event.alias}, start_time=began_ns).end()
 
     def uninstall() -> None:
         unlisten(record)

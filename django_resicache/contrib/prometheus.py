@@ -10,15 +10,19 @@ from django_resicache._runtime.process import state_of
 __all__ = ["install"]
 
 _STATE_EVENTS = {"breaker_opened", "breaker_closed", "journalled", "journal_replayed"}
-_DJANGO_PROMETHEUS = {"hit": "hits", "miss": "misses", "redis_error": "fail"}
+_DJANGO_PROMETHEUS = {"hit": "get_hits", "miss": "get_misses", "redis_error": "get_fail"}
 
 _installed: dict[CollectorRegistry, Callable[[], None]] = {}
 
 
 def install(registry: CollectorRegistry = REGISTRY, *, django_prometheus_names: bool = False) -> Callable[[], None]:
-    """Call it from `AppConfig.ready`; a second call changes nothing. It returns a function that undoes it.
+    """Start recording, and return a function that ends it. Call it from `AppConfig.ready`.
 
-    `django_prometheus_names` also feeds the `django_cache_get_*` counters of django-prometheus's own Redis backend.
+    A second call with the same registry changes nothing.
+
+    Args:
+        registry: Takes the metrics.
+        django_prometheus_names: Also feed the `django_cache_get_*` counters of django-prometheus's Redis backend.
     """
     if registry in _installed:
         return _installed[registry]
@@ -36,15 +40,14 @@ def install(registry: CollectorRegistry = REGISTRY, *, django_prometheus_names: 
             ("journal_depth", "Undelivered invalidations."),
         )
     }
-    familiar = {
-        name: Counter(
-            f"django_cache_get{name and '_'}{name}_total", "As in django-prometheus.", ["backend"], registry=registry
-        )
-        for name in ("", *_DJANGO_PROMETHEUS.values())
+    django_counters = {
+        name: Counter(f"django_cache_{name}_total", "As in django-prometheus.", ["backend"], registry=registry)
+        for name in ("get", *_DJANGO_PROMETHEUS.values())
         if django_prometheus_names
     }
 
-    healthy: set[str] = set()  # The others are read again at every event: a sweep ends without one of its own.
+    # Aliases whose gauges are zero. Any other's are refreshed at every event, since no event marks a sweep's end.
+    healthy: set[str] = set()
 
     def record(event: Event) -> None:
         events.labels(event.alias, event.name).inc(event.count)
@@ -52,20 +55,23 @@ def install(registry: CollectorRegistry = REGISTRY, *, django_prometheus_names: 
             seconds.labels(event.alias, event.name).observe(event.seconds)
         if event.name in _STATE_EVENTS or event.alias not in healthy:
             state = state_of(event.alias)
-            for name, figure in state.items():
-                gauges[name].labels(event.alias).set(figure)
-            (healthy.discard if any(state.values()) else healthy.add)(event.alias)
-        if familiar and event.name in _DJANGO_PROMETHEUS:
-            familiar[_DJANGO_PROMETHEUS[event.name]].labels("redis").inc(event.count)
+            for name, number in state.items():
+                gauges[name].labels(event.alias).set(number)
+            if any(state.values()):
+                healthy.discard(event.alias)
+            else:
+                healthy.add(event.alias)
+        if django_counters and event.name in _DJANGO_PROMETHEUS:
+            django_counters[_DJANGO_PROMETHEUS[event.name]].labels("redis").inc(event.count)
             if event.name != "redis_error":
-                familiar[""].labels("redis").inc(event.count)
+                django_counters["get"].labels("redis").inc(event.count)
 
     def uninstall() -> None:
         if _installed.get(registry) is not uninstall:
             return
         del _installed[registry]
         unlisten(record)
-        for metric in (events, seconds, *gauges.values(), *familiar.values()):
+        for metric in (events, seconds, *gauges.values(), *django_counters.values()):
             registry.unregister(metric)
 
     listen(record)

@@ -1,4 +1,8 @@
-"""An isolated cache for each test, with no server: the real backend and its Lua scripts, on fakeredis."""
+"""An isolated cache for each test, with no server: the real backend and its Lua scripts, on fakeredis.
+
+Start with `isolated_cache` in `_control.py`. It gives a `CacheControl`, with which a test stages outages and expiry.
+`IsolatedCacheMixin` wraps each test of a class in it.
+"""
 
 from ._cases import IsolatedCacheMixin
 from ._control import CacheControl, isolated_cache

@@ -1,3 +1,5 @@
+"""An isolated cache for each test of a `TestCase`."""
+
 import unittest
 from contextlib import ExitStack
 from unittest import mock

@@ -27,6 +27,8 @@ _REPLACED = (
 
 
 class _HeldTasks(Broker):
+    """Keeps published tasks until `run_tasks`, instead of sending them."""
+
     def __init__(self) -> None:
         self.tasks: list[dict[str, Any]] = []
 
@@ -38,9 +40,9 @@ class _HeldTasks(Broker):
 
 
 class CacheControl:
-    """Each method's `cache` is an alias."""
+    """Stages outages, expiry and a worker's work in an isolated cache. Each method's `cache` is an alias."""
 
-    def __init__(self, servers: dict[str, Any]) -> None:
+    def __init__(self, servers: dict[str, fakeredis.FakeServer]) -> None:
         self._servers = servers
         self._held = _HeldTasks()
         for alias in servers:
@@ -71,19 +73,28 @@ class CacheControl:
                 server.connected = connected
             for alias in self._servers:
                 runtime = self._runtime(alias)
-                for server in runtime.topology.servers():
-                    server.breaker.probe_now()
+                for ours in runtime.topology.servers():
+                    ours.breaker.probe_now()
                 runtime.journal.drain(5)
 
     def enter_early_window(
         self, key: str | None = None, *, url: str | None = None, cache: str = DEFAULT_CACHE_ALIAS
     ) -> int:
-        """Move an entry, a URL's pages, or else all that have one, to the start of the early window. Gives how many."""
+        """Move entries to the start of their early window, and return how many.
+
+        Args:
+            key: Only this entry. With neither `key` nor `url`, every entry that has an early window.
+            url: Only this URL's pages.
+            cache: The alias.
+
+        Raises:
+            LookupError: The key or URL is not cached, or has no early window.
+        """
         client, moved = caches[cache].client.get_client(), 0  # type: ignore[attr-defined]
         for name in self._names(cache, key, url):
             raw = client.get(name) if client.type(name) == b"string" else None
-            if raw and (window := envelope.unpack(raw).window_ms):
-                moved += client.pexpire(name, min(window, client.pttl(name)))
+            if raw and (window_ms := envelope.unpack(raw).window_ms):
+                moved += client.pexpire(name, min(window_ms, client.pttl(name)))
         if not moved and (key or url):
             raise LookupError(
                 f"{key or url!r} is not cached, or has no early window. A plain get_or_set gives a quick load none, "
@@ -92,7 +103,13 @@ class CacheControl:
         return moved
 
     def expire(self, key: str | None = None, *, url: str | None = None, cache: str = DEFAULT_CACHE_ALIAS) -> int:
-        """Let the timeout of an entry, a URL's pages or all entries pass. Unlike a delete, it leaves stale copies."""
+        """Let entries' timeouts pass, and return how many. Unlike a delete, it leaves their stale copies.
+
+        Args:
+            key: Only this entry. With neither `key` nor `url`, every entry that has a timeout.
+            url: Only this URL's pages.
+            cache: The alias.
+        """
         client = caches[cache].client.get_client()  # type: ignore[attr-defined]
         return sum(client.delete(name) for name in self._names(cache, key, url) if client.pttl(name) > 0)
 
@@ -124,7 +141,10 @@ class CacheControl:
 
 @contextmanager
 def _caches_setting(entries: dict[str, Any]) -> Iterator[None]:
-    """Not `override_settings`, which must end in the reverse order of others; pytest's fixtures don't promise that."""
+    """Replace CACHES for the block.
+
+    `override_settings` won't do: overrides must end in reverse order, and pytest's fixtures don't promise that.
+    """
     holder, original = settings._wrapped, settings.CACHES
 
     def assign(value: dict[str, Any], *, enter: bool) -> None:
@@ -143,7 +163,7 @@ def _caches_setting(entries: dict[str, Any]) -> Iterator[None]:
 def isolated_cache() -> Iterator[CacheControl]:
     """For the block, every ResiCache alias is empty and in memory. It keeps its other settings."""
     entries, servers = dict(settings.CACHES), {}
-    by_location: dict[str, Any] = {}
+    by_location: dict[str, tuple[str, fakeredis.FakeServer]] = {}
     for alias in _aliases.ours():
         entry = entries[alias]
         # Locations stay distinct, or a nested block would put all aliases on one server.
