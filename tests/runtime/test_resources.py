@@ -12,6 +12,7 @@ import pytest
 import redis
 from asgiref.sync import async_to_sync
 from django.core.cache import caches
+from django.db import connections as databases
 
 from tests.support.callers import Loader, in_thread, runtime_of
 from tests.support.servers import eventually
@@ -39,6 +40,8 @@ SERVERS = {
 
 @pytest.mark.parametrize("serve", SERVERS.values(), ids=SERVERS)
 def test_connections_and_threads_level_off(backend, server, loop, serve):
+    # On Python 3.10 with asgiref 3.9, looking for an unused alias leaves a cycle that holds one of asgiref's threads.
+    databases.all()
     connections, threads = len(server.client.client_list()), threading.active_count()
     gc.disable()  # Or a collection could hide a leak.
     try:
