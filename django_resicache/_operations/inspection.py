@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from django_resicache._core import envelope
-from django_resicache._core.envelope import ABSENT, LOADED, TRAILER, Entry, Undecodable
+from django_resicache._core.envelope import LOADED, TRAILER, Entry, Undecodable
 from django_resicache._core.steps import Steps
+from django_resicache._core.validity import TokensByTag, Verdict, judge, tags_stand
 from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import PRIMARY_READ, Command, ask, checked
 from django_resicache._runtime.process import Runtime
@@ -15,6 +16,13 @@ from django_resicache._store.leases import TOKEN_LIFE_MS
 from django_resicache._store.names import LEASE, TAG, TASK
 
 State = Literal["missing", "foreign", "undecodable", "invalidated", "absent", "fresh", "early window", "grace"]
+
+_STATES: dict[Verdict, State] = {
+    Verdict.FRESH: "fresh",
+    Verdict.DUE: "early window",
+    Verdict.ABSENT: "absent",
+    Verdict.INVALIDATED: "invalidated",
+}
 
 
 @dataclass(slots=True)
@@ -94,24 +102,21 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
     report.timeout_s = entry.timeout_ms / 1000 or None
     report.early_window_s, report.load_time_s = entry.window_ms / 1000, entry.load_ms / 1000
     report.loaded = bool(entry.flags & LOADED)
+    tokens: TokensByTag = {}
     if entry.tokens:
         tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
-        report.tags = {
-            text_of(tag.partition(TAG)[2]): "valid" if tokens[tag] == token else "invalidated"
-            for tag, token in entry.tokens
-        }
-    if "invalidated" in report.tags.values():
-        report.state = "invalidated"
-    elif not entry.due:
-        report.state = "absent" if entry.flags & ABSENT else "fresh"
-    else:
+    for tag, token in entry.tokens:
+        stands = tags_stand(((tag, token),), tokens.get, required_tags=())
+        report.tags[text_of(tag.partition(TAG)[2])] = "valid" if stands else "invalidated"
+    report.state = _STATES[judge(entry, tokens)]
+    if report.state == "early window":
         # A task marker shows that "async" is in use for this entry, even if only its call asked for that.
         task = yield from ask(runtime.topology, key, (b"GET", runtime.topology.companion(key, TASK)), PRIMARY_READ)
         announced = task == entry.version
         if (announced or runtime.policy.early_expiration == "async") and entry.ttl_ms <= runtime.policy.grace_of(entry):
             report.state = "grace"
         else:
-            report.state, report.pending_task = "early window", announced
+            report.pending_task = announced
 
 
 def _lease_state(runtime: Runtime, key: bytes, ttl_ms: int) -> Steps[str]:
