@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from django_resicache._core import envelope
+<<<<<<< ours
 from django_resicache._core.envelope import LOADED, TRAILER, Entry, Undecodable
+=======
+from django_resicache._core.envelope import ABSENT, LOADED, TOKEN_LIFE_MS, TRAILER, Entry, Undecodable
+>>>>>>> theirs
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import TokensByTag, Verdict, judge, tags_stand
 from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import PRIMARY_READ, Command, ask, checked
 from django_resicache._runtime.process import Runtime
 from django_resicache._store import tags
-from django_resicache._store.leases import TOKEN_LIFE_MS
 from django_resicache._store.names import LEASE, TAG, TASK
 
 State = Literal["missing", "foreign", "undecodable", "invalidated", "absent", "fresh", "early window", "grace"]

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError, RedisError
 
-from django_resicache._core.envelope import Tokens
+from django_resicache._core.envelope import TOKEN_LIFE_MS, Tokens
 from django_resicache._core.events import Events
 from django_resicache._core.load.ports import (
     HEARTBEAT_MS,
@@ -41,7 +41,6 @@ RELEASE = Script(__package__, "release")
 COMMIT = Script(__package__, "commit")
 
 _FROM_A_CLUSTER = (MovedError, ClusterCrossSlotError)
-TOKEN_LIFE_MS = 60_000  # ms, as in lua/lease.lua.
 # A load's tags last as long as its token, so a load that starves the heartbeat can still store.
 TAG_LIFE_DURING_LOAD_MS = TOKEN_LIFE_MS + HEARTBEAT_MS
 # Follows a stale copy: for how long it outlives the entry. A reader may allow less than the writer did.

@@ -11,15 +11,15 @@ from django_resicache._store import entries
 
 class _WrongCompanions(ExecutorWrapper):
     def send(self, commands, mode):
-        return self._link.send(commands, mode)
+        return self._executor.send(commands, mode)
 
     def companion(self, key, kind):
-        return self._link.companion(key, kind) + b"-unused"
+        return self._executor.companion(key, kind) + b"-unused"
 
 
 def _remove_revocation():
     write = entries.write
-    entries.write = lambda link, *arguments: write(_WrongCompanions(link), *arguments)
+    entries.write = lambda executor, *arguments: write(_WrongCompanions(executor), *arguments)
 
 
 def _remove_journal():

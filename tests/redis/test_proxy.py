@@ -192,12 +192,7 @@ def test_an_ordinary_server_keeps_the_plain_names_and_is_asked_once_in_the_same_
     with proxy.recorded() as requests:
         for _ in range(3):
             backend.set("k", 1)
-    assert [b"EVAL" in request for request in requests] == [
-        False,
-        True,
-        False,
-        False,
-    ]  # A new connection's PING is first.
+    assert [b"EVAL" in request for request in requests] == [True, False, False]
     backend.delete("k")
     start_load(backend, server)
     assert leases(server) == [b":1:k" + LEASE]
