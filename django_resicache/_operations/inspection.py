@@ -5,11 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from django_resicache._core import envelope
-<<<<<<< ours
-from django_resicache._core.envelope import LOADED, TRAILER, Entry, Undecodable
-=======
-from django_resicache._core.envelope import ABSENT, LOADED, TOKEN_LIFE_MS, TRAILER, Entry, Undecodable
->>>>>>> theirs
+from django_resicache._core.envelope import LOADED, TOKEN_LIFE_MS, TRAILER, Entry, Undecodable
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import TokensByTag, Verdict, judge, tags_stand
 from django_resicache._redis.errors import is_wrong_type
