@@ -12,7 +12,7 @@ class ResiCacheConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("django_resicache.checks")
-        import_module("django_resicache._database.transactions")  # To see each connection from its start.
+        import_module("django_resicache._database.watching")  # To see each connection from its start.
         post_migrate.connect(
             import_module("django_resicache.models._rows.invalidating").migrated, dispatch_uid=self.name
         )

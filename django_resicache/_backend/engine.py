@@ -13,7 +13,7 @@ from django_resicache._core.load.ports import Read
 from django_resicache._core.load.protocol import Fetch
 from django_resicache._core.load.unprotected import fetch_unprotected
 from django_resicache._core.steps import Steps
-from django_resicache._database.invalidating import invalidate_now_and_at_commit
+from django_resicache._database.watching import invalidate_now_and_at_commit
 from django_resicache._redis import globs
 from django_resicache._redis.caller_client import CallerClient
 from django_resicache._runtime.invalidation import Invalidation, deliver

@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 from django_resicache._core.load.ports import Loaded, Result
 from django_resicache._core.load.scope import Scope
 from django_resicache._core.steps import Steps
-from django_resicache._database import transactions
+from django_resicache._database import blocking, watching
 from django_resicache._runtime.process import Runtime
 
 from . import reloads
@@ -46,7 +46,7 @@ class SiteLoader:
 
     def may_block_loads(self) -> Steps[bool]:
         yield from ()
-        return any(tracker.may_block_others() for tracker in transactions.trackers())
+        return blocking.may_block_others()
 
     def may_load_in_background(self, key: bytes) -> bool:
         return key not in self.runtime.background.tied_keys
@@ -80,7 +80,7 @@ class Load:
             return loaded if isinstance(loaded, Loaded) else await self._await(loaded)
 
     def _start(self) -> Loaded | Awaitable[Any]:
-        transactions.trackers()  # Picks up a connection that was opened before the backend was imported.
+        watching.watchers()  # Picks up a connection that was opened before the backend was imported.
         self._began = time.perf_counter()
         function = self._loader.function
         assert function is not None

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from django.db import connections
 
 from django_resicache._core.steps import Steps
-from django_resicache._database import transactions
-from django_resicache._database.databases import schema_of
+from django_resicache._database import watching
+from django_resicache._database.identity import schema_of
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.names import Names
 
@@ -39,7 +39,7 @@ def hand_over(
             background.tied_keys.clear()
         background.tied_keys.update(keys)  # From the next hit on, a request reloads them.
 
-    background.submit(keys[0], reload_for_same_tenant, sync=sync, callers_own=transactions.VARIABLES)
+    background.submit(keys[0], reload_for_same_tenant, sync=sync, callers_own=watching.CONTEXT_VARIABLES)
 
 
 def _databases_in_use() -> list[str]:

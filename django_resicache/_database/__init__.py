@@ -1,0 +1,12 @@
+"""What we observe of Django's database connections, and what that means for the cache.
+
+Start with `watching`. It is the only module that changes a connection, and it tells the others what happens there:
+
+- `transactions` follows transactions and savepoints, and lets other code keep state on one.
+- `commits` holds invalidations and hooks back until the commit. It has the rules for `TestCase`.
+- `fitness` decides whether what a load has read may be stored. `uncommitted` knows what a transaction has written.
+- `sessions` follows the search path and the role.
+
+`identity` says which database and schema a connection reaches, and `blocking` whether it keeps others waiting.
+`statements` tells reads from writes.
+"""

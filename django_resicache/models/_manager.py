@@ -14,17 +14,14 @@ from django_resicache._aliases import engine_for_feature
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
-from django_resicache._database import transactions
-from django_resicache._database.invalidating import AfterCommit, invalidate_now_and_at_commit
+from django_resicache._database import watching
 from django_resicache._runtime.drivers import run
-from django_resicache._runtime.invalidation import Invalidation
-from django_resicache._store.names import TAG
 from django_resicache.models._write_behind import field_changes
 
 from . import _settings
 from ._bloom import upkeep
 from ._rows import filters, statements
-from ._rows.invalidating import keys_for
+from ._rows.invalidating import invalidation_for
 from ._rows.reading import Reader, primary_for, table_obstacle
 from ._settings import Settings
 from ._tables import Place, Table, prepare, registry
@@ -163,16 +160,9 @@ class CachedManager(models.Manager[M]):
         for table, model in {t: m for m in family for t in registry.written.get(m._meta.db_table, ())}.items():
             if engine := engine_for_feature(table.alias):
                 rows = prepared if table.shares_pk(model) and own.shares_pk(model) else None
-                keys = keys_for(table, engine, Place.of(connections[database]), rows, None)
-                transactions.note_raw_write(database, AfterCommit(engine.runtime), keys)
-                run(
-                    invalidate_now_and_at_commit(
-                        engine.runtime,
-                        Invalidation.of(
-                            keys=[key for key in keys if TAG not in key], tags=[key for key in keys if TAG in key]
-                        ),
-                    )
-                )
+                invalidation = invalidation_for(table, engine, Place.of(connections[database]), rows, None)
+                watching.note_raw_write(database, engine.runtime, invalidation)
+                run(watching.invalidate_now_and_at_commit(engine.runtime, invalidation))
                 if table.bloom:
                     run(upkeep.note_new_rows(table, engine, database, rows))
 

@@ -15,7 +15,7 @@ from django.db.models.expressions import Col
 
 from django_resicache._backend.engine import Engine
 from django_resicache._core.digests import digest
-from django_resicache._database import databases
+from django_resicache._database import identity
 from django_resicache._store.names import BEHIND
 
 from . import _settings
@@ -60,13 +60,13 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, connection: Any) -> "Place":
-        state = databases.known_state(connection)
+        state = identity.known_state(connection)
         if place := _places.get(state):
             return place
         driver = connection.Database.__name__  # Drivers differ in what they give for a column.
-        exactly = f"{driver} {databases.database_of(connection)} {databases.schema_of(connection)}"
-        place = cls(connection.alias, databases.name_of(connection), exactly)
-        if len(_places) >= databases.MOST_ANSWERS:
+        exactly = f"{driver} {identity.database_of(connection)} {identity.schema_of(connection)}"
+        place = cls(connection.alias, identity.name_of(connection), exactly)
+        if len(_places) >= identity.MOST_ANSWERS:
             _places.clear()
         if state:
             _places[state] = place
@@ -149,8 +149,8 @@ class Table:
     def bloom_key(self, engine: Engine, database: str) -> bytes:
         """On PostgreSQL this makes a query."""
         connection = connections[database]
-        schema = databases.schema_holding(connection, self.name)
-        return self.bloom_key_in(engine, database, databases.name_of(connection), schema)
+        schema = identity.schema_holding(connection, self.name)
+        return self.bloom_key_in(engine, database, identity.name_of(connection), schema)
 
     def bloom_key_in(self, engine: Engine, alias: str, name: str, schema: str) -> bytes:
         # Named as a tag, so that `clear()` and the journal delete it. A filter that is missing answers "maybe".

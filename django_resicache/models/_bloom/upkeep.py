@@ -12,9 +12,10 @@ from redis.exceptions import RedisError
 
 from django_resicache._backend.engine import Engine
 from django_resicache._core.steps import Steps
-from django_resicache._database import databases, transactions
-from django_resicache._database.invalidating import invalidate
+from django_resicache._database import identity, watching
+from django_resicache._database.transactions import Outcome, TransactionState
 from django_resicache._runtime.drivers import run
+from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Runtime
 from django_resicache.models._rows import first_names
 from django_resicache.models._rows.equality import is_exact
@@ -47,10 +48,19 @@ class _Add:
                 failure = error
         self.runtime.events.emit("bloom_dropped", error=failure)
         with suppress(RedisError):
-            yield from invalidate(self.runtime, [self.key, self.first_key])
+            yield from deliver(self.runtime, Invalidation.of(tags=[self.key, self.first_key]))
 
-    def __call__(self, rows: list[Any]) -> None:
-        run(self.steps(rows))
+
+class _NewRows(TransactionState):
+    """The rows that a transaction has created, to add again when it commits."""
+
+    def __init__(self) -> None:
+        self.by_filter: dict[_Add, set[str | None]] = {}
+
+    def ended(self, outcome: Outcome) -> None:
+        if outcome is not Outcome.ROLLED_BACK:
+            for add, rows in self.by_filter.items():
+                run(add.steps(list(rows)))
 
 
 def _first_key(table: Table, engine: Engine, database: str) -> bytes:
@@ -60,7 +70,7 @@ def _first_key(table: Table, engine: Engine, database: str) -> bytes:
 
 @functools.lru_cache(maxsize=4096)
 def _schema_holding(table: Table, place: Place, period: int) -> str:
-    return databases.schema_holding(connections[place.alias], table.name)
+    return identity.schema_holding(connections[place.alias], table.name)
 
 
 def forget_schemas() -> None:
@@ -88,22 +98,22 @@ def is_ready(table: Table, engine: Engine, database: str) -> Steps[bool]:
 
 
 def _source(database: str) -> str:
-    return databases.database_of(connections[database])
+    return identity.database_of(connections[database])
 
 
 def note_new_rows(table: Table, engine: Engine, database: str, pks: list[Any] | None) -> Steps[None]:
     """Before their transaction commits."""
     assert table.bloom
     connection = connections[database]
-    name, schema = databases.name_of(connection), databases.schema_holding(connection, table.name)
+    name, schema = identity.name_of(connection), identity.schema_holding(connection, table.name)
     rows = [None] if pks is None else [text_of(pk) for pk in pks]
     for alias in first_names.twins(database):
         key = table.bloom_key_in(engine, alias, name, schema)
         add = _Add(engine.runtime, key, table.bloom, _first_key(table, engine, alias))
         yield from add.steps(rows)
         # Again at the commit, in case the filter was lost and rebuilt while the rows could not be seen.
-        if transaction := transactions.open_on(database):
-            repeated = transaction.pending.setdefault(add, set())
+        if transaction := watching.open_transaction(database):
+            repeated = transaction.state(_NewRows).by_filter.setdefault(add, set())
             repeated.update(rows if len(repeated) < MOST_REPEATED else [None])
 
 
@@ -116,7 +126,7 @@ def rebuild(table: Table, engine: Engine, database: str, advance: Callable[[int]
         bitmap.new_build(_source(database)),
     )
     run(bitmap.begin(executor, key, table.bloom, build))
-    run(invalidate(engine.runtime, [_first_key(table, engine, database)]))
+    run(deliver(engine.runtime, Invalidation.of(tags=[_first_key(table, engine, database)])))
     queryset: Any = (
         models.QuerySet(table.model, using=database)
         .order_by(*(f.attname for f in table.model._meta.pk_fields))

@@ -16,6 +16,7 @@ from django_resicache._core.digests import digest
 from django_resicache._core.envelope import TOKEN_SIZE
 from django_resicache._core.steps import Steps
 from django_resicache._redis.executor import PROTECTED_WRITE
+from django_resicache._runtime.invalidation import Invalidation
 from django_resicache._store import tags
 from django_resicache._store.names import STALE
 
@@ -59,16 +60,17 @@ def make_room(engine: Engine, names: Sequence[bytes]) -> Steps[None]:
         yield from tags.invalidate(executor, copies, PROTECTED_WRITE)
 
 
-def keys_for(
+def invalidation_for(
     table: Any, engine: Engine, database: str, texts: Mapping[Any, Iterable[str]] | None, *, any_lookup: bool
-) -> list[bytes]:
+) -> Invalidation:
     """What its own writer would delete. `texts` is by field, or None for any row."""
-    keys = []
+    keys: list[bytes] = []
+    table_tags = []
     for alias in twins(database):
         if texts is None:
-            keys.append(tag(engine, "table", table, alias))
+            table_tags.append(tag(engine, "table", table, alias))
             continue
         keys += [engine.names.key(row_key(table, alias, field, text)) for field in texts for text in texts[field]]
         if any_lookup:
-            keys.append(tag(engine, "lookups", table, alias))
-    return keys
+            table_tags.append(tag(engine, "lookups", table, alias))
+    return Invalidation.of(keys=keys, tags=table_tags)

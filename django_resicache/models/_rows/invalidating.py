@@ -15,13 +15,15 @@ from redis.exceptions import RedisError
 
 from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Engine
-from django_resicache._database import transactions
-from django_resicache._database.invalidating import AfterCommit
+from django_resicache._database import watching
+from django_resicache._database.commits import deliver_quietly
 from django_resicache._runtime.drivers import run
+from django_resicache._runtime.invalidation import Invalidation
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._tables import Place, Table, prepare, registry, text_of
 from django_resicache.models._write_behind import field_changes
 from django_resicache.models._write_behind.deferring import applying
+from django_resicache.models._write_behind.superseded import Superseded
 
 from . import first_names
 from .equality import is_custom, is_exact
@@ -65,18 +67,19 @@ def written(write: Write, place: Place) -> None:
                 _reread(table, engine, own)
 
 
-def keys_for(
+def invalidation_for(
     table: Table, engine: Engine, place: Place, pks: Iterable[Any] | None, lookups: Mapping[Any, list[Any]] | None
-) -> list[bytes]:
+) -> Invalidation:
     """The entries and tags to invalidate. None stands for any row, or any value of the lookups."""
     if pks is None:
-        first = first_names.keys_for(table, engine, place.alias, None, any_lookup=True)
-        return [table.bulk_tag(engine, place), *first]
+        first = first_names.invalidation_for(table, engine, place.alias, None, any_lookup=True)
+        return first | Invalidation.of(tags=[table.bulk_tag(engine, place)])
     # Only a new value: its entry may say that there is no such row. An old value's is found out when it is read.
     texts = {field: [text_of(prepare(field, value)) for value in values] for field, values in (lookups or {}).items()}
     texts[table.pk] = [text_of(pk) for pk in pks]
     any_lookup = lookups is None and bool(table.lookups)
-    keys = first_names.keys_for(table, engine, place.alias, texts, any_lookup=any_lookup)
+    first = first_names.invalidation_for(table, engine, place.alias, texts, any_lookup=any_lookup)
+    keys: list[bytes] = []
     tags = [table.lookups_tag(engine, place)] if any_lookup else []
     for field, spellings in texts.items():
         if is_exact(field, place.alias):
@@ -85,7 +88,7 @@ def keys_for(
             keys += [engine.names.key(table.entry_key(place, field, text)) for text in spellings]
         elif spellings:  # Readers may know the row by other spellings.
             tags.append(table.bulk_tag(engine, place) if field is table.pk else table.lookups_tag(engine, place))
-    return keys + tags
+    return first | Invalidation.of(keys=keys, tags=tags)
 
 
 def _new_lookup_values(table: Table, write: Write) -> dict[Any, list[Any]] | None:
@@ -104,16 +107,15 @@ def _new_lookup_values(table: Table, write: Write) -> dict[Any, list[Any]] | Non
 
 
 def _invalidate(table: Table, engine: Engine, place: Place, write: Write) -> None:
-    tracker, action = transactions.tracker_of(write.connection), AfterCommit(engine.runtime)
-    transaction = tracker.current()
+    commits = watching.watcher_of(write.connection).commits
     pks = write.pks
-    if pks and len(pks) + len(transaction.pending.get(action, ()) if transaction else ()) // KEYS_PER_ROW > MOST_ROWS:
+    if pks and len(pks) + commits.count_waiting(engine.runtime) // KEYS_PER_ROW > MOST_ROWS:
         pks = None
     try:
-        keys = keys_for(table, engine, place, pks, _new_lookup_values(table, write))
+        invalidation = invalidation_for(table, engine, place, pks, _new_lookup_values(table, write))
     except (TypeError, ValueError, ValidationError):  # The statement has failed on this value; let that error be seen.
-        keys = keys_for(table, engine, place, None, None)
-    tracker.after_write(action, keys)
+        invalidation = invalidation_for(table, engine, place, None, None)
+    commits.invalidate_after_write(engine.runtime, invalidation)
 
 
 def _discard_superseded(table: Table, engine: Engine, write: Write) -> None:
@@ -131,14 +133,14 @@ def _discard_superseded(table: Table, engine: Engine, write: Write) -> None:
     if fields or (write.deletes and name == table.queue_model._meta.db_table):
         queue = table.queue(engine, write.connection.alias)
         rows = {field_changes.name_prepared(pk): fields for pk in write.pks or ()}
-        if transaction := transactions.open_on(write.connection.alias):
-            transaction.superseded.update((queue.key, row, field) for row in rows for field in fields)
+        if transaction := watching.open_transaction(write.connection.alias):
+            transaction.state(Superseded).fields.update((queue.key, row, field) for row in rows for field in fields)
 
         def discard() -> None:
             with suppress(RedisError):  # Then the older changes are still written, as the docs say.
                 run(queue.discard(rows))
 
-        if not transactions.on_commit(write.connection.alias, discard):
+        if not watching.on_commit(write.connection.alias, discard):
             discard()
 
 
@@ -156,7 +158,7 @@ def _reread(table: Table, engine: Engine, write: Write) -> None:
         return
     if is_custom(table.pk):
         return  # We have its keys only as they were prepared, and a reader may spell them otherwise.
-    if transactions.tracker_of(write.connection).is_manual:
+    if watching.watcher_of(write.connection).tracker.is_manual:
         return  # The read would begin a transaction that the site doesn't know of.
     # If somebody else is loading, their row is as new as ours would be, but a save should not wait for it.
     eager = dataclasses.replace(settings, policy={**settings.policy, "wait_timeout": 0})
@@ -167,7 +169,7 @@ def _reread(table: Table, engine: Engine, write: Write) -> None:
         except Exception as error:  # The commit stands, and the next read loads the row.
             engine.runtime.events.emit("fill_failed", error=error)
 
-    if not transactions.on_commit(database, load):
+    if not watching.on_commit(database, load):
         load()
 
 
@@ -180,6 +182,6 @@ def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> No
             # A test database is no reason to touch the site's Redis, unless these tests have been reading from it.
             if hasattr(mail, "outbox") and not engine.runtime.events.counts["miss"]:
                 continue
-            AfterCommit(engine.runtime)(keys_for(table, engine, Place.of(connections[using]), None, None))
+            deliver_quietly(engine.runtime, invalidation_for(table, engine, Place.of(connections[using]), None, None))
             if table.bloom and ran_code:
                 run(upkeep.note_new_rows(table, engine, using, None))

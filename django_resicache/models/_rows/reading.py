@@ -19,7 +19,7 @@ from django_resicache._backend.loader import Private, Timed
 from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._core.events import logger
 from django_resicache._core.steps import Steps
-from django_resicache._database import databases, transactions
+from django_resicache._database import identity, watching
 from django_resicache._redis.executor import PROTECTED_READ, Command, batches
 from django_resicache._runtime.drivers import run
 from django_resicache.models._bloom import upkeep
@@ -27,6 +27,7 @@ from django_resicache.models._settings import Settings
 from django_resicache.models._tables import Place, Table, is_replica, prepare, text_of
 from django_resicache.models._write_behind import field_changes
 from django_resicache.models._write_behind.ledger import Ledger
+from django_resicache.models._write_behind.superseded import Superseded
 
 from . import equality, filters, first_names, raw_rows
 from .equality import is_custom, is_exact
@@ -82,7 +83,7 @@ class Reader:
         self._test: filters.Test | None = None
         self._queue_reply: Any = None
         # A transaction that has written must see its own rows.
-        self._direct = not (cacheable and engine) or transactions.has_written(database) or not self._can_cache()
+        self._direct = not (cacheable and engine) or watching.has_written(database) or not self._can_cache()
         if engine and not self._direct:
             self._connection = connections[database]
             self._place = Place.of(self._connection)
@@ -272,7 +273,8 @@ class Reader:
         queue = self._table.queue(self._engine, self._database)
         rows = [field_changes.row_name(self._table, pk) for pk in asked.values()]
         command = queue.overlay_command(rows)
-        superseded = transaction.superseded if (transaction := transactions.open_on(self._database)) else ()
+        transaction = watching.open_transaction(self._database)
+        superseded = transaction.state(Superseded).fields if transaction else ()
         taken = None
         for _ in range(MOST_READS):
             # The queue is read first. A row that includes a batch taken since then would count its changes twice.
@@ -357,7 +359,7 @@ class Reader:
     def _is_still_in_place(self) -> bool:
         """The key was made without asking the server. A reload in the background has another connection, too."""
         connection = connections[self._database]
-        databases.confirm(connection)
+        identity.confirm(connection)
         return Place.of(connection) == self._place
 
     def _may_exist(

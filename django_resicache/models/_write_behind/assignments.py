@@ -12,7 +12,7 @@ from typing import Any
 from django.db import router
 from django.db.models import F
 
-from django_resicache._database import transactions
+from django_resicache._database import watching
 
 
 def _assigned(instance: Any) -> frozenset[str]:
@@ -149,7 +149,7 @@ def _saving(save_table: Callable[..., bool]) -> Callable[..., bool]:
         def settle() -> None:
             _mark(instance, _assigned(instance) - {name for name in saved if values.get(name) is saved[name]})
 
-        if saved and not transactions.on_commit(using, settle):  # After a rollback, the next save must write them.
+        if saved and not watching.on_commit(using, settle):  # After a rollback, the next save must write them.
             settle()
         return updated
 

@@ -10,7 +10,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from django_resicache._aliases import engine_for_feature
 from django_resicache._core.steps import Steps
-from django_resicache._database import transactions
+from django_resicache._database import watching
 from django_resicache._redis.errors import certainly_did_not_run
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
@@ -46,7 +46,7 @@ def update_later(table: Table, database: str, row: str, changes: Sequence[Change
     def deliver() -> Steps[None]:
         _write_now(table, database, row, (yield from _enqueue(runtime, queue, row, changes)) if reachable else changes)
 
-    if not transactions.on_commit(database, lambda: run(deliver())):
+    if not watching.on_commit(database, lambda: run(deliver())):
         yield from deliver()
 
 

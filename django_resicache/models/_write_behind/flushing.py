@@ -16,7 +16,7 @@ from django.db.models import F
 from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Engine
 from django_resicache._core.envelope import new_token
-from django_resicache._database import transactions
+from django_resicache._database import watching
 from django_resicache._runtime.drivers import run
 from django_resicache.models._tables import Table, registry, text_of
 
@@ -73,7 +73,7 @@ def _flush(backlog: Backlog) -> int:
     depth = run(backlog.queue.depth())
     if not (left := depth.pending + depth.in_batch):
         return 0
-    tracker = transactions.tracker_of(connections[backlog.database])
+    tracker = watching.watcher_of(connections[backlog.database]).tracker
     if tracker.current():
         raise transaction.TransactionManagementError(
             "flush() must commit its batches, so it can't run in a transaction."

@@ -6,7 +6,7 @@ import pytest
 from django.db import connections, transaction
 from django.db.backends.signals import connection_created
 
-from django_resicache._database.databases import confirm, database_of, name_of, schema_of
+from django_resicache._database.identity import confirm, database_of, name_of, schema_of
 from tests.support.rows import sql
 
 pytestmark = pytest.mark.databases("postgres")

@@ -1,0 +1,146 @@
+"""What waits for a commit: invalidations first, then hooks.
+
+A `TestCase` never commits, and rolls back after each test. Its rules are here too.
+"""
+
+import bisect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from redis.exceptions import RedisError
+
+from django_resicache._runtime.drivers import run
+from django_resicache._runtime.invalidation import Invalidation, deliver
+from django_resicache._runtime.process import Runtime
+
+from .statements import UNKNOWN
+from .transactions import Outcome, Tracker, Transaction, TransactionState
+
+
+def deliver_quietly(runtime: Runtime, invalidation: Invalidation) -> None:
+    """For when the database has had its say, so nothing that Redis does may fail the request."""
+    with suppress(RedisError):  # Already logged.
+        run(deliver(runtime, invalidation))
+
+
+class Invalidations:
+    """Collects invalidations into one for each runtime. Adding one costs only its own size."""
+
+    def __init__(self) -> None:
+        self._keys: dict[Runtime, set[bytes]] = {}
+        self._tags: dict[Runtime, set[bytes]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+    def add(self, runtime: Runtime, invalidation: Invalidation) -> None:
+        self._keys.setdefault(runtime, set()).update(invalidation.keys)
+        self._tags.setdefault(runtime, set()).update(invalidation.tags)
+
+    def count(self, runtime: Runtime) -> int:
+        return len(self._keys.get(runtime, ())) + len(self._tags.get(runtime, ()))
+
+    def by_runtime(self) -> dict[Runtime, Invalidation]:
+        return {runtime: Invalidation.of(keys=keys, tags=self._tags[runtime]) for runtime, keys in self._keys.items()}
+
+    def deliver(self) -> None:
+        for runtime, invalidation in self.by_runtime().items():
+            deliver_quietly(runtime, invalidation)
+
+
+class _Waiting(TransactionState):
+    """What waits for one transaction. A savepoint's rollback cancels hooks; a needless invalidation does no harm."""
+
+    def __init__(self) -> None:
+        self.invalidations = Invalidations()
+        self.hooks: list[tuple[int, Callable[[], None]]] = []  # Each with the moment at which it was added.
+
+    def rolled_back_to(self, moment: int) -> None:
+        self.hooks = [(added, hook) for added, hook in self.hooks if added < moment]
+
+
+def after_transaction(transaction: Transaction, outcome: Outcome) -> None:
+    """Everything that follows the end of a transaction, in order. The site's own hooks come after it."""
+    if not transaction.states:
+        return
+    waiting = transaction.state(_Waiting)
+    if outcome is not Outcome.ROLLED_BACK:
+        waiting.invalidations.deliver()
+    for state in transaction.states.values():
+        state.ended(outcome)
+    if outcome is Outcome.COMMITTED:
+        for _, hook in waiting.hooks:
+            hook()
+
+
+class _OurHook:
+    """Marks a hook in Django's list as ours."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function, self.__qualname__ = function, function.__qualname__  # Django logs a failure by that name.
+
+    def __call__(self) -> None:
+        self._function()
+
+
+class Commits:
+    """Makes things wait for one connection's next commit."""
+
+    def __init__(self, connection: Any, tracker: Tracker) -> None:
+        self._connection, self._tracker = connection, tracker
+        self._test_writes = Invalidations()  # To deliver again when a `TestCase` changes the rows back.
+
+    def invalidate_at_commit(self, runtime: Runtime, invalidation: Invalidation) -> bool:
+        """False, with nothing done, if no transaction is open."""
+        if (transaction := self._tracker.current()) is None:
+            return False
+        if self._tracker.in_test_case:  # It never commits. Django's own way lets a test capture the call.
+            self._connection.on_commit(lambda: deliver_quietly(runtime, invalidation))
+        else:
+            transaction.state(_Waiting).invalidations.add(runtime, invalidation)
+        return True
+
+    def invalidate_after_write(self, runtime: Runtime, invalidation: Invalidation) -> None:
+        """Deliver it once the write is committed, which may be now."""
+        if self._tracker.in_test_case:  # The test must see its writes, and the next test must not.
+            self._test_writes.add(runtime, invalidation)
+            deliver_quietly(runtime, invalidation)
+        elif not self.invalidate_at_commit(runtime, invalidation):
+            deliver_quietly(runtime, invalidation)
+
+    def note_raw_write(self, runtime: Runtime, invalidation: Invalidation) -> None:
+        """The site says that it wrote, perhaps in a way that we can't see. The caller delivers the invalidation."""
+        if transaction := self._tracker.current():
+            transaction.note_write(UNKNOWN)
+        if self._tracker.in_test_case:
+            self._test_writes.add(runtime, invalidation)
+
+    def count_waiting(self, runtime: Runtime) -> int:
+        """How many keys and tags the next commit will invalidate."""
+        transaction = self._tracker.current()
+        return transaction.state(_Waiting).invalidations.count(runtime) if transaction else 0
+
+    def on_commit(self, function: Callable[[], None]) -> bool:
+        """Add a hook, which a savepoint's rollback cancels. False if there is no commit to wait for."""
+        connection = self._connection
+        if not connection.settings_dict["AUTOCOMMIT"]:
+            connection.ensure_connection()  # Its transaction begins with it.
+        transaction = self._tracker.current()
+        if transaction is None or self._tracker.in_test_case:
+            return False
+        if self._tracker.is_manual:  # Django runs no hook then.
+            transaction.state(_Waiting).hooks.append((transaction.moment, function))
+            return True
+        # Ahead of the site's own: one of those that raises cancels the rest, and a slow one delays them.
+        hooks = connection.run_on_commit
+        place = bisect.bisect(hooks, False, key=lambda hook: not isinstance(hook[1], _OurHook))
+        connection.on_commit(_OurHook(function), robust=True)
+        hooks.insert(place, hooks.pop())
+        return True
+
+    def test_rolled_back(self, *, wholly: bool) -> None:
+        """A `TestCase` rolls back to a savepoint after each test, and wholly after its last."""
+        self._test_writes.deliver()
+        if wholly:
+            self._test_writes = Invalidations()

@@ -1,0 +1,124 @@
+"""Follows what a database session has done to its search path, its role and its choice of database.
+
+A session is one of the driver's connections. `identity` uses this to know when it must ask the server again.
+"""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+T = TypeVar("T")
+
+VENDORS = ("postgresql", "mysql")  # On the others, a session can change none of these.
+
+_LOGIN_OPTIONS = ("options", "service", "assume_role", "host", "port", "dbname", "database", "db", "init_command")
+
+# These are matched against a statement in lower case. A false match costs only a question.
+_CHANGE_WORDS = ("search_path", "set_config", "schema", "role", "authorization", "reset", "discard", "use ", "use`")
+_CHANGES = re.compile(
+    r"\b(?:re)?set\s+(?:session\s+|local\s+)?(?:\"?search_path|schema|role|authorization|all)\b"
+    r"|\bset_config\b|\bdiscard\s+all\b|(?:^|;|\*/)\s*use\b"
+)
+# A statement that gives the same search path whenever it runs.
+_SETS_FIXED_PATH = re.compile(
+    r"\s*(?:set\s+(?:session\s+|local\s+)?search_path\s*(?:=|to\b)(?!\s*default\b)[^;]+"
+    r"|select\s+set_config\(\s*'search_path'\s*,\s*(?:%s|'[^']*')\s*,\s*(?:true|false|%s)\s*\))\s*;?\s*"
+)
+
+
+class Answer(NamedTuple):
+    """What the server says of a session."""
+
+    name: str
+    role: str
+    search_path: str
+
+
+@dataclass(slots=True)
+class Session:
+    """What has happened on one of the driver's connections, which a pool may hand from one thread to the next."""
+
+    login: Hashable
+    path_statement: str | None = ""  # The one that set the search path. Empty: none has. None: it is not known.
+    role_changed: bool = False
+    changed_in_transaction: bool = False
+    answer: Answer | None = None  # The server's own, since the last change.
+    history: tuple[Hashable, str] | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.note(self.path_statement)
+
+    def note(self, path_statement: str | None) -> None:
+        """Sessions with the same history have the same answer. One with no history must ask for itself."""
+        self.path_statement, self.answer = path_statement, None
+        self.history = None if path_statement is None or self.role_changed else (self.login, path_statement)
+
+
+_sessions: WeakKeyDictionary[Any, Session] = WeakKeyDictionary()  # By the driver's connection.
+
+
+def connected(connection: Any) -> None:
+    _sessions.setdefault(connection.connection, Session(login_of(connection)))
+
+
+def find(connection: Any) -> Session | None:
+    """None if the connection is closed, or was opened before we watched it."""
+    return None if connection.connection is None else _sessions.get(connection.connection)
+
+
+def adopt(connection: Any) -> Session:
+    """For a connection that was opened before we watched it, and so may have run anything."""
+    session = Session(login_of(connection), path_statement=None, changed_in_transaction=True)
+    _sessions[connection.connection] = session
+    return session
+
+
+def has_own_cursor(connection: Any) -> bool:
+    """Such a backend may set the search path where no execute wrapper sees it."""
+    return type(connection)._cursor is not BaseDatabaseWrapper._cursor  # type: ignore[attr-defined]
+
+
+def login_of(connection: Any) -> Hashable:
+    """The settings that decide where a new session starts."""
+    entry = connection.settings_dict
+    options = entry["OPTIONS"]
+    chosen = tuple(map(options.get, _LOGIN_OPTIONS)) if options else ()
+    return connection.alias, entry["HOST"], entry["PORT"], entry["NAME"], entry["USER"], chosen
+
+
+def execute(run: Callable[..., T], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> T:
+    """An execute wrapper that notes the statements that may change the session."""
+    connection = context["connection"]
+    text = sql.as_string(connection.connection) if hasattr(sql, "as_string") else str(sql)
+    lower = text.lower()
+    changes = any(word in lower for word in _CHANGE_WORDS) and _CHANGES.search(lower)
+    may_undo = lower.startswith(("rollback", "commit", "abort", "end"))
+    if not (changes or may_undo) or (session := find(connection)) is None:
+        return run(sql, params, many, context)
+    if may_undo and not changes:
+        if session.changed_in_transaction:
+            session.note(None)
+        return run(sql, params, many, context)
+
+    fixed = not many and _SETS_FIXED_PATH.fullmatch(lower)
+    if not fixed and ("role" in lower or "authorization" in lower or "role" in repr(params).lower()):
+        session.role_changed = True
+    session.changed_in_transaction |= not connection.autocommit or "begin" in lower
+    session.note(None)  # As it stays if the statement fails.
+    result = run(sql, params, many, context)
+    # Outside a transaction, SET LOCAL does nothing.
+    may_be_local = "local" in lower or ("set_config" in lower and "false" not in lower)
+    if fixed and not (may_be_local and connection.autocommit):
+        session.note(f"{text} {params!r}")
+    return result
+
+
+def transaction_ending(connection: Any) -> None:
+    """A rollback undoes a `SET`, and a commit undoes a `SET LOCAL`."""
+    if connection.vendor in VENDORS and (session := find(connection)) and session.changed_in_transaction:
+        session.changed_in_transaction = False
+        session.note(None)

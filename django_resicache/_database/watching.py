@@ -1,0 +1,173 @@
+"""The one place that wraps Django's connections, and the way to a connection's `Watcher`.
+
+Django says neither when a transaction has written nor, ahead of the site's own `on_commit` hooks, when it ends.
+So each connection gets an execute wrapper, and its `commit`, `rollback` and `close` are wrapped.
+"""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import partial
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from django.db import connections
+from django.db.backends.signals import connection_created
+
+from django_resicache._core.steps import Steps
+from django_resicache._runtime.invalidation import Invalidation, deliver
+from django_resicache._runtime.process import Runtime
+
+from . import sessions
+from .commits import Commits, after_transaction
+from .fitness import Fitness
+from .statements import UNKNOWN, Access, access_of, savepoint_command
+from .transactions import Outcome, Tracker, Transaction
+
+T = TypeVar("T")
+
+
+class Watcher:
+    """Wraps one connection, and tells its tracker, commits, fitness and session what happens on it."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.tracker = Tracker(connection, on_end=after_transaction)
+        self.commits = Commits(connection, self.tracker)
+        self.fitness = Fitness(connection, self.tracker)
+        self._has_sessions = connection.vendor in sessions.VENDORS
+        self._watches_iterators = False
+        # First, because `connection.execute_wrapper()` removes the last one when its block ends.
+        connection.execute_wrappers.insert(0, self._execute)
+        connection.commit = partial(self._commit, connection.commit)
+        connection.rollback = partial(self._rollback, connection.rollback)
+        connection.close = partial(self._close, connection.close)
+
+    def connected(self) -> None:
+        connection = self.connection
+        if self._has_sessions:
+            sessions.connected(connection)
+        self.tracker.end(Outcome.ROLLED_BACK)
+        # Not sooner: `TestCase` replaces this method on the connections that it forbids, and puts it back later.
+        if connection.vendor == "sqlite" and not self._watches_iterators:
+            self._watches_iterators = True
+            connection.chunked_cursor = partial(self._chunked_cursor, connection.chunked_cursor)
+
+    def join_context(self) -> None:
+        known, alias = _in_context.get(), self.connection.alias
+        if known.get(alias) is not self:
+            _in_context.set({**known, alias: self})
+
+    def _execute(self, execute: Callable[..., T], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> T:
+        if self._has_sessions:
+            execute = partial(sessions.execute, execute)
+        return self._statement(sql if isinstance(sql, str) else UNKNOWN, partial(execute, sql, params, many, context))
+
+    def _statement(self, sql: str, run: Callable[[], T]) -> T:
+        """Every statement passes through here, in a transaction or not."""
+        tracker = self.tracker
+        # Before `current`: inside a `TestCase`, that takes the end of an `atomic` block for a commit.
+        if tracker.last_seen and (command := savepoint_command(sql)):
+            tracker.last_seen.follow_savepoint(command)
+        transaction = tracker.current()
+        if transaction is None and sql.startswith("ROLLBACK"):
+            self.commits.test_rolled_back(wholly=False)
+        self.fitness.check_iterators()
+        if transaction is None or (access := access_of(sql)) is Access.NONE:
+            return run()
+        self.join_context()
+        transaction.note_statement(sql, access)
+        self.fitness.check_writes(transaction, sql, access)
+        result = run()
+        self.fitness.check_snapshot(transaction)
+        return result
+
+    def _commit(self, commit: Callable[[], None]) -> None:
+        """Every commit passes through here. `after_transaction` does what follows it."""
+        if self.connection.in_atomic_block:
+            commit()  # Django refuses, and the transaction goes on.
+        sessions.transaction_ending(self.connection)
+        outcome = Outcome.UNKNOWN
+        try:
+            commit()
+            outcome = Outcome.COMMITTED
+        finally:
+            self.tracker.end(outcome)
+
+    def _rollback(self, rollback: Callable[[], None]) -> None:
+        if self.connection.in_atomic_block:
+            rollback()  # Django refuses this too.
+        sessions.transaction_ending(self.connection)
+        rollback()
+        self.tracker.end(Outcome.ROLLED_BACK)
+        self.commits.test_rolled_back(wholly=True)
+
+    def _close(self, close: Callable[[], None]) -> None:
+        sessions.transaction_ending(self.connection)  # A pool keeps the driver's connection, and rolls it back.
+        close()
+
+    def _chunked_cursor(self, chunked_cursor: Callable[[], T]) -> T:
+        cursor = chunked_cursor()
+        self.fitness.note_sqlite_iterator(cursor)
+        return cursor
+
+
+# By alias. Connections belong to a thread, but this also reaches async code that the thread runs with `async_to_sync`.
+_in_context: ContextVar[Mapping[str, Watcher]] = ContextVar("resicache_watchers", default=MappingProxyType({}))
+CONTEXT_VARIABLES = (_in_context,)  # Background work must not inherit these from its caller.
+
+
+def watcher_of(connection: Any) -> Watcher:
+    """It wraps the connection, if that has not been done."""
+    if "resicache_watcher" not in vars(connection):
+        connection.resicache_watcher = Watcher(connection)
+    watcher: Watcher = connection.resicache_watcher
+    watcher.join_context()
+    return watcher
+
+
+def watchers() -> list[Watcher]:
+    """Of the connections that the calling code's queries would use."""
+    for connection in connections.all(initialized_only=True):
+        watcher_of(connection)
+    return list(_in_context.get().values())
+
+
+def open_transaction(database: str) -> Transaction | None:
+    """The caller's transaction on this database alias, if it is one that can commit."""
+    watcher = _in_context.get().get(database)
+    return watcher.tracker.current() if watcher and not watcher.tracker.in_test_case else None
+
+
+def has_written(database: str) -> bool:
+    """Whether the caller has uncommitted writes on this database alias."""
+    watcher = _in_context.get().get(database)
+    return watcher is not None and watcher.tracker.has_written()
+
+
+def note_raw_write(database: str, runtime: Runtime, invalidation: Invalidation) -> None:
+    """See `Commits.note_raw_write`."""
+    if watcher := _in_context.get().get(database):
+        watcher.commits.note_raw_write(runtime, invalidation)
+
+
+def on_commit(database: str, function: Callable[[], None]) -> bool:
+    """See `Commits.on_commit`."""
+    watchers()
+    watcher = _in_context.get().get(database) or watcher_of(connections[database])
+    return watcher.commits.on_commit(function)
+
+
+def invalidate_now_and_at_commit(runtime: Runtime, invalidation: Invalidation) -> Steps[None]:
+    """Twice, because until the commit another connection can still load the old data."""
+    for watcher in watchers():
+        watcher.commits.invalidate_at_commit(runtime, invalidation)
+    return deliver(runtime, invalidation)
+
+
+def _connected(connection: Any, **kwargs: Any) -> None:
+    watcher_of(connection).connected()
+
+
+connection_created.connect(_connected)
+# Ahead of the site's own receivers, which may set the search path.
+connection_created.receivers.insert(0, connection_created.receivers.pop())
