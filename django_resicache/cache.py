@@ -1,4 +1,4 @@
-"""The cache backend. Each sync method and its async twin drive the same steps."""
+"""The cache backend. Each sync method and its async counterpart drive the same steps."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from datetime import datetime
@@ -37,9 +37,16 @@ class ResiCache(RedisCache[Any]):
 
     Exact calls raise redis-py's errors in an outage, unless `IGNORE_EXCEPTIONS` is set.
     Protected calls (`get_or_set` with a callable, `get_or_set_many`) answer from their loader.
+
+    Most methods share these arguments:
+        key: The cache key, before `KEY_PREFIX` and the version are added.
+        timeout: Seconds or a `timedelta`. `None` is for ever, and the default is the alias's `TIMEOUT`.
+        version: Django's key version, if not the alias's.
+        client: A redis-py client or pipeline to send the commands through, as in django-redis.
+        tags: One tag or several, by which `invalidate_tags` can end the entry.
     """
 
-    _is_clients_twin = False
+    _serves_client = False
 
     def __init__(self, server: str | list[str], params: Mapping[str, Any]) -> None:
         config = config_for(server, params)
@@ -53,11 +60,11 @@ class ResiCache(RedisCache[Any]):
     def client(self) -> Client:
         if self._client is None:
             # django-redis's client reports a failure with its own exception, and never ignores one.
-            twin = ResiCache(*self._engine.config.given)
-            twin._engine, twin._calls, twin._async_calls = self._engine, self._calls, self._async_calls
-            twin._is_clients_twin = True
+            strict = ResiCache(*self._engine.config.given)
+            strict._engine, strict._calls, strict._async_calls = self._engine, self._calls, self._async_calls
+            strict._serves_client = True
             client_class = ShardedClient if self._engine.config.options.kind == "shard" else Client
-            self._client = client_class(self, self._engine, twin)
+            self._client = client_class(self, self._engine, strict)
         client: Client = self._client
         return client
 
@@ -71,7 +78,7 @@ class ResiCache(RedisCache[Any]):
             return self._failed(error, ignored)
 
     def _failed(self, error: RedisError, ignored: Any) -> Any:
-        if ignored is not _RAISE and self._is_clients_twin:
+        if ignored is not _RAISE and self._serves_client:
             raise ConnectionInterrupted(connection=None) from error
         if ignored is _RAISE or not self._ignore_exceptions:
             raise error
@@ -208,6 +215,7 @@ class ResiCache(RedisCache[Any]):
     # Exact calls. They take django-redis's arguments, and `tags=` where they store.
 
     def get(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
+        """The stored value, or else `default`."""
         if type(default) is Lookup:
             return default.as_get()
         found = take(fast_path.get(self._engine, key, default, version)) if client is None else NOT_TRIED
@@ -216,6 +224,7 @@ class ResiCache(RedisCache[Any]):
         return run(self._exact(found.resume(self._calls.get(key, default, version, client, found.read)), default))
 
     async def aget(self, key: str, default: Any = None, version: Version = None, client: Any = None) -> Any:
+        """As `get`."""
         plain = client is None and self._async_calls is self._calls
         found = await atake(fast_path.get(self._engine, key, default, version)) if plain else NOT_TRIED
         if type(found) is not Handover:
@@ -224,11 +233,13 @@ class ResiCache(RedisCache[Any]):
         return await arun(self._exact(steps, default))
 
     def get_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        """The values of those keys that exist, by key."""
         if type(keys) is BulkLookup:
             return keys.as_get_many()
         return run(self._exact(self._calls.get_many(keys, version, client), {}))
 
     async def aget_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        """As `get_many`."""
         return await arun(self._exact(self._async_calls.get_many(keys, version, client), {}))
 
     def set(
@@ -243,6 +254,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
+        """Store the value: with `nx` only if the key is absent, and with `xx` only if it exists."""
         plain = client is None and not (nx or xx or tags)
         done = take(fast_path.put(self._engine, key, value, timeout, version)) if plain else NOT_TRIED
         if type(done) is not Handover:
@@ -262,6 +274,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
+        """As `set`."""
         plain = client is None and not (nx or xx or tags) and self._async_calls is self._calls
         done = await atake(fast_path.put(self._engine, key, value, timeout, version)) if plain else NOT_TRIED
         if type(done) is not Handover:
@@ -279,6 +292,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
+        """Store the value if the key is absent. True if it was stored."""
         return run(self._exact(self._calls.set(key, value, timeout, version, client, nx=True, tags=tags)))
 
     async def aadd(
@@ -291,6 +305,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
+        """As `add`."""
         return await arun(self._exact(self._async_calls.set(key, value, timeout, version, client, nx=True, tags=tags)))
 
     def set_many(
@@ -302,6 +317,7 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
+        """Store each of `data`'s values under its key."""
         return run(self._exact(self._calls.set_many(data, timeout, version, client, tags)))
 
     async def aset_many(
@@ -313,18 +329,23 @@ class ResiCache(RedisCache[Any]):
         *,
         tags: Tags = (),
     ) -> Any:
+        """As `set_many`."""
         return await arun(self._exact(self._async_calls.set_many(data, timeout, version, client, tags)))
 
     def delete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
+        """Remove the key, and stop a load of it from storing. `prefix` stands in for `KEY_PREFIX`."""
         return run(self._exact(self._calls.delete(key, version, prefix, client)))
 
     async def adelete(self, key: str, version: Version = None, prefix: str | None = None, client: Any = None) -> Any:
+        """As `delete`."""
         return await arun(self._exact(self._async_calls.delete(key, version, prefix, client)))
 
     def delete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        """As `delete`, for each key."""
         return run(self._exact(self._calls.delete_many(keys, version, client)))
 
     async def adelete_many(self, keys: Iterable[str], version: Version = None, client: Any = None) -> Any:
+        """As `delete_many`."""
         return await arun(self._exact(self._async_calls.delete_many(keys, version, client)))
 
     def delete_pattern(
@@ -335,6 +356,7 @@ class ResiCache(RedisCache[Any]):
         client: Any = None,
         itersize: int | None = None,
     ) -> Any:
+        """As `delete`, for the keys that match a glob. Redis scans `itersize` keys at a time."""
         return run(self._exact(self._calls.delete_pattern(pattern, version, prefix, client, itersize)))
 
     async def adelete_pattern(
@@ -345,6 +367,7 @@ class ResiCache(RedisCache[Any]):
         client: Any = None,
         itersize: int | None = None,
     ) -> Any:
+        """As `delete_pattern`."""
         return await arun(self._exact(self._async_calls.delete_pattern(pattern, version, prefix, client, itersize)))
 
     def clear(self, client: Any = None) -> Any:
@@ -352,95 +375,123 @@ class ResiCache(RedisCache[Any]):
         return run(self._exact(self._calls.clear(client)))
 
     async def aclear(self, client: Any = None) -> Any:
+        """As `clear`."""
         return await arun(self._exact(self._async_calls.clear(client)))
 
     def has_key(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """Whether the key exists."""
         return run(self._exact(self._calls.has_key(key, version, client)))
 
     async def ahas_key(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """As `has_key`."""
         return await arun(self._exact(self._async_calls.has_key(key, version, client)))
 
     def incr(
         self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
     ) -> Any:
+        """Add `delta`, and give the sum. A missing key raises `ValueError`, or with `ignore_key_check` counts as 0."""
         return run(self._exact(self._calls.incr(key, delta, version, client, ignore_key_check)))
 
     async def aincr(
         self, key: str, delta: int = 1, version: Version = None, client: Any = None, ignore_key_check: bool = False
     ) -> Any:
+        """As `incr`."""
         return await arun(self._exact(self._async_calls.incr(key, delta, version, client, ignore_key_check)))
 
     def decr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        """As `incr`, but subtracts."""
         return run(self._exact(self._calls.incr(key, -delta, version, client)))
 
     async def adecr(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        """As `decr`."""
         return await arun(self._exact(self._async_calls.incr(key, -delta, version, client)))
 
     def incr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        """Move the value to the key version that is `delta` higher, and give that version."""
         return run(self._exact(self._calls.incr_version(key, delta, version, client)))
 
     async def aincr_version(self, key: str, delta: int = 1, version: Version = None, client: Any = None) -> Any:
+        """As `incr_version`."""
         return await arun(self._exact(self._async_calls.incr_version(key, delta, version, client)))
 
     def touch(self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None) -> Any:
+        """Give the key a new timeout. False if it is missing."""
         return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
 
     async def atouch(
         self, key: str, timeout: Any = DEFAULT_TIMEOUT, version: Version = None, client: Any = None
     ) -> Any:
+        """As `touch`."""
         return await arun(self._exact(self._async_calls.touch(key, timeout, version, client), _RAISE))
 
     def expire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        """As `touch`, with a timeout that must be given."""
         return run(self._exact(self._calls.touch(key, timeout, version, client), _RAISE))
 
     async def aexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        """As `expire`."""
         return await arun(self._exact(self._async_calls.touch(key, timeout, version, client), _RAISE))
 
     def pexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        """As `expire`, in milliseconds."""
         return run(self._exact(self._calls.pexpire(key, timeout, version, client), _RAISE))
 
     async def apexpire(self, key: str, timeout: Any, version: Version = None, client: Any = None) -> Any:
+        """As `pexpire`."""
         return await arun(self._exact(self._async_calls.pexpire(key, timeout, version, client), _RAISE))
 
     def expire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        """Make the key expire at a datetime, or a Unix time in seconds."""
         return run(self._exact(self._calls.expire_at(key, when, version, client, unit_ms=1000), _RAISE))
 
     async def aexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        """As `expire_at`."""
         return await arun(self._exact(self._async_calls.expire_at(key, when, version, client, unit_ms=1000), _RAISE))
 
     def pexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        """As `expire_at`, with a Unix time in milliseconds."""
         return run(self._exact(self._calls.expire_at(key, when, version, client, unit_ms=1), _RAISE))
 
     async def apexpire_at(self, key: str, when: datetime | float, version: Version = None, client: Any = None) -> Any:
+        """As `pexpire_at`."""
         return await arun(self._exact(self._async_calls.expire_at(key, when, version, client, unit_ms=1), _RAISE))
 
     def persist(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """Remove the key's timeout."""
         return run(self._exact(self._calls.persist(key, version, client), _RAISE))
 
     async def apersist(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """As `persist`."""
         return await arun(self._exact(self._async_calls.persist(key, version, client), _RAISE))
 
     def ttl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """The seconds that the key has left: 0 if it is missing, and `None` if it never expires."""
         return run(self._exact(self._calls.ttl(key, version, client, unit_ms=1000), _RAISE))
 
     async def attl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """As `ttl`."""
         return await arun(self._exact(self._async_calls.ttl(key, version, client, unit_ms=1000), _RAISE))
 
     def pttl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """As `ttl`, in milliseconds."""
         return run(self._exact(self._calls.ttl(key, version, client, unit_ms=1), _RAISE))
 
     async def apttl(self, key: str, version: Version = None, client: Any = None) -> Any:
+        """As `pttl`."""
         return await arun(self._exact(self._async_calls.ttl(key, version, client, unit_ms=1), _RAISE))
 
     def keys(self, search: str, version: Version = None, client: Any = None) -> Any:
+        """The keys that match the glob `search`."""
         return run(self._exact(self._calls.keys(search, version, client)))
 
     async def akeys(self, search: str, version: Version = None, client: Any = None) -> Any:
+        """As `keys`."""
         return await arun(self._exact(self._async_calls.keys(search, version, client)))
 
     def iter_keys(
         self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
     ) -> Iterator[str]:
+        """As `keys`, one by one. Redis scans `itersize` keys at a time."""
         next_batch = self._calls.key_batches(search, version, client, itersize)
         while (found := run(next_batch())) is not None:
             yield from found
@@ -448,6 +499,7 @@ class ResiCache(RedisCache[Any]):
     async def aiter_keys(
         self, search: str, itersize: int | None = None, client: Any = None, version: Version = None
     ) -> AsyncIterator[str]:
+        """As `iter_keys`."""
         next_batch = await arun(on_site_thread(lambda: self._calls.key_batches(search, version, client, itersize)))
         while (found := await arun(next_batch())) is not None:
             for key in found:

@@ -10,7 +10,7 @@ from .envelope import ABSENT, MAGIC, PLAIN_ENDINGS, TRAILER, Entry, Undecodable
 
 
 class BadSignature(Undecodable):
-    pass
+    """The entry is unsigned, or was signed with another key."""
 
 
 class Signer(Protocol):
@@ -25,27 +25,30 @@ def is_counter(value: object) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Codec:
+    """One alias's serializer, compressor and signer, together."""
+
     dumps: Callable[[Any], bytes]
     loads: Callable[[Any], Any]  # Takes bytes or a memoryview.
     faithful: bool = True  # Values come back as they went in; JSON turns a tuple into a list.
-    ignores_trailer: bool = False
-    wraps: bool = True
+    ignores_trailer: bool = False  # `loads` stops at the end of its data, so the payload need not be cut out.
+    wraps: bool = True  # Whether a value gets an envelope even if it has no tags and no signature.
     signer: Signer | None = None
     requires_signature: bool = False
 
-    def encode(self, key: bytes, value: Any, timeout: int, flags: int = 0, tokens: envelope.Tokens = ()) -> bytes:
+    def encode(self, key: bytes, value: Any, timeout_ms: int, flags: int = 0, tokens: envelope.Tokens = ()) -> bytes:
         """The bytes for an exact write."""
         if isinstance(value, int) and is_counter(value) and not tokens:
             return b"%d" % value
         if self.wraps and not (tokens or self.signer):
-            return self.dumps(value) + envelope.trailer(timeout, flags)
-        return self.seal(key, Entry(self.dumps(value), timeout_ms=timeout, flags=flags, tokens=tokens))
+            return self.dumps(value) + envelope.trailer(timeout_ms, flags)
+        return self.seal(key, Entry(self.dumps(value), timeout_ms=timeout_ms, flags=flags, tokens=tokens))
 
     def bare(self, value: Any) -> bytes | int:
         """As django-redis would hand it to redis-py."""
         return int(value) if is_counter(value) else self.dumps(value)
 
     def seal(self, key: bytes, entry: Entry) -> bytes:
+        """The bytes to store for an entry whose payload is already serialized."""
         if self.signer:
             entry.signature = self.signer.sign(_signed_part(key, entry))
         elif not (self.wraps or entry.tokens):
@@ -53,7 +56,7 @@ class Codec:
         return envelope.pack(entry)
 
     def open(self, key: bytes, raw: bytes) -> Entry:
-        """Everything but the value, which `decode` gives."""
+        """Unpack stored bytes and check their signature. The payload stays serialized until `decode`."""
         entry = envelope.unpack(raw)
         if self.signer and self.requires_signature:
             if entry.version is None and _integer(raw) is not None:
@@ -63,7 +66,7 @@ class Codec:
         return entry
 
     def decode_plain(self, raw: bytes, otherwise: Any) -> Any:
-        """The value, if nothing but decoding stands between these bytes and an exact call."""
+        """For the fast path: the value, or `otherwise` if it has tags or a signature to check, or won't decode."""
         if self.requires_signature:
             return otherwise
         try:

@@ -1,3 +1,5 @@
+"""The hash that shortens the variable part of a key."""
+
 import hashlib
 
 

@@ -21,8 +21,8 @@ TOKEN_SIZE = 8
 TOKEN_LIFE_MS = 60_000  # How long a lease's token outlives the last heartbeat.
 SIGNATURE_SIZE = 32
 _TAG = struct.Struct(f">H{TOKEN_SIZE}s")
-_LONGEST_SPAN = 2**32 - 1
-_LONGEST_TIMEOUT = 2**63 - 1
+_LONGEST_SPAN_MS = 2**32 - 1
+_LONGEST_TIMEOUT_MS = 2**63 - 1
 
 LOADED = 1  # The site can rebuild it: a loader stored it, or it is one of Django's pages.
 ABSENT = 2  # A bulk loader had nothing for this key. Only bulk calls see the entry.
@@ -30,7 +30,7 @@ TAGGED = 4
 SIGNED = 8
 ADDED = 16  # Written by `add`, so it may be a lock or a replay guard.
 
-# Of an envelope with no extras, that stands for a value.
+# The last bytes of an envelope that holds a value, and neither tags nor a signature.
 PLAIN_ENDINGS = tuple(bytes([0, 0, 0, 0, flags, FORMAT]) + MAGIC for flags in (0, LOADED, ADDED))
 ENDING = bytes([FORMAT]) + MAGIC
 _WINDOW = struct.Struct(">I14x")
@@ -60,6 +60,7 @@ class Entry:
 
     @property
     def due(self) -> bool:
+        """Whether it is in its early window, and so should be reloaded."""
         return self.window_ms > 0 and 0 <= self.ttl_ms <= self.window_ms
 
     @property
@@ -87,13 +88,13 @@ def pack(entry: Entry) -> bytes:
     if entry.tokens or entry.signature:
         flags |= TAGGED * bool(entry.tokens) | SIGNED * bool(entry.signature)
         extras = FENCE + entry.signature + pack_tokens(entry.tokens)
-    window, load_time = min(entry.window_ms, _LONGEST_SPAN), min(entry.load_ms, _LONGEST_SPAN)
-    return b"".join((entry.payload, extras, trailer(entry.timeout_ms, flags, window, load_time, len(extras))))
+    window_ms, load_ms = min(entry.window_ms, _LONGEST_SPAN_MS), min(entry.load_ms, _LONGEST_SPAN_MS)
+    return b"".join((entry.payload, extras, trailer(entry.timeout_ms, flags, window_ms, load_ms, len(extras))))
 
 
-def trailer(timeout: int, flags: int, window: int = 0, load_time: int = 0, extras: int = 0) -> bytes:
-    timeout = timeout if timeout < _LONGEST_TIMEOUT else _LONGEST_TIMEOUT
-    return TRAILER.pack(FENCE, new_token(), timeout, window, load_time, extras, flags, FORMAT, MAGIC)
+def trailer(timeout_ms: int, flags: int, window_ms: int = 0, load_ms: int = 0, extras_bytes: int = 0) -> bytes:
+    timeout_ms = timeout_ms if timeout_ms < _LONGEST_TIMEOUT_MS else _LONGEST_TIMEOUT_MS
+    return TRAILER.pack(FENCE, new_token(), timeout_ms, window_ms, load_ms, extras_bytes, flags, FORMAT, MAGIC)
 
 
 def format_of(raw: bytes) -> int | None:
@@ -128,10 +129,10 @@ def unpack(raw: bytes) -> Entry:
     end = len(raw) - TRAILER.size
     if end < 0:
         raise Undecodable("the trailer is cut short")
-    _, version, timeout, window, load_time, extras, flags, _, _ = TRAILER.unpack_from(raw, end)
+    _, version, timeout_ms, window_ms, load_ms, extras, flags, _, _ = TRAILER.unpack_from(raw, end)
     if extras > end:
         raise Undecodable("the extras are cut short")
-    entry = Entry(memoryview(raw)[: end - extras], version, timeout, window, load_time, flags)
+    entry = Entry(memoryview(raw)[: end - extras], version, timeout_ms, window_ms, load_ms, flags)
     if extras:
         tags_start = end - extras + 1 + (SIGNATURE_SIZE if flags & SIGNED else 0)
         entry.signature = raw[end - extras + 1 : tags_start]

@@ -73,6 +73,7 @@ class Policy:
         return _replaced(self, tuple(parsed.items()))
 
     def cap_null(self, timeout_ms: int | None) -> int:
+        """The timeout in ms for a result of `None`."""
         cap_ms = int(self.null_timeout * 1000)
         return cap_ms if timeout_ms is None else min(timeout_ms, cap_ms)
 
@@ -86,6 +87,7 @@ class Policy:
         return ttl_ms, min(max(int(ttl_ms * self.early_threshold), LOADS_OF_ROOM * load_ms), ttl_ms // 2)
 
     def grace_of(self, entry: Entry) -> int:
+        """The TTL in ms to which "async" early expiration shortens this entry."""
         return max(1, min(max(int(self.grace * 1000), LOADS_OF_ROOM * entry.load_ms), entry.window_ms // 2))
 
     def action(self, entry: Entry) -> EarlyExpiration | None:

@@ -1,4 +1,4 @@
-"""`@cached`."""
+"""`@cached`: a function's results, stored by its arguments."""
 
 import copy
 import functools
@@ -62,24 +62,25 @@ class CachedFunction(Generic[P, R]):
     def __init__(
         self,
         function: Any,
+        *,
         timeout: Any,
         alias: str,
         key: Callable[..., Any] | None,
         tags: Tags | Callable[..., Tags],
         version: object,
         name: str | None,
-        rules: dict[str, Any],
+        policy_changes: dict[str, Any],
     ) -> None:
-        binds = type(function) if isinstance(function, classmethod | staticmethod) else None
-        function = function.__func__ if binds else function
+        method_kind = type(function) if isinstance(function, classmethod | staticmethod) else None
+        function = function.__func__ if method_kind else function
         _check_decoratable(function, name)
         functools.update_wrapper(self, function, updated=())
-        self._function, self._binds = function, binds
-        self._timeout, self._alias, self._key, self._rules = timeout, alias, key, rules
+        self._function, self._method_kind = function, method_kind
+        self._timeout, self._alias, self._key, self._policy_changes = timeout, alias, key, policy_changes
         self._tags = tags if callable(tags) else tag_names(tags)
         self._name = name or _identity.function_name(function)
         self._tag = PREFIX + self._name
-        self._start = f"{PREFIX}{self._name[-_LONGEST_NAME:]}:"
+        self._key_prefix = f"{PREFIX}{self._name[-_LONGEST_NAME:]}:"
         self._version = _identity.describe(version)
         self._signature = inspect.signature(function)
         self._bound: tuple[Any, ...] = ()
@@ -95,8 +96,8 @@ class CachedFunction(Generic[P, R]):
     def __get__(self, instance: Any, owner: Any) -> "CachedFunction[P, R]": ...
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        first = owner if self._binds is classmethod else instance
-        if first is None or self._binds is staticmethod or self._bound:
+        first = owner if self._method_kind is classmethod else instance
+        if first is None or self._method_kind is staticmethod or self._bound:
             return self
         bound = copy.copy(self)
         bound._bound = (first,)
@@ -105,9 +106,9 @@ class CachedFunction(Generic[P, R]):
         return bound
 
     def __copy__(self) -> "CachedFunction[P, R]":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     def __reduce__(self) -> Any:
         """By name, as a function is pickled."""
@@ -118,21 +119,23 @@ class CachedFunction(Generic[P, R]):
 
     def refresh(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Drop the stored result, and compute and store a new one. Await it, for a coroutine function."""
-        return self._call(self._complete(args), kwargs, fresh=True)
+        return self._call(self._full_arguments(args), kwargs, fresh=True)
 
     def uncached(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself. Nothing is read or stored."""
-        result: R = self._function(*self._complete(args), **kwargs)
+        result: R = self._function(*self._full_arguments(args), **kwargs)
         return result
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return self._key_of(self._bind(self._complete(args), kwargs))
+        """The cache key of the call with these arguments."""
+        return self._key_of(self._bind(self._full_arguments(args), kwargs))
 
     def invalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Drop one call's result, now and when the surrounding transaction commits. It never raises in an outage."""
         run(self._invalidate(args, kwargs))
 
     async def ainvalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """As `invalidate`."""
         await sync_to_async(self.invalidate)(*args, **kwargs)
 
     def invalidate_all(self) -> None:
@@ -140,18 +143,20 @@ class CachedFunction(Generic[P, R]):
         run(self._invalidate_all())
 
     async def ainvalidate_all(self) -> None:
+        """As `invalidate_all`."""
         await sync_to_async(self.invalidate_all)()
 
     def _invalidate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[None]:
-        keys = [self._key_of(self._bind(full, kwargs)) for full in self._completions(args)]
+        keys = [self._key_of(self._bind(full, kwargs)) for full in self._possible_arguments(args)]
         if engine := engine_for_feature(self._alias):
             yield from engine.invalidate_in_group(keys)
 
     def _invalidate_all(self) -> Steps[None]:
         if engine := engine_for_feature(self._alias):
-            yield from engine.invalidate_group(self._tag, self._start)
+            yield from engine.invalidate_group(self._tag, self._key_prefix)
 
     async def arefresh(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """As `refresh`, from async code, for either kind of function."""
         refresh: Callable[..., Any] = self.refresh
         return await (refresh if self._is_async else sync_to_async(refresh))(*args, **kwargs)
 
@@ -181,7 +186,9 @@ class CachedFunction(Generic[P, R]):
         function, call, key, tags = identified
         loader = functools.partial(self._aload if self._is_async else self._load, function, call, key)
         key, group = engine.in_group(key, self._tag)
-        return LoadRequest([key], loader, self._timeout, tags=(*group, *tags), policy=self._rules, refresh=fresh)
+        return LoadRequest(
+            [key], loader, self._timeout, tags=(*group, *tags), policy=self._policy_changes, refresh=fresh
+        )
 
     def _load(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
         return self._if_unchanged(call, key, function())
@@ -208,9 +215,9 @@ class CachedFunction(Generic[P, R]):
                 text = _identity.describe(self._key(*call.args, **call.kwargs))
             except _identity.NoIdentity as problem:
                 raise TypeError(f"{self._name}: key= returned {problem}, which has no stable identity.") from None
-        return self._start + digest(f"{self._name} {self._version}{text}")
+        return self._key_prefix + digest(f"{self._name} {self._version}{text}")
 
-    def _completions(self, args: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    def _possible_arguments(self, args: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         """The arguments as the function gets them.
 
         From Python 3.13, a `@classmethod` above `@cached` doesn't say which class these methods were reached through.
@@ -225,8 +232,8 @@ class CachedFunction(Generic[P, R]):
             classes += cls.__subclasses__()
         return [(cls, *args) for cls in classes]
 
-    def _complete(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        first, *others = self._completions(args)
+    def _full_arguments(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        first, *others = self._possible_arguments(args)
         if others:
             raise self._wrong_order()
         return first
@@ -247,11 +254,11 @@ def _check_decoratable(function: Any, name: str | None) -> None:
 
 
 class _Decorator:
-    def __init__(self, *settings: Any) -> None:
+    def __init__(self, **settings: Any) -> None:
         self._settings = settings
 
     def __call__(self, function: Callable[P, R]) -> CachedFunction[P, R]:
-        return CachedFunction(function, *self._settings)
+        return CachedFunction(function, **self._settings)
 
 
 @overload
@@ -281,8 +288,16 @@ def cached(
 ) -> Any:
     """Cache a function's results by its arguments. Each is computed once across all processes.
 
-    `key` and a callable `tags` get the function's arguments. Change `version` when the result's shape changes.
     In an outage the function is simply called.
+
+    Args:
+        timeout: Seconds or a `timedelta`. `None` is for ever, and the default is the alias's `TIMEOUT`.
+        cache: The alias in `CACHES`, if not "default".
+        key: A function of the same arguments that returns what identifies a call. By default they all do.
+        tags: One tag, several, or a function of the same arguments that gives them.
+        version: Part of every key. Change it when the result's shape changes.
+        name: Stands for the function in its keys, in place of its dotted path.
+        options: Policy options in lower case, such as `jitter=0`.
     """
     if callable(timeout) or isinstance(timeout, classmethod):  # Used bare, as `@cached`.
         return cached()(timeout)
@@ -290,5 +305,13 @@ def cached(
         parsing.milliseconds(timeout)
     if key is not None and not callable(key):
         raise TypeError(f"key= must be a function of the call's arguments, not {key!r}.")
-    rules = policy.parse(options) | {"spares_quick_loads": False}
-    return _Decorator(timeout, cache or DEFAULT_CACHE_ALIAS, key, tags, version, name, rules)
+    policy_changes = policy.parse(options) | {"spares_quick_loads": False}
+    return _Decorator(
+        timeout=timeout,
+        alias=cache or DEFAULT_CACHE_ALIAS,
+        key=key,
+        tags=tags,
+        version=version,
+        name=name,
+        policy_changes=policy_changes,
+    )

@@ -26,7 +26,7 @@ from django_resicache._core.digests import digest
 
 
 class NoIdentity(Exception):
-    pass
+    """Nothing about this value is the same in every process. The message says what kind of value it is."""
 
 
 _local_classes: WeakKeyDictionary[type, str] = WeakKeyDictionary()
@@ -47,7 +47,7 @@ def _unordered(items: Iterable[Any]) -> str:
     return "".join(sorted(map(_describe, items)))
 
 
-def _moment(value: datetime.datetime | datetime.time) -> str:
+def _time_with_zone(value: datetime.datetime | datetime.time) -> str:
     return f"{value.isoformat()} {value.fold} {getattr(value.tzinfo, 'key', '')}"
 
 
@@ -66,7 +66,7 @@ def _definition(thing: Any) -> str:
     return _dotted(thing)
 
 
-def _record(value: Any) -> str:
+def _dataclass_fields(value: Any) -> str:
     state = getattr(value, "__dict__", {}) | {
         field.name: getattr(value, field.name) for field in dataclasses.fields(value)
     }
@@ -89,8 +89,8 @@ _CONTENTS: dict[type, Callable[[Any], str]] = {
     frozenset: _unordered,
     OrderedDict: lambda mapping: _joined(mapping.items()),
     dict: lambda mapping: _unordered(mapping.items()),
-    datetime.datetime: _moment,
-    datetime.time: _moment,
+    datetime.datetime: _time_with_zone,
+    datetime.time: _time_with_zone,
     uuid.UUID: lambda value: value.hex,
     **dict.fromkeys((range, slice), lambda value: _joined((value.start, value.stop, value.step))),
     **dict.fromkeys((bool, complex, Decimal, Fraction, datetime.date, datetime.timedelta, pathlib.PurePath), str),
@@ -109,7 +109,7 @@ def _contents(value: Any) -> str:
     if isinstance(value, ModuleType):
         return value.__name__
     if dataclasses.is_dataclass(value):
-        return _record(value)
+        return _dataclass_fields(value)
     if isinstance(value, MultiValueDict):
         return _unordered(value.lists())
     if _dotted(type(value)) == "django.contrib.auth.models.AnonymousUser":  # Importing it needs the auth app.
@@ -135,6 +135,7 @@ def _describe(value: Any) -> str:
 
 
 def describe(value: Any) -> str:
+    """Text that stands for the value in a key. Raises `NoIdentity` if there is none."""
     try:
         return _describe(value)
     except RecursionError:

@@ -1,0 +1,10 @@
+"""`cache_page`. Start with `decorator.py`, which follows a request from start to end. It uses:
+
+callables.py   calls the site's `vary_on` and `tags`
+keys.py        names a page's key and its URL's tag; also `purge_page`
+lookup.py      finds the stored copy that suits the request
+render.py      on a miss, runs the view and stores the result
+privacy.py     whether other visitors may see it; `self_test.py` makes sure that it can tell
+freshness.py   what the response's own headers allow
+http.py        the stored page, and the response that a request gets from it, with `attributes.py`
+"""

@@ -25,25 +25,25 @@ class Page(NamedTuple):
 
     vary: tuple[str, ...]
     variant: str  # A digest of those headers, in the request that it answered.
-    max_age: int | None  # None if the view set its own `Expires`.
+    max_age_s: int | None  # None if the view set its own `Expires`.
     response: Any
-    age: int  # ms
-    ttl: int  # ms; negative if not known.
-    timeout: int
+    age_ms: int
+    ttl_ms: int  # Negative if not known.
+    timeout_ms: int
 
 
-def to_store(vary: tuple[str, ...], variant: str, max_age: int | None, response: HttpResponse) -> tuple[object, ...]:
+def to_store(vary: tuple[str, ...], variant: str, max_age_s: int | None, response: HttpResponse) -> tuple[object, ...]:
     """What `as_page` reads back."""
     stored = attributes.storable(response)
     setattr(stored, _INITIAL_AGE, freshness.initial_age_seconds(response) * 1000)
-    return vary, variant, max_age, stored
+    return vary, variant, max_age_s, stored
 
 
 def as_page(entry: Entry) -> bool:
     """Accepts a stored page that may be served, and adds what Redis's clock says about it."""
     if type(entry.value) is not tuple or len(entry.value) != 4:
         return False
-    vary, variant, max_age, response = entry.value
+    vary, variant, max_age_s, response = entry.value
     age_ms = getattr(response, _INITIAL_AGE, None)
     if age_ms is None:  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
         return False
@@ -53,17 +53,17 @@ def as_page(entry: Entry) -> bool:
         if not freshness.may_be_served_stale(response, entry.stale_ms):
             return False
         age_ms += entry.timeout_ms + entry.stale_ms
-    entry.value = Page(vary, variant, max_age, response, age_ms, entry.ttl_ms, entry.timeout_ms)
+    entry.value = Page(vary, variant, max_age_s, response, age_ms, entry.ttl_ms, entry.timeout_ms)
     return True
 
 
-def stamp(response: Any, max_age: int | None, age: int) -> None:
-    if max_age is not None:
-        response.headers["Expires"] = _date(int(time.time()) + max_age - age)
+def stamp(response: Any, max_age_s: int | None, age_s: int) -> None:
+    if max_age_s is not None:
+        response.headers["Expires"] = _date(int(time.time()) + max_age_s - age_s)
 
 
 def report(response: Any, status: str) -> Any:
-    """RFC 9211. A cache nearer the origin comes first."""
+    """Add our part of the `Cache-Status` header (RFC 9211), after that of any cache nearer the origin."""
     earlier = response.headers.get("Cache-Status")
     response.headers["Cache-Status"] = f"{earlier}, resicache; {status}" if earlier else f"resicache; {status}"
     return response
@@ -99,10 +99,10 @@ def conditional(request: HttpRequest, response: Any) -> Any:
 
 
 def serve(request: HttpRequest, page: Page) -> Any:
-    age = page.age // 1000
-    stamp(page.response, page.max_age, age)
+    age_s = page.age_ms // 1000
+    stamp(page.response, page.max_age_s, age_s)
     response = conditional(request, page.response)
-    response.headers["Age"] = str(age)
-    if page.ttl >= 0:
-        return report(response, f"hit; ttl={page.ttl // 1000}")
-    return report(response, "fwd=stale; detail=stale-if-error" if page.timeout else "fwd=miss; collapsed")
+    response.headers["Age"] = str(age_s)
+    if page.ttl_ms >= 0:
+        return report(response, f"hit; ttl={page.ttl_ms // 1000}")
+    return report(response, "fwd=stale; detail=stale-if-error" if page.timeout_ms else "fwd=miss; collapsed")

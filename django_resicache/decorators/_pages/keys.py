@@ -34,7 +34,7 @@ def parameter_filter(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
     return _filters.setdefault(patterns, re.compile("|".join(map(fnmatch.translate, patterns)))) if patterns else None
 
 
-def without(query: str, ignored: re.Pattern[str] | None) -> str:
+def query_without(query: str, ignored: re.Pattern[str] | None) -> str:
     if not (query and ignored):
         return query
     return "&".join(part for part in query.split("&") if not ignored.match(unquote_plus(part.partition("=")[0])))
@@ -45,10 +45,16 @@ def url_tag(path: str, query: str) -> str:
     return PREFIX + digest(f"{path}?{sorted(parse_qsl(query, keep_blank_values=True)) if query else []}")
 
 
-def copy_name(given: Any, request: HttpRequest, query: str, key_prefix: str, owner: str) -> str:
-    """Follows the URL's tag in a key. `given` is the request as the view gets it,
-    which under REST framework knows the negotiated format."""
-    negotiated = () if given is request else (getattr(given, "accepted_media_type", ""), getattr(given, "version", ""))
+def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: str, owner: str) -> str:
+    """The part of a key that tells one URL's copies apart: by host, language, format, owner and credentials.
+
+    `view_request` is the request as the view gets it. Under REST framework, it knows the negotiated format.
+    """
+    negotiated = (
+        ()
+        if view_request is request
+        else (getattr(view_request, "accepted_media_type", ""), getattr(view_request, "version", ""))
+    )
     url = request.scheme, request.get_host(), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
     # A view may check an API key without ever naming a user, and `vary_on` may run before a token has been checked.
@@ -62,13 +68,11 @@ def vary_names(vary: str) -> tuple[str, ...]:
 
 
 def variant_of(request: HttpRequest, names: Sequence[str]) -> str:
+    """A digest of the request's values for a page's `Vary` names."""
     if not names:
         return ""
-    return digest(
-        repr(
-            [(name, _NOT_HEADERS[name](request) if name in _NOT_HEADERS else request.META.get(name)) for name in names]
-        )
-    )
+    values = [(name, _NOT_HEADERS[name](request) if name in _NOT_HEADERS else request.META.get(name)) for name in names]
+    return digest(repr(values))
 
 
 def url_tags(url: Any) -> set[str]:
@@ -78,7 +82,8 @@ def url_tags(url: Any) -> set[str]:
     if parts.query and getattr(settings, "ROOT_URLCONF", None):
         _ = get_resolver().url_patterns  # Imports the views, whose decorators say which parameters they ignore.
     return {
-        url_tag(unquote(parts.path) or "/", without(parts.query, ignored)) for ignored in (None, *_filters.values())
+        url_tag(unquote(parts.path) or "/", query_without(parts.query, ignored))
+        for ignored in (None, *_filters.values())
     }
 
 
@@ -93,6 +98,10 @@ def purge_page(url: str, *, cache: str | None = None) -> None:
     """Drop every copy of a URL or path, even one being rendered: on all hosts, for all users, languages and formats.
 
     It acts now, and again when the surrounding transaction commits. It never raises in an outage.
+
+    Args:
+        url: An absolute URL, or a path that starts with "/". Its query counts, in any order.
+        cache: The alias that `cache_page` was given, if not "default".
     """
     tags = url_tags(url)
     if engine := engine_for_feature(cache or DEFAULT_CACHE_ALIAS):

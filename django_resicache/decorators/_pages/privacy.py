@@ -1,4 +1,8 @@
-"""Whether a page may be shown to anybody but the visitor it was rendered for."""
+"""Whether a page may be shown to anybody but the visitor it was rendered for.
+
+Django has no public way to ask what a view has read, so this looks at the traces that each read leaves. A flag that is
+missing counts as set. Where a missing trace is normal, `self_test.py` makes sure that Django still leaves it.
+"""
 
 import functools
 import re
@@ -8,6 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from django.conf import settings
+from django.contrib.messages import get_messages
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
@@ -97,7 +102,7 @@ def session_cookie(request: HttpRequest) -> str | None:
 
 def is_guest(request: HttpRequest) -> bool:
     """Somebody asked who the user is, and it is nobody."""
-    user = _known_user(request)
+    user = known_user(request)
     return user is not empty and not getattr(user, "is_authenticated", False)
 
 
@@ -106,7 +111,7 @@ def credential_headers(request: HttpRequest) -> list[tuple[str, Any]]:
     return [(name, meta[name]) for name in sorted(filter(_is_credential, meta))]
 
 
-def _known_user(request: HttpRequest) -> Any:
+def known_user(request: HttpRequest) -> Any:
     """The user, if anybody has asked who it is; else `empty`. Asking here would load the session."""
     attributes = vars(request)
     user = attributes.get("user", empty)
@@ -119,14 +124,35 @@ def has_credentials(request: HttpRequest) -> bool:
     return (
         any(map(_is_credential_cookie, dict.keys(request.COOKIES)))
         or any(map(_is_credential, request.META))
-        or bool(getattr(_known_user(request), "is_authenticated", False))
+        or bool(getattr(known_user(request), "is_authenticated", False))
         or vars(request).get("auth") is not None  # REST framework's.
     )
 
 
-def asked_who(request: HttpRequest) -> bool:
-    """Middleware counts too: it may have left what it learned on the request, where the view reads it unseen."""
-    return _known_user(request) is not empty or getattr(vars(request).get("session"), "accessed", False)
+def read_identity(request: HttpRequest) -> bool:
+    """Whether anybody has read the user or the session.
+
+    Middleware counts too: it may have left what it learned on the request, where the view reads it unseen.
+    """
+    return known_user(request) is not empty or _has_flag(vars(request).get("session"), "accessed")
+
+
+def _has_flag(holder: object, name: str) -> bool:
+    return holder is not None and bool(getattr(holder, name, True))
+
+
+def used_csrf_token(request: HttpRequest) -> bool:
+    return "CSRF_COOKIE_NEEDS_UPDATE" in request.META
+
+
+def used_csp_nonce(request: HttpRequest) -> bool:
+    return bool(vars(request).get("_csp_nonce"))  # True once used, in Django and in django-csp.
+
+
+def used_messages(storage: object) -> bool:
+    if isinstance(storage, list):  # What `get_messages` gives on a site that lacks the middleware.
+        return False
+    return hasattr(storage, "_loaded_data") or _has_flag(storage, "added_new")
 
 
 class _WatchedCookies(dict[str, str]):
@@ -161,7 +187,7 @@ for _name in (
 
 
 class Observer:
-    """Watches one render."""
+    """Notes what one render reads of the visitor: cookies, session and user."""
 
     def __init__(self, request: HttpRequest) -> None:
         self._request = request
@@ -186,24 +212,23 @@ class Observer:
         return self._cookies.read
 
     @property
-    def asked_who(self) -> bool:
+    def read_identity(self) -> bool:
         if self._session_spy._wrapped is not empty:
             return True
         if vars(self._request).get("session") is not self._session_spy:
-            return asked_who(self._request)
+            return read_identity(self._request)
         # Looking through the spy would itself count as a read.
-        return _known_user(self._request) is not empty or getattr(self._session, "accessed", False)
+        return known_user(self._request) is not empty or _has_flag(self._session, "accessed")
 
     def never_shared(self, response: Any) -> str | None:
         """The reason why not even `vary_on` permits storing this."""
         request = self._request
-        messages = vars(request).get("_messages")
-        if response.cookies or getattr(self._session, "modified", False):
+        if response.cookies or _has_flag(self._session, "modified"):
             return "cookie"
-        if "CSRF_COOKIE_NEEDS_UPDATE" in request.META:
+        if used_csrf_token(request):
             return "csrf-token"
-        if vars(request).get("_csp_nonce"):  # True once used, in Django and in django-csp.
+        if used_csp_nonce(request):
             return "csp-nonce"
-        if hasattr(messages, "_loaded_data") or getattr(messages, "added_new", False):
+        if used_messages(get_messages(request)):
             return "messages"
         return None

@@ -20,29 +20,38 @@ from . import attributes, freshness, http, privacy
 from .keys import CREDENTIALS, SESSION, variant_of, vary_names
 
 # The view's answer, not its failure: an old copy must not be served in its place.
-_ANSWERS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
+_CLIENT_ERRORS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
 
 
 class Render:
+    """One run of the view, which holds the page's lease until the response has rendered."""
+
     def __init__(
         self,
         pending: DeferredLoad,
         request: HttpRequest,
+        *,
         query: str,
-        timeout: int | None,
+        timeout_ms: int | None,
         same_owner: Callable[[], Steps[bool]] | None,
+        on_personal: Callable[[], None],
     ) -> None:
-        """`same_owner` is given for a page that has `vary_on`."""
+        """`query` is the query string without its ignored parameters.
+
+        `same_owner` says whether `vary_on`, if there is one, still gives the same answer. `on_personal` is called if
+        the page turns out to be one user's.
+        """
         self._pending: DeferredLoad | None = pending
-        self._running = pending.scope.entered
-        self._request, self._query, self._timeout, self._same_owner = request, query, timeout, same_owner
+        self._in_scope = pending.scope.entered
+        self._request, self._query, self._timeout_ms, self._same_owner = request, query, timeout_ms, same_owner
         self._conditions = {name: request.META[name] for name in http.CONDITIONS if name in request.META}
-        self.was_personal: Callable[[], None] = lambda: None
+        self._on_personal = on_personal
         self._observer = privacy.Observer(request)
-        self._began = time.monotonic()
+        self._began_s = time.monotonic()
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Surrounds the view, and later its template, to see what they read."""
         request = self._request
         # Ignored parameters are hidden, or one visitor's could end up in the links that everybody gets.
         given = request.META.get("QUERY_STRING", "")
@@ -53,7 +62,7 @@ class Render:
         for name in self._conditions:
             request.META.pop(name, None)
         try:
-            with self._running(), self._observer.watching():
+            with self._in_scope(), self._observer.watching():
                 yield
         finally:
             request.META.update(self._conditions)
@@ -81,23 +90,23 @@ class Render:
 
     def failed(self, error: BaseException) -> Steps[Any]:
         """Gives the stored page, if it may stand in. Otherwise raises the error."""
-        if isinstance(error, _ANSWERS) or getattr(error, "status_code", 500) in range(400, 500):
+        if isinstance(error, _CLIENT_ERRORS) or getattr(error, "status_code", 500) in range(400, 500):
             yield from self._give_up()
-        elif pending := self._take():
+        elif pending := self._take_pending():
             page = yield from pending.fail(error)
             if page.variant == variant_of(self._request, page.vary):
-                if page.ttl >= 0:  # An early reload failed. The page was read before it, and has aged since.
-                    spent_ms = int((time.monotonic() - self._began) * 1000)
-                    page = page._replace(age=page.age + spent_ms, ttl=max(0, page.ttl - spent_ms))
+                if page.ttl_ms >= 0:  # An early reload failed. The page was read before it, and has aged since.
+                    spent_ms = int((time.monotonic() - self._began_s) * 1000)
+                    page = page._replace(age_ms=page.age_ms + spent_ms, ttl_ms=max(0, page.ttl_ms - spent_ms))
                 return http.serve(self._request, page)
         raise error
 
-    def _take(self) -> DeferredLoad | None:
+    def _take_pending(self) -> DeferredLoad | None:
         pending, self._pending = self._pending, None
         return pending
 
     def _give_up(self) -> Steps[None]:
-        if pending := self._take():
+        if pending := self._take_pending():
             yield from pending.finish(Private(None))
 
     def _finish(self, response: Any) -> Steps[Any]:
@@ -105,17 +114,17 @@ class Render:
             yield from self._give_up()
             return response
         default_ms = settings.CACHE_MIDDLEWARE_SECONDS * 1000
-        timeout = freshness.lifetime_ms(response, timeout_ms=self._timeout, default_ms=default_ms)
-        reason = (yield from self._refusal(response)) or (None if timeout > 0 else "cache-control")
+        timeout_ms = freshness.lifetime_ms(response, timeout_ms=self._timeout_ms, default_ms=default_ms)
+        reason = (yield from self._refusal(response)) or (None if timeout_ms > 0 else "cache-control")
         if reason or not self._pending:
             yield from self._give_up()
             if reason == "user":
-                self.was_personal()
+                self._on_personal()
             return http.report(self._conditional(response), f"fwd=miss; detail={reason or 'failed'}")
 
-        page = self._prepare(response, timeout)
-        pending = self._take()
-        stored = pending and (yield from pending.finish(Timed(page, timeout)))
+        page = self._prepare(response, timeout_ms)
+        pending = self._take_pending()
+        stored = pending and (yield from pending.finish(Timed(page, timeout_ms)))
         return http.report(self._conditional(response), "fwd=miss; stored" if stored else "fwd=miss")
 
     def _conditional(self, response: Any) -> Any:
@@ -133,24 +142,24 @@ class Render:
             return "method"  # A view may leave the body out of its answer to HEAD.
         if self._same_owner:
             return None if (yield from self._same_owner()) else "vary-on"  # The view may have logged somebody in.
-        return "user" if self._observer.asked_who and privacy.has_credentials(self._request) else None
+        return "user" if self._observer.read_identity and privacy.has_credentials(self._request) else None
 
-    def _prepare(self, response: Any, timeout: int) -> tuple[Any, ...]:
+    def _prepare(self, response: Any, timeout_ms: int) -> tuple[Any, ...]:
         """Set its headers, and give what is stored."""
         if self._observer.read_cookies:
             patch_vary_headers(response, ["Cookie"])
         names = vary_names(response.get("Vary", ""))
         if self._same_owner or privacy.credential_headers(self._request):
             patch_cache_control(response, private=True)  # No cache further out knows what our key holds.
-        if self._observer.asked_who:  # Also with `vary_on`: a tenant's copy may be for its members alone.
+        if self._observer.read_identity:  # Also with `vary_on`: a tenant's copy may be for its members alone.
             names += (CREDENTIALS,)
             if self._same_owner and privacy.is_guest(self._request):
                 names += (SESSION,)  # To a `vary_on` that names the user all guests are one, but each has its own cart.
             patch_vary_headers(response, ["Cookie", "Authorization"])  # A hit reads no session, so nobody else will.
-        age_seconds = freshness.initial_age_seconds(response)
-        limit = freshness.limit_max_age(response, age_seconds + timeout // 1000)
-        max_age = None if response.has_header("Expires") else limit
-        http.stamp(response, max_age, age_seconds)
+        age_s = freshness.initial_age_seconds(response)
+        limit = freshness.limit_max_age(response, age_s + timeout_ms // 1000)
+        max_age_s = None if response.has_header("Expires") else limit
+        http.stamp(response, max_age_s, age_s)
         if not response.has_header("ETag"):
             set_response_etag(response)
-        return http.to_store(names, variant_of(self._request, names), max_age, response)
+        return http.to_store(names, variant_of(self._request, names), max_age_s, response)
