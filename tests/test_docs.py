@@ -76,8 +76,8 @@ def test_the_examples_run(page, server, tmp_path):
 
 @pages_with(snippets)
 def test_the_settings_are_accepted(page):
-    for code in snippets(page):
-        names = {"INSTALLED_APPS": [], "MIDDLEWARE": []}
+    names = {"INSTALLED_APPS": [], "MIDDLEWARE": []}
+    for code in snippets(page):  # One may add to the settings of those before it.
         exec(code, names)
         for alias, entry in names.get("CACHES", {}).items():
             if entry["BACKEND"] == BACKEND:
@@ -85,7 +85,7 @@ def test_the_settings_are_accepted(page):
 
 
 def test_every_test_that_a_guarantee_names_exists():
-    assert not found(r"`(test_\w+)`", [DOCS / "guarantees.md"]) - found(r"def (test_\w+)", ROOT.glob("tests/*.py"))
+    assert not found(r"`(test_\w+)`", [DOCS / "guarantees.md"]) - found(r"def (test_\w+)", ROOT.glob("tests/**/*.py"))
 
 
 def test_every_option_has_a_row():
