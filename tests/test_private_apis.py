@@ -1,0 +1,394 @@
+"""What the package assumes of other libraries' private names. `docs/architecture.md` lists them, each with its test.
+
+These tests run the libraries alone, so a failure after an upgrade points at what has changed.
+"""
+
+import ast
+import asyncio
+import inspect
+import re
+import socket
+from contextlib import closing
+
+import django
+import pytest
+import redis
+import redis.asyncio
+from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
+from celery import Celery, _state, current_app
+from celery.app.defaults import DEFAULT_ACCEPT_CONTENT
+from django.conf import settings
+from django.contrib.auth.middleware import AuthenticationMiddleware
+from django.contrib.auth.models import Group, Permission
+from django.contrib.messages.storage.session import SessionStorage
+from django.contrib.sessions.backends.signed_cookies import SessionStore
+from django.core import mail
+from django.db import connection, connections, models, transaction
+from django.db.models.query import ModelIterable
+from django.db.models.sql import compiler
+from django.dispatch import Signal
+from django.http import FileResponse, HttpResponse, StreamingHttpResponse
+from django.middleware.csrf import get_token
+from django.template import engines
+from django.template.response import TemplateResponse
+from django.test import SimpleTestCase, override_settings
+from django.utils.functional import SimpleLazyObject, empty
+from django.utils.module_loading import import_string
+from django_redis.cache import RedisCache
+from django_redis.pool import get_connection_factory
+from kombu.serialization import registry
+
+from django_resicache.decorators._pages import attributes
+from tests import ROOT
+
+# Of Python's named tuples, and those that are no attribute: cookie names, prefixes and suffixes.
+NOT_PRIVATE = {"_asdict", "_replace", "_fields", "_make", "_abc_", "_abck", "_cfuvid", "_ga", "_gat", "_gid"}
+SUFFIXES = {"_s", "_ms", "_total"}
+
+
+def documented():
+    section = (ROOT / "docs/architecture.md").read_text().partition("\n## Private APIs\n")[2].partition("\n## ")[0]
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", section))))
+
+
+def foreign_private_names():
+    """Those that the package uses and never defines. One that it also gives to something of its own is missed."""
+    used, defined = set(), set()
+    for file in ROOT.glob("django_resicache/**/*.py"):
+        defined.update(file.relative_to(ROOT).with_suffix("").parts)
+        for node in ast.walk(ast.parse(file.read_text())):
+            match node:
+                case (
+                    ast.FunctionDef(name=name)
+                    | ast.AsyncFunctionDef(name=name)
+                    | ast.ClassDef(name=name)
+                    | ast.Name(id=name, ctx=ast.Store())
+                    | ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store())
+                ):
+                    defined.add(name)
+                case ast.Attribute(attr=name) | ast.Constant(value=str(name)) | ast.alias(name=name):
+                    used.add(name)
+                case ast.ImportFrom(module=str(module)):
+                    used.update(module.split("."))
+    return {name for name in used - defined if re.fullmatch(r"_(?!resicache)[A-Za-z]\w*", name)}
+
+
+def test_every_private_name_is_listed():
+    found = foreign_private_names()
+    assert "_csp_nonce" in found
+    assert not found - NOT_PRIVATE - SUFFIXES - documented() - attributes._DJANGOS_OWN
+
+
+def test_the_list_and_these_tests_match():
+    about_the_list = {"test_every_private_name_is_listed", "test_the_list_and_these_tests_match"}
+    here = {name for name in globals() if name.startswith("test_")} - about_the_list
+    assert {name for name in documented() if name.startswith("test_")} - {"test_private_apis"} == here
+
+
+def spy(monkeypatch, owner, name, calls):
+    original = getattr(owner, name)
+
+    def noted(*args, **kwargs):
+        calls.append(name)
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, noted)
+
+
+# Django: requests and responses.
+
+
+@pytest.fixture
+def visit(rf):
+    request = rf.get("/")
+    request.session = SessionStore()
+    return request
+
+
+def test_user_traces(visit):
+    async def read_user():
+        return await visit.auser()
+
+    AuthenticationMiddleware(HttpResponse).process_request(visit)
+    assert not vars(visit).keys() & {"_cached_user", "_acached_user"}
+    assert visit.user.is_anonymous
+    assert visit._cached_user.is_anonymous
+    assert async_to_sync(read_user)() is visit._acached_user
+
+
+def test_session_traces(visit):
+    assert (visit.session.accessed, visit.session.modified) == (False, False)
+    visit.session.get("cart")
+    assert (visit.session.accessed, visit.session.modified) == (True, False)
+
+
+def test_csrf_trace(visit):
+    assert "CSRF_COOKIE_NEEDS_UPDATE" not in visit.META
+    get_token(visit)
+    assert "CSRF_COOKIE_NEEDS_UPDATE" in visit.META
+
+
+@pytest.mark.skipif(django.VERSION < (6,), reason="needs Django's CSP middleware")
+def test_nonce_trace(visit):
+    import_string("django.middleware.csp.ContentSecurityPolicyMiddleware")(HttpResponse).process_request(visit)
+    assert not visit._csp_nonce
+    str(import_string("django.template.context_processors.csp")(visit)["csp_nonce"])
+    assert visit._csp_nonce
+
+
+def test_message_traces(visit):
+    storage = SessionStorage(visit)
+    storage.add(40, "Failed")
+    assert storage.added_new
+    assert not hasattr(storage, "_loaded_data")
+    len(storage)
+    assert hasattr(storage, "_loaded_data")
+
+
+def test_lazy_objects():
+    lazy = SimpleLazyObject(lambda: "value")
+    assert lazy._wrapped is empty
+    lazy._setup()
+    assert lazy._wrapped == "value"
+
+
+def test_rest_framework_request(visit):
+    assert vars(pytest.importorskip("rest_framework.request").Request(visit))["_request"] is visit
+
+
+def test_response_closers():
+    response, closed = HttpResponse(), []
+    response._resource_closers.append(lambda: closed.append(True))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("django.core.signals.request_finished.receivers", [])
+        response.close()
+    assert closed == [True]
+
+
+def test_response_attributes(visit):
+    page = TemplateResponse(visit, engines["django"].from_string("page")).render()
+    responses = [HttpResponse("page"), page, StreamingHttpResponse(["page"]), FileResponse(["page"])]
+    assert [attributes.added_to(response) for response in responses] == [{}] * 4
+
+
+# Django: the ORM.
+
+
+@pytest.mark.django_db
+def test_write_compilers(monkeypatch):
+    calls = {kind: [] for kind in ("Insert", "Update", "Delete")}
+    for kind, seen in calls.items():
+        spy(monkeypatch, getattr(compiler, f"SQL{kind}Compiler"), "execute_sql", seen)
+    Group.objects.bulk_create([Group(name="a")])
+    assert Group.objects.update(name="b") == 1
+    Group.objects.all().delete()
+    assert all(calls.values())
+    # Any other way to run an update would go unseen.
+    runners = {name for name in dir(compiler.SQLUpdateCompiler) if name.startswith("execute")}
+    assert runners <= {"execute_sql", "execute_returning_sql"}
+
+
+def test_query_structure():
+    queryset = Group.objects.filter(pk=7)
+    (lookup,) = queryset.query.where.children
+    assert (queryset.query.where.connector, queryset.query.where.negated) == ("AND", False)
+    assert (lookup.lhs.alias, lookup.lhs.target, lookup.rhs) == ("auth_group", Group._meta.pk, 7)
+    assert list(Group._meta.pk_fields) == [Group._meta.pk]
+    assert not Group._meta.all_parents
+    assert (Group._meta.concrete_model, queryset.query.get_meta()) == (Group, Group._meta)
+
+
+def test_queryset_state():
+    manager = Group.objects.db_manager("second", hints={"tenant": 1})
+    assert (manager._db, manager._hints, manager._queryset_class) == ("second", {"tenant": 1}, models.QuerySet)
+    assert (manager.all()._db, manager.all()._hints) == ("second", {"tenant": 1})
+    assert manager.all()._iterable_class is ModelIterable
+    assert manager.values()._iterable_class is not ModelIterable
+    assert manager.prefetch_related("permissions")._prefetch_related_lookups == ("permissions",)
+
+
+@pytest.mark.django_db
+def test_queryset_hooks(monkeypatch):
+    calls = []
+    for name in ("_filter_or_exclude", "_fetch_all"):
+        spy(monkeypatch, models.QuerySet, name, calls)
+    list(Group.objects.filter(pk=1))
+    assert set(calls) == {"_filter_or_exclude", "_fetch_all"}
+
+
+@pytest.mark.django_db
+@pytest.mark.skipif(django.VERSION < (6, 1), reason="needs fetch modes")
+def test_fetch_modes():
+    queryset = Permission.objects.fetch_mode(models.FETCH_PEERS)
+    first, *others = queryset
+    assert first._state.fetch_mode is queryset._fetch_mode is models.FETCH_PEERS
+    assert [peer() for peer in first._state.peers] == [first, *others]
+
+
+@pytest.mark.django_db
+def test_saving(monkeypatch):
+    parameters = list(inspect.signature(models.Model._save_table).parameters)
+    assert parameters == ["self", "raw", "cls", "force_insert", "force_update", "using", "update_fields"]
+    group, calls = Group(name="a"), []
+    spy(monkeypatch, Group, "_save_table", calls)
+    spy(monkeypatch, Group._meta.get_field("name"), "pre_save", calls)
+    assert (group._is_pk_set(), group._state.adding) == (False, True)
+    group.save()
+    assert (group._is_pk_set(), group._state.adding, group._state.db) == (True, False, "default")
+    assert calls[:2] == ["_save_table", "pre_save"]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_transaction_ends(monkeypatch):
+    calls = []
+    for name in ("commit", "_commit", "rollback", "_rollback"):
+        spy(monkeypatch, connections["default"], name, calls)
+    with transaction.atomic():
+        pass
+    with transaction.atomic():
+        transaction.set_rollback(True)
+    assert calls == ["commit", "_commit", "rollback", "_rollback"]
+
+
+@pytest.mark.django_db
+def test_cursors_and_closing(monkeypatch, tmp_path):
+    calls, own = [], connection.copy()
+    own.settings_dict["NAME"] = str(tmp_path / "db")
+    spy(monkeypatch, connections["default"], "chunked_cursor", calls)
+    list(Group.objects.iterator())
+    for name in ("_cursor", "_close"):
+        spy(monkeypatch, own, name, calls)
+    with closing(own):
+        own.cursor()
+    assert calls == ["chunked_cursor", "_cursor", "_close"]
+
+
+@pytest.mark.django_db
+def test_transaction_state():
+    with transaction.atomic(), connection.execute_wrapper(wrapper := lambda execute, *args: execute(*args)):
+        transaction.on_commit(print)
+        assert [block._from_testcase for block in connection.atomic_blocks] == [True, False]
+        assert connection.run_on_commit[-1] == (set(connection.savepoint_ids), print, False)
+        assert connection.execute_wrappers[-1] is wrapper
+        assert connection.commit_on_exit
+        assert not connection.closed_in_transaction
+
+
+# Django: the rest.
+
+
+def test_live_receivers():
+    async def awaitable(**kwargs):
+        pass
+
+    def plain(**kwargs):
+        pass
+
+    signal = Signal()
+    signal.connect(plain)
+    signal.connect(awaitable)
+    assert signal._live_receivers("hit") == ([plain], [awaitable])
+
+
+def test_overridden_settings():
+    @override_settings(EXAMPLE=1)
+    class Case(SimpleTestCase):
+        pass
+
+    assert Case._overridden_settings == {"EXAMPLE": 1}
+    with override_settings(EXAMPLE=2):
+        assert settings._wrapped.EXAMPLE == 2
+    assert mail.outbox == []
+
+
+# asgiref.
+
+
+def test_asgiref_context():
+    async def inside():
+        assert asyncio.get_running_loop() in AsyncToSync.loop_thread_executors
+        assert AsyncToSync.executors.current is not None
+
+    async def outside():
+        assert asyncio.get_running_loop() not in AsyncToSync.loop_thread_executors
+        assert await sync_to_async(SyncToAsync.deadlock_context.get)() is True
+        async with ThreadSensitiveContext() as context:
+            assert SyncToAsync.thread_sensitive_context.get() is context
+
+    async_to_sync(inside)()
+    asyncio.run(outside())
+
+
+# redis-py and django-redis.
+
+
+def test_sync_connection(server):
+    parsers = []
+
+    class Parser(redis.connection.DefaultParser):
+        def on_connect(self, connection):
+            super().on_connect(connection)
+            parsers.append(self)
+
+    link = redis.ConnectionPool.from_url(server.url, parser_class=Parser, protocol=3).make_connection()
+    with link._connect() as sock:
+        assert isinstance(sock, socket.socket)
+    link.send_command("PING")
+    assert isinstance(link._sock, socket.socket)
+    assert parsers[-1].read_response() == b"PONG"
+    assert isinstance(Parser.parse_error("LOADING the data"), redis.BusyLoadingError)
+    link.disconnect()
+
+
+def test_push_messages(server):
+    pushes = []
+
+    class Parser(redis.connection.DefaultParser):
+        def handle_push_response(self, response, **kwargs):
+            pushes.append(response)
+            return response
+
+    link = redis.ConnectionPool.from_url(server.url, parser_class=Parser, protocol=3).make_connection()
+    link.send_command("SUBSCRIBE", "news")
+    assert [link.read_response(push_request=True)] == pushes == [[b"subscribe", b"news", 1]]
+    link.disconnect()
+
+
+def test_async_connection(server, monkeypatch):
+    calls = []
+
+    async def ping():
+        link = redis.asyncio.ConnectionPool.from_url(server.url).make_connection()
+        for name in ("_connect", "_connection_arguments"):
+            spy(monkeypatch, link, name, calls)
+        await link.send_command("PING")
+        assert isinstance(link._writer, asyncio.StreamWriter)
+        if redis.utils.HIREDIS_AVAILABLE:
+            spy(monkeypatch, type(link._parser), "read_from_socket", calls)
+        assert await link.read_response() == b"PONG"
+        await link.disconnect()
+
+    asyncio.run(ping())
+    assert calls[:2] == ["_connect", "_connection_arguments"]
+    assert "read_from_socket" in calls or not redis.utils.HIREDIS_AVAILABLE
+
+
+def test_django_redis_state(server):
+    theirs = RedisCache(server.url, {"OPTIONS": {"IGNORE_EXCEPTIONS": True}})
+    assert (theirs._client, theirs._ignore_exceptions) == (None, True)
+    assert theirs.client is theirs._client
+    assert theirs.client._server == [server.url]
+    first, second = get_connection_factory({}), get_connection_factory({})
+    first._pools, second._pools = {}, {}
+    assert first.connect(server.url).connection_pool is not second.connect(server.url).connection_pool
+
+
+# Celery.
+
+
+def test_celery_apps():
+    with Celery("contract", set_as_current=False) as app:
+        assert app in _state._get_active_apps()
+        assert current_app._get_current_object() is _state.get_current_app()
+        assert app.conf.accept_content is DEFAULT_ACCEPT_CONTENT
+    assert registry.type_to_name[registry.name_to_type["json"]] == "json"
