@@ -8,7 +8,6 @@ import asyncio
 import inspect
 import re
 import socket
-from contextlib import closing
 
 import django
 import pytest
@@ -241,13 +240,13 @@ def test_saving(monkeypatch):
 @pytest.mark.django_db(transaction=True)
 def test_transaction_ends(monkeypatch):
     calls = []
-    for name in ("commit", "_commit", "rollback", "_rollback"):
+    for name in ("commit", "rollback"):
         spy(monkeypatch, connections["default"], name, calls)
     with transaction.atomic():
         pass
     with transaction.atomic():
         transaction.set_rollback(True)
-    assert calls == ["commit", "_commit", "rollback", "_rollback"]
+    assert calls == ["commit", "rollback"]
 
 
 @pytest.mark.django_db
@@ -256,11 +255,11 @@ def test_cursors_and_closing(monkeypatch, tmp_path):
     own.settings_dict["NAME"] = str(tmp_path / "db")
     spy(monkeypatch, connections["default"], "chunked_cursor", calls)
     list(Group.objects.iterator())
-    for name in ("_cursor", "_close"):
+    for name in ("_cursor", "close"):
         spy(monkeypatch, own, name, calls)
-    with closing(own):
-        own.cursor()
-    assert calls == ["chunked_cursor", "_cursor", "_close"]
+    own.cursor()
+    own.close_if_unusable_or_obsolete()
+    assert calls == ["chunked_cursor", "_cursor", "close"]
 
 
 @pytest.mark.django_db
