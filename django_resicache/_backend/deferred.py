@@ -7,7 +7,6 @@ from typing import Any
 
 from django_resicache._core.load.state import Progress
 from django_resicache._core.steps import Steps, advance
-from django_resicache._database import watching
 
 from .loader import Load
 
@@ -18,7 +17,7 @@ class DeferredLoad:
     def __init__(self, progress: Progress, steps: Steps[dict[bytes, Any]], load: Load) -> None:
         self._progress, self._steps, self._load = progress, steps, load
         self.scope = load.scope  # The caller runs the site's code inside `scope.entered()`.
-        watching.watchers()
+        load.begin()
 
     def finish(self, given: Any) -> Steps[bool]:
         """Take this as what a loader gave. Tells whether it was stored."""

@@ -13,9 +13,11 @@ from django_resicache._core.load.ports import Loaded, Result
 from django_resicache._core.load.scope import Scope
 from django_resicache._core.steps import Steps
 from django_resicache._database import blocking, watching
+from django_resicache._database.fitness import EarlierWrites
 from django_resicache._runtime.process import Runtime
 
 from . import reloads
+from .site_thread import on_site_thread
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class Timed:
 
 @dataclass(slots=True)
 class SiteLoader:
+    """The protocol's `Loader`, for a function that the site gave."""
+
     runtime: Runtime
     function: Callable[..., Any] | None  # None: the caller takes the load over, as a `DeferredLoad`.
     timeout_ms: int | None
@@ -45,8 +49,7 @@ class SiteLoader:
         return Load(self, keys, scope)
 
     def may_block_loads(self) -> Steps[bool]:
-        yield from ()
-        return blocking.may_block_others()
+        return blocking.may_block_others(on_site_thread)
 
     def may_load_in_background(self, key: bytes) -> bool:
         return key not in self.runtime.background.tied_keys
@@ -60,7 +63,8 @@ class Load:
 
     def __init__(self, loader: SiteLoader, keys: Sequence[bytes], scope: Scope) -> None:
         self._loader, self._keys, self.scope = loader, keys, scope
-        self._began = time.perf_counter()
+        self._began_s = time.perf_counter()
+        self._earlier_writes: list[EarlierWrites] = []
 
     @property
     def missing(self) -> list[str]:
@@ -79,9 +83,13 @@ class Load:
             loaded = self._start() if on_loop else await sync_to_async(self._start_on_thread)()
             return loaded if isinstance(loaded, Loaded) else await self._await(loaded)
 
+    def begin(self) -> None:
+        """Just before the site's code runs, and where it will."""
+        self._earlier_writes = watching.load_begins(self.scope)
+        self._began_s = time.perf_counter()
+
     def _start(self) -> Loaded | Awaitable[Any]:
-        watching.watchers()  # Picks up a connection that was opened before the backend was imported.
-        self._began = time.perf_counter()
+        self.begin()
         function = self._loader.function
         assert function is not None
         given = function() if self._loader.bulk_keys is None else function(self.missing)
@@ -97,24 +105,30 @@ class Load:
         return self.finish(await awaitable)
 
     def finish(self, given: Any) -> Loaded:
+        """Turn what the loader gave into a result for each key."""
         names = self._loader.bulk_keys
         if names is None:
             results = {self._keys[0]: self._result(self._keys[0], given)}
         elif isinstance(given, Mapping):
-            results = {key: self._result(key, given.get(names[key]), names[key] not in given) for key in self._keys}
+            results = {
+                key: self._result(key, given.get(names[key]), absent=names[key] not in given) for key in self._keys
+            }
         else:
             raise TypeError(f"A bulk loader must return a dict of values by key, not {type(given).__name__}.")
+        for writes in self._earlier_writes if self.scope.is_fit else ():
+            to_store = [key for key, result in results.items() if result.payload is not None]
+            writes.invalidate_at_rollback(self._loader.runtime, to_store)
         if not self.scope.is_fit:  # Asked last: pickling a queryset runs its query.
             self._loader.runtime.events.emit("fill_skipped", self._keys[0])
             for result in results.values():
                 result.payload = None
-        return Loaded(results, time.perf_counter() - self._began)
+        return Loaded(results, time.perf_counter() - self._began_s)
 
-    def _result(self, key: bytes, given: Any, absent: bool = False) -> Result:
+    def _result(self, key: bytes, given: Any, *, absent: bool = False) -> Result:
         runtime = self._loader.runtime
         if isinstance(given, Private):
             runtime.events.emit("fill_skipped", key)
-            return Result(given.value, 0)
+            return Result(given.value, timeout_ms=0)
         value, timeout_ms = given, self._loader.timeout_ms
         if isinstance(given, Timed):
             value, timeout_ms = given.value, given.timeout_ms
@@ -122,9 +136,9 @@ class Load:
             payload = runtime.codec.dumps(value)
             # With JSON, a miss must give the same types as the hits that follow.
             as_read = value if runtime.codec.faithful else runtime.codec.loads(payload)
-            return Result(as_read, timeout_ms, payload, absent)
+            return Result(as_read, timeout_ms=timeout_ms, payload=payload, absent=absent)
         except DatabaseError:
             raise  # A lazy queryset's query is part of the load.
         except Exception as error:
             runtime.events.emit("fill_failed", key, error=error)
-            return Result(value, 0)
+            return Result(value, timeout_ms=0)

@@ -8,5 +8,5 @@ Start with `watching`. It is the only module that changes a connection, and it t
 - `sessions` follows the search path and the role.
 
 `identity` says which database and schema a connection reaches, and `blocking` whether it keeps others waiting.
-`statements` tells reads from writes.
+`statements` tells reads from writes, `catalogue` asks what a name is, and `cursors` covers COPY and its like.
 """

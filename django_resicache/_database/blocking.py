@@ -1,21 +1,77 @@
 """Whether a caller that waits for another's load may itself be what that load is waiting for."""
 
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from django.db import DatabaseError
+
+from django_resicache._core.steps import Steps
+
 from .watching import Watcher, watchers
 
+_IDLE_IN_TRANSACTION = 2  # libpq's PQTRANS_INTRANS.
 
-def may_block_others() -> bool:
-    """Whether another thread or process may be waiting for one of the caller's connections, or for their locks."""
-    return any(map(_may_block, watchers()))
+# Any user may ask these. Each gives one true value if somebody may be waiting for this session.
+_QUESTIONS = {
+    "postgresql": """
+        SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid)))
+    """,
+    # Who waits for whom takes the PROCESS privilege. So: does anybody wait for a row, or this user for another lock?
+    "mysql": """
+        SELECT EXISTS (SELECT 1 FROM information_schema.global_status
+                       WHERE variable_name = 'INNODB_ROW_LOCK_CURRENT_WAITS' AND variable_value <> '0')
+            OR EXISTS (SELECT 1 FROM information_schema.processlist WHERE state LIKE '%lock%')
+    """,
+}
 
 
-def _may_block(watcher: Watcher) -> bool:
-    connection, tracker = watcher.connection, watcher.tracker
-    if connection.connection is None:
+def may_block_others(on_site_thread: Callable[[Callable[[], bool]], Steps[bool]]) -> Steps[bool]:
+    """Whether another thread or process may be waiting for one of the caller's connections, or for their locks.
+
+    Args:
+        on_site_thread: Runs a function on the thread that owns the caller's connections.
+    """
+    connected = [watcher for watcher in watchers() if watcher.connection.connection is not None]
+    if any(_pool_has_waiters(watcher.connection) for watcher in connected):
+        return True
+    holders = [watcher.connection for watcher in connected if _holds_locks(watcher)]
+    if not holders:  # Most callers, who need not wait for that thread to be free.
         return False
+    return (yield from on_site_thread(lambda: any(map(_locks_may_be_awaited, holders))))
+
+
+def _pool_has_waiters(connection: Any) -> bool:
+    pool = connection.pool if connection.vendor == "postgresql" else None
+    return bool(pool and pool.get_stats()["requests_waiting"])
+
+
+def _holds_locks(watcher: Watcher) -> bool:
+    connection, tracker = watcher.connection, watcher.tracker
     if connection.in_atomic_block and connection.vendor == "sqlite":  # Even a reader can keep a writer waiting.
         return not tracker.in_test_case
     transaction = tracker.last_seen
-    if transaction and (transaction.writes or transaction.has_locking_read) and tracker.current() is transaction:
+    return bool(
+        transaction and (transaction.writes or transaction.has_locking_read) and tracker.current() is transaction
+    )
+
+
+def _locks_may_be_awaited(connection: Any) -> bool:
+    """True if the database can't be asked."""
+    try:
+        connection.validate_thread_sharing()
+        if not _can_be_asked(connection):
+            return True
+        with closing(connection.connection.cursor()) as cursor:  # The driver's own: not one of the site's queries.
+            cursor.execute(_QUESTIONS[connection.vendor])
+            return bool(cursor.fetchone()[0])
+    except (DatabaseError, connection.Database.Error):
         return True
-    pool = connection.pool if connection.vendor == "postgresql" else None
-    return bool(pool and pool.get_stats()["requests_waiting"])
+
+
+def _can_be_asked(connection: Any) -> bool:
+    if connection.connection is None:
+        return False
+    if connection.vendor == "postgresql":  # Not in the middle of a COPY, for one.
+        return bool(connection.connection.info.transaction_status == _IDLE_IN_TRANSACTION)
+    return connection.vendor == "mysql" and bool(connection.mysql_is_mariadb)

@@ -2,17 +2,34 @@
 
 It is not if it may include writes that are never committed, or if it comes from a snapshot older than the load: an
 invalidation made between the two would be lost. Either is noted on the load's `Scope`.
+
+A loader can also use an instance that was just saved, which no SQL shows. So what is loaded after a write is stored,
+but is invalidated if that write is rolled back.
 """
 
 import time
-from contextlib import closing
-from typing import Any
+from collections.abc import Collection
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from redis.exceptions import RedisError
+
 from django_resicache._core.load.scope import Scope, scopes
+from django_resicache._runtime.discarding import discard_loaded
+from django_resicache._runtime.drivers import run
+from django_resicache._runtime.process import Runtime
 
 from .statements import Access
-from .transactions import Tracker, Transaction, TransactionState
+from .transactions import Outcome, Tracker, Transaction, TransactionState
+
+MOST_KEYS = 10_000  # That one transaction remembers, to invalidate at a rollback. Further loads are not stored.
+
+
+class _Stored(NamedTuple):
+    write_moment: int  # Of the latest write before the load.
+    runtime: Runtime
+    key: bytes
 
 
 class _Loads(TransactionState):
@@ -22,10 +39,35 @@ class _Loads(TransactionState):
         self.has_snapshot: bool | None = None  # None: the database has not been asked.
         # Those that may have seen its writes, each with the moment of the latest such write.
         self.saw_writes: WeakKeyDictionary[Scope, int] = WeakKeyDictionary()
+        self.stored: set[_Stored] = set()
+
+    def ended(self, outcome: Outcome) -> None:
+        if outcome is not Outcome.COMMITTED:
+            self.rolled_back_to(0)
 
     def rolled_back_to(self, moment: int) -> None:
         for scope, written in self.saw_writes.items():
             scope.unfit |= written >= moment
+        undone = {entry for entry in self.stored if entry.write_moment >= moment}
+        self.stored -= undone
+        for runtime in {entry.runtime for entry in undone}:
+            with suppress(RedisError):  # Already logged, and it must not hide what caused the rollback.
+                run(discard_loaded(runtime, {entry.key for entry in undone if entry.runtime is runtime}))
+
+
+class EarlierWrites:
+    """The uncommitted writes that came before one load, on one connection."""
+
+    def __init__(self, transaction: Transaction, scope: Scope) -> None:
+        self._loads, self._scope = transaction.state(_Loads), scope
+        self._moment = self._loads.saw_writes[scope] = transaction.last_write_moment
+
+    def invalidate_at_rollback(self, runtime: Runtime, keys: Collection[bytes]) -> None:
+        """The load is about to store these. If they can't be remembered, it becomes unfit."""
+        if len(self._loads.stored) + len(keys) > MOST_KEYS:
+            self._scope.unfit = True
+        else:
+            self._loads.stored.update(_Stored(self._moment, runtime, key) for key in keys)
 
 
 class Fitness:

@@ -58,8 +58,8 @@ def schema_of(connection: Any) -> str:
     """What decides which table a name means. On PostgreSQL, that is the role and the search path."""
     if connection.vendor != "postgresql":
         return connection.settings_dict["USER"] if connection.vendor not in ("sqlite", "mysql") else ""
-    if hasattr(connection, "_get_cursor_search_paths"):  # django-tenants, which sets the path before each query.
-        return f"{connection.settings_dict['USER']}:{','.join(connection._get_cursor_search_paths())}"
+    if (tenant_path := sessions.tenant_search_path(connection)) is not None:
+        return f"{connection.settings_dict['USER']}:{','.join(tenant_path)}"
     if has_own_cursor(connection):
         connection.cursor().close()  # Another backend that may do so, perhaps where we can't see it.
         answer = _ask(connection)
@@ -79,7 +79,7 @@ def known_state(connection: Any) -> Hashable | None:
 
 def confirm(connection: Any) -> None:
     """Ask the server, unless this very connection has. A role's default may have changed since another one did."""
-    if connection.vendor == "postgresql" and not hasattr(connection, "_get_cursor_search_paths"):
+    if connection.vendor == "postgresql" and sessions.tenant_search_path(connection) is None:
         session = _open_session(connection)
         if session.answer is None:
             _ask(connection)

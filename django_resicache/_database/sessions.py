@@ -47,6 +47,7 @@ class Session:
     role_changed: bool = False
     changed_in_transaction: bool = False
     answer: Answer | None = None  # The server's own, since the last change.
+    version: int = 0  # Goes up whenever the answer may change.
     history: tuple[Hashable, str] | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -55,6 +56,7 @@ class Session:
     def note(self, path_statement: str | None) -> None:
         """Sessions with the same history have the same answer. One with no history must ask for itself."""
         self.path_statement, self.answer = path_statement, None
+        self.version += 1
         self.history = None if path_statement is None or self.role_changed else (self.login, path_statement)
 
 
@@ -75,6 +77,21 @@ def adopt(connection: Any) -> Session:
     session = Session(login_of(connection), path_statement=None, changed_in_transaction=True)
     _sessions[connection.connection] = session
     return session
+
+
+def tenant_search_path(connection: Any) -> tuple[str, ...] | None:
+    """The path that django-tenants sets before each query. None for any other backend."""
+    return tuple(connection._get_cursor_search_paths()) if hasattr(connection, "_get_cursor_search_paths") else None
+
+
+def search_path_version(connection: Any) -> Hashable:
+    """Two calls give equal values only if the search path stayed the same. It makes no query."""
+    if connection.vendor != "postgresql":
+        return None
+    session, tenant_path = find(connection), tenant_search_path(connection)
+    if tenant_path is not None:
+        return tenant_path
+    return object() if session is None or has_own_cursor(connection) else session.version
 
 
 def has_own_cursor(connection: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What kind of statement a piece of SQL is, by its first words. A doubt makes it a write."""
+"""What kind of statement a piece of SQL is, and which names it holds. A doubt makes it a write."""
 
 import re
 from enum import Enum
@@ -11,6 +11,17 @@ _NEUTRAL = re.compile(
 _READ = re.compile(_COMMENTS + r"(?:SELECT|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))", re.I | re.S)
 _LOCKING = re.compile(r"\bFOR (?:NO KEY |KEY )?(?:UPDATE|SHARE)\b|\bLOCK IN\b|_LOCK\w*\(", re.I)
 _SAVEPOINT = re.compile(r"\s*(SAVEPOINT|RELEASE|ROLLBACK TO)(?: SAVEPOINT)? (\S+)", re.I)
+_ROW_WRITE = re.compile(r"\s*(?:INSERT|UPDATE|DELETE)\b[^;]*;?\s*\Z", re.I)
+_WORD = re.compile(r"(?<![%\w])[^\W\d][\w$]*")
+_QUOTED = re.compile(r'(?=["`\[]([^"`\[\]\n]{1,128})["`\]])')
+# For reversed SQL. A search that starts at each bracket is much faster than one that starts at each word.
+_REVERSED_CALL = re.compile(r'\(\s*(?:["`]([^"`]{1,128})["`]|([\w$]+))')
+# What the ORM commonly puts before a bracket. Knowing these spares most transactions a query of the catalogue.
+_BUILT_IN = re.compile(
+    r"select|from|join|on|using|where|and|or|not|in|any|all|exists|as|by|having|when|then|else|over|filter|union"
+    r"|distinct|values|like|cast|coalesce|nullif|extract|count|sum|min|max|avg|upper|lower",
+    re.I,
+)
 
 UNKNOWN = ""  # Stands for SQL whose text we can't see. It counts as a write to any table.
 
@@ -35,6 +46,22 @@ def access_of(sql: str) -> Access:
 def takes_locks(sql: str) -> bool:
     """For a read. Every write takes locks."""
     return bool(_LOCKING.search(sql))
+
+
+def writes_only_rows(sql: str) -> bool:
+    """Whether it is a single INSERT, UPDATE or DELETE."""
+    return bool(_ROW_WRITE.match(sql))
+
+
+def names_in(sql: str) -> set[str]:
+    """Every word and quoted name. Any of them may be a table's."""
+    return {*_WORD.findall(sql), *_QUOTED.findall(sql)}
+
+
+def functions_in(sql: str) -> set[str]:
+    """The names before a bracket, any of which may be a function of the site's."""
+    names = {(quoted or bare)[::-1] for quoted, bare in _REVERSED_CALL.findall(sql[::-1])}
+    return {name for name in names if not _BUILT_IN.fullmatch(name)}
 
 
 def savepoint_command(sql: str) -> SavepointCommand | None:

@@ -38,6 +38,7 @@ class Transaction:
     has_locking_read: bool = False
     committed: bool = False
     moment: int = 0  # Goes up with each savepoint.
+    last_write_moment: int = 0
     savepoints: dict[str, int] = field(default_factory=dict)  # The moment that each began.
     states: dict[type[TransactionState], TransactionState] = field(default_factory=dict)
 
@@ -53,11 +54,13 @@ class Transaction:
             self.first_read_s = time.monotonic()
         if access is Access.WRITE:
             self.note_write(sql)
-        elif not self.has_locking_read:
-            self.has_locking_read = takes_locks(sql)
+        else:
+            self.writes.add_read(sql)
+            self.has_locking_read = self.has_locking_read or takes_locks(sql)
 
     def note_write(self, sql: str) -> None:
         self.writes.add(sql)
+        self.last_write_moment = self.moment
 
     def follow_savepoint(self, command: SavepointCommand) -> None:
         if command.verb == "SAVEPOINT":

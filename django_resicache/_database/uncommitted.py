@@ -4,118 +4,93 @@ No SQL is parsed. Every word of a statement is taken for a possible table, and t
 are. So a doubt can only make a query count as having seen the writes.
 """
 
-import re
-from collections.abc import Collection
-from contextlib import closing
-from enum import IntFlag
+from collections.abc import Hashable
 from typing import Any
+
+from . import catalogue, sessions
+from .catalogue import Kind
+from .statements import functions_in, names_in, writes_only_rows
 
 MOST_NAMES = 5000  # In one transaction. Raw SQL with its values spelled out has no end of words.
 
-_WORD = re.compile(r"(?<![%\w])[^\W\d][\w$]*")
-_QUOTED = re.compile(r'(?=["`\[]([^"`\[\]\n]{1,128})["`\]])')
-_ROW_WRITE = re.compile(r"\s*(?:INSERT|UPDATE|DELETE)\b[^;]*;?\s*\Z", re.I)
-
-
-class Kind(IntFlag):
-    TABLE = 1
-    READS_OTHERS = 2  # Such as a view or a function.
-    WRITES_OTHERS = 4  # Such as a table with a trigger, or one whose deletes cascade.
-
-
-# Each gives rows of a name and a Kind, for at least the names that it is passed.
-_CATALOGUES = {
-    "postgresql": """
-        SELECT relname, CASE
-            WHEN relkind <> 'r' OR relhassubclass OR relispartition OR relrowsecurity OR relhasrules THEN 7
-            WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal)
-              OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = pg_class.oid
-                         AND (confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r'))) THEN 5
-            ELSE 1 END
-        FROM pg_class WHERE relname = ANY(%(names)s::name[]) AND relkind IN ('r', 'p', 'v', 'm', 'f')
-            AND relnamespace <> 'information_schema'::regnamespace
-        UNION ALL
-        SELECT proname, 6 FROM pg_proc WHERE proname = ANY(%(names)s::name[])
-            AND provolatile <> 'i' AND pronamespace <> 'pg_catalog'::regnamespace
-    """,
-    "mysql": """
-        SELECT table_name, IF(table_type = 'BASE TABLE', 1, 7) FROM information_schema.tables
-            WHERE table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')
-            AND table_name IN %(names)s
-        UNION ALL SELECT event_object_table, 4 FROM information_schema.triggers WHERE trigger_schema = DATABASE()
-        UNION ALL SELECT routine_name, 6 FROM information_schema.routines WHERE routine_schema = DATABASE()
-        UNION ALL SELECT referenced_table_name, 4 FROM information_schema.referential_constraints
-            WHERE constraint_schema = DATABASE()
-            AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))
-    """,
-    "sqlite": """
-        WITH objects AS (SELECT * FROM sqlite_master UNION ALL SELECT * FROM sqlite_temp_master)
-        SELECT tbl_name, CASE WHEN type = 'trigger' THEN 4 WHEN rootpage = 0 THEN 7 ELSE 1 END FROM objects
-        UNION ALL SELECT keys."table", 4 FROM objects, pragma_foreign_key_list(objects.name) AS keys
-            WHERE type = 'table' AND sql LIKE '% ON %'
-            AND (on_delete NOT IN ('RESTRICT', 'NO ACTION') OR on_update NOT IN ('RESTRICT', 'NO ACTION'))
-    """,
-}
-
-
-def _names_in(sql: str) -> set[str]:
-    return {*_WORD.findall(sql), *_QUOTED.findall(sql)}
-
 
 class UncommittedWrites:
-    """One transaction's."""
+    """One transaction's. It is true once the transaction is known to have written."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self._written: set[str] = set()
-        self._anything = False
-        self._kinds: dict[str, int] = {}  # By name in lower case; 0 for a word that names nothing.
+        self.are_unknown = False  # It may have written to any table.
+        self._written: set[str] = set()  # The names in its writes.
+        self._called: set[str] = set()  # The functions in its reads.
+        self._kinds: dict[str, Kind] = {}  # By name in lower case.
         self._asked: set[str] = set()
+        self._search_path: Hashable = None  # At its first write.
+        self._spans_schemas = False  # So a name may mean a table that is not on the search path now.
 
     def __bool__(self) -> bool:
-        return self._anything or bool(self._written)
+        return self.are_unknown or bool(self._written)
 
     def add(self, sql: str) -> None:
         """A statement that is not a plain read."""
-        if self._anything:
+        if self.are_unknown or not writes_only_rows(sql) or len(self._written) >= MOST_NAMES:
+            self.are_unknown = True
             return
-        if _ROW_WRITE.match(sql) and len(self._written) < MOST_NAMES:
-            self._written |= _names_in(sql)
-        else:
-            self.add_unknown()
+        self._check_search_path()
+        self._written |= names_in(sql)
 
-    def add_unknown(self) -> None:
-        self._anything = True
+    def add_read(self, sql: str) -> None:
+        """A read may call a function that writes. The catalogue is asked only if a load needs to know."""
+        if not self.are_unknown and self._connection.vendor in ("postgresql", "mysql"):
+            self._called |= functions_in(sql)
+            self.are_unknown = len(self._called) > MOST_NAMES
 
     def visible_to(self, sql: str) -> bool:
-        """It may cost one query of the catalogue, for the names that this transaction has not met before."""
-        if self._anything or not self._written:
-            return self._anything
-        read = _names_in(sql)
-        if not self._look_up(read | self._written):
-            self.add_unknown()
+        """It may cost a query of the catalogue, for the names that this transaction has not met before."""
+        if self.are_unknown:
             return True
-        tables = {name for name in map(str.lower, self._written) if self._kinds.get(name)}
-        if not tables or any(self._kinds[name] & Kind.WRITES_OTHERS for name in tables):
+        read = set()
+        if self._written:
+            self._check_search_path()
+            read = names_in(sql)
+        if not self._look_up(read | self._written | self._called) or self._any(self._called, Kind.WRITES_WHEN_CALLED):
+            self.are_unknown = True
             return True
-        return any(name in tables or self._kinds.get(name, 0) & Kind.READS_OTHERS for name in map(str.lower, read))
+        if not self._written:
+            return False
+        tables = {name.lower() for name in self._written if self._kind(name) & Kind.TABLE}
+        if not tables or self._any(self._written, Kind.WRITES_OTHERS):
+            return True
+        return self._any(read, Kind.READS_OTHERS) or not tables.isdisjoint(map(str.lower, read))
 
-    def _look_up(self, names: Collection[str]) -> bool:
+    def _kind(self, name: str) -> Kind:
+        return self._kinds.get(name.lower(), Kind.NOTHING)
+
+    def _any(self, names: set[str], kind: Kind) -> bool:
+        return any(self._kinds[name] & kind for name in self._kinds.keys() & map(str.lower, names))
+
+    def _check_search_path(self) -> None:
+        search_path = sessions.search_path_version(self._connection)
+        if not self._written:
+            self._search_path = search_path
+        elif search_path != self._search_path:
+            self._span_schemas()
+
+    def _span_schemas(self) -> None:
+        if not self._spans_schemas:
+            self._spans_schemas = True
+            self._asked.clear()
+
+    def _look_up(self, names: set[str]) -> bool:
         """False if the catalogue can't tell."""
-        connection, new = self._connection, set(names) - self._asked
-        if not new:
-            return True
-        if connection.vendor not in _CATALOGUES or len(self._asked) > MOST_NAMES:
-            return False
-        spellings = sorted(new | set(map(str.lower, new)))
-        parameters = () if connection.vendor == "sqlite" else {"names": spellings}
-        try:
-            with closing(connection.connection.cursor()) as cursor:  # The driver's own: not one of the site's queries.
-                cursor.execute(_CATALOGUES[connection.vendor], parameters)
-                rows = cursor.fetchall()
-        except connection.Database.Error:  # The transaction has failed, as the site's own query is about to say.
-            return False
-        for name, kind in rows:
-            self._kinds[name.lower()] = self._kinds.get(name.lower(), 0) | kind
-        self._asked |= new
+        while new := names - self._asked:
+            if len(self._asked) > MOST_NAMES:
+                return False
+            kinds = catalogue.look_up(self._connection, new, all_schemas=self._spans_schemas)
+            if kinds is None:
+                return False
+            for name, kind in kinds.items():
+                self._kinds[name] = self._kind(name) | kind
+            self._asked |= new
+            if self._any(new, Kind.SCHEMA_OFF_PATH):
+                self._span_schemas()
         return True

@@ -1,7 +1,7 @@
 """The one place that wraps Django's connections, and the way to a connection's `Watcher`.
 
 Django says neither when a transaction has written nor, ahead of the site's own `on_commit` hooks, when it ends.
-So each connection gets an execute wrapper, and its `commit`, `rollback` and `close` are wrapped.
+So each connection gets an execute wrapper, and its `commit`, `rollback`, `close` and cursors are wrapped.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,13 +13,14 @@ from typing import Any, TypeVar
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from django_resicache._core.load.scope import Scope
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Runtime
 
-from . import sessions
+from . import cursors, sessions
 from .commits import Commits, after_transaction
-from .fitness import Fitness
+from .fitness import EarlierWrites, Fitness
 from .statements import UNKNOWN, Access, access_of, savepoint_command
 from .transactions import Outcome, Tracker, Transaction
 
@@ -41,6 +42,8 @@ class Watcher:
         connection.commit = partial(self._commit, connection.commit)
         connection.rollback = partial(self._rollback, connection.rollback)
         connection.close = partial(self._close, connection.close)
+        connection.make_cursor = partial(_make_cursor, connection.make_cursor)
+        connection.make_debug_cursor = partial(_make_cursor, connection.make_debug_cursor)
 
     def connected(self) -> None:
         connection = self.connection
@@ -56,6 +59,9 @@ class Watcher:
         known, alias = _in_context.get(), self.connection.alias
         if known.get(alias) is not self:
             _in_context.set({**known, alias: self})
+
+    def note_unseen_statement(self) -> None:
+        self._statement(UNKNOWN, lambda: None)
 
     def _execute(self, execute: Callable[..., T], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> T:
         if self._has_sessions:
@@ -102,13 +108,29 @@ class Watcher:
         self.commits.test_rolled_back(wholly=True)
 
     def _close(self, close: Callable[[], None]) -> None:
-        sessions.transaction_ending(self.connection)  # A pool keeps the driver's connection, and rolls it back.
-        close()
+        connection = self.connection
+        sessions.transaction_ending(connection)  # A pool keeps the driver's connection, and rolls it back.
+        self.tracker.current()  # Notices a transaction that has already ended in some other way.
+        try:
+            close()
+        finally:
+            if connection.connection is None or connection.closed_in_transaction:  # SQLite in memory stays open.
+                self.tracker.end(Outcome.UNKNOWN)
 
     def _chunked_cursor(self, chunked_cursor: Callable[[], T]) -> T:
         cursor = chunked_cursor()
         self.fitness.note_sqlite_iterator(cursor)
         return cursor
+
+
+def _make_cursor(make_cursor: Callable[[object], Any], driver_cursor: object) -> Any:
+    cursor = make_cursor(driver_cursor)
+    cursors.report_unwrapped_calls(cursor, _note_unseen_statement)
+    return cursor
+
+
+def _note_unseen_statement(connection: Any) -> None:
+    watcher_of(connection).note_unseen_statement()
 
 
 # By alias. Connections belong to a thread, but this also reaches async code that the thread runs with `async_to_sync`.
@@ -142,6 +164,12 @@ def has_written(database: str) -> bool:
     """Whether the caller has uncommitted writes on this database alias."""
     watcher = _in_context.get().get(database)
     return watcher is not None and watcher.tracker.has_written()
+
+
+def load_begins(scope: Scope) -> list[EarlierWrites]:
+    """Call it where the loader will run. It also picks up a connection that was opened before we were imported."""
+    written = [watcher.tracker.last_seen for watcher in watchers() if watcher.tracker.has_written()]
+    return [EarlierWrites(transaction, scope) for transaction in written if transaction]
 
 
 def note_raw_write(database: str, runtime: Runtime, invalidation: Invalidation) -> None:

@@ -5,11 +5,15 @@ import threading
 import time
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
 from django.db import connections, transaction
 
 from django_resicache._backend.loader import Load
+from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core.load import contention, protocol
+from django_resicache._database import blocking
+from django_resicache._runtime.drivers import arun
 from django_resicache._runtime.heartbeat import Heartbeat
 from django_resicache._store.names import TAG
 from tests.support.callers import Loader, Stepper, raw_client, runtime_of
@@ -204,6 +208,53 @@ def test_a_transaction_that_has_only_read_waits_as_usual(backend, other, databas
         pass_time(5)
         waiter.step().to_wait()
         assert (holder.finish(), waiter.finish()) == ("value", "value")
+
+
+@pytest.mark.databases("postgres", "mariadb")
+def test_so_does_a_writer_that_blocks_nobody(backend, other, database, pass_time):
+    holder = start(other).to_load()
+    with transaction.atomic(database):
+        Group.objects.create(name="a")
+        waiter = start(backend, Loader("unused")).to_wait()
+        pass_time(5)
+        for _ in range(3):
+            waiter.step().to_wait()
+        assert (holder.finish(), waiter.finish()) == ("value", "value")
+
+
+@pytest.mark.databases("postgres", "mariadb")
+def test_an_async_caller_asks_on_the_thread_that_holds_the_lock(backend, other, database):
+    group, loading = Group.objects.filter(pk=Group.objects.create(name="a").pk), threading.Event()
+
+    def load():
+        loading.set()
+        return group.update(name="b")
+
+    with transaction.atomic(database):
+        group.update(name="a")
+        assert not async_to_sync(arun)(blocking.may_block_others(on_site_thread))
+        leader = elsewhere(other.get_or_set, "k", load)
+        assert loading.wait(30)
+        assert async_to_sync(backend.aget_or_set)("k", load, wait_timeout=600) == 1
+    assert leader.result(30) == 1
+
+
+@pytest.mark.databases("mariadb")
+def test_a_caller_does_not_wait_for_a_load_that_needs_its_named_lock(backend, other, database):
+    loading = threading.Event()
+
+    def load():
+        loading.set()
+        sql(database, "SELECT GET_LOCK('report', 100)")
+        return "value"
+
+    with transaction.atomic(database):
+        sql(database, "SELECT GET_LOCK('report', 100)")
+        leader = elsewhere(other.get_or_set, "k", load)
+        assert loading.wait(30)
+        assert backend.get_or_set("k", lambda: "own", wait_timeout=600) == "own"
+        sql(database, "SELECT RELEASE_LOCK('report')")
+    assert leader.result(30) == "own"
 
 
 @pytest.mark.databases("postgres")
