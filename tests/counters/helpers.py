@@ -3,7 +3,9 @@ from unittest import mock
 
 from django.db.models import F
 
+from django_resicache.models._tables import registry
 from django_resicache.models._write_behind import flushing
+from django_resicache.models._write_behind.owners import Owner
 from django_resicache.models._write_behind.queue import Queue
 
 from .models import Post
@@ -27,6 +29,10 @@ def stored(pk=1):
 
 def shown(pk=1):
     return Post.objects.get_cached(pk=pk).views
+
+
+def owner_in(database):
+    return Owner.of(registry.tables[Post, "default"], database).name
 
 
 def queue_in(database):

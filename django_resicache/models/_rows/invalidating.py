@@ -23,6 +23,7 @@ from django_resicache.models._bloom import upkeep
 from django_resicache.models._tables import Place, Table, prepare, registry, text_of
 from django_resicache.models._write_behind import field_changes
 from django_resicache.models._write_behind.deferring import applying
+from django_resicache.models._write_behind.owners import Owner, forget_schemas
 from django_resicache.models._write_behind.superseded import Superseded
 
 from . import first_names
@@ -132,13 +133,16 @@ def _discard_superseded(table: Table, engine: Engine, write: Write) -> None:
     ]
     if fields or (write.deletes and name == table.queue_model._meta.db_table):
         queue = table.queue(engine, write.connection.alias)
+        owner = Owner.of(table, write.connection.alias).name
         rows = {field_changes.name_prepared(pk): fields for pk in write.pks or ()}
         if transaction := watching.open_transaction(write.connection.alias):
-            transaction.state(Superseded).fields.update((queue.key, row, field) for row in rows for field in fields)
+            transaction.state(Superseded).fields.update(
+                (queue.key, owner, row, field) for row in rows for field in fields
+            )
 
         def discard() -> None:
             with suppress(RedisError):  # Then the older changes are still written, as the docs say.
-                run(queue.discard(rows))
+                run(queue.discard(rows, owner))
 
         if not watching.on_commit(write.connection.alias, discard):
             discard()
@@ -177,6 +181,7 @@ def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> No
     """A migration may have run raw SQL, and `manage.py flush`, which has no plan, has emptied the tables."""
     ran_code = any(isinstance(step, RunSQL | RunPython) for migration, _ in plan or () for step in migration.operations)
     upkeep.forget_schemas()
+    forget_schemas()
     for table in registry.tables.values() if plan != [] else ():
         if table.model._meta.app_label == app_config.label and (engine := engine_for_feature(table.alias)):
             # A test database is no reason to touch the site's Redis, unless these tests have been reading from it.

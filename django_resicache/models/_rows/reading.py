@@ -9,7 +9,6 @@ from typing import Any
 from django.core.cache.backends.base import default_key_func
 from django.core.exceptions import ValidationError
 from django.db import connections, models, router
-from django.db.models import Subquery
 from redis.exceptions import RedisError
 
 from django_resicache._aliases import engine_for_feature
@@ -25,19 +24,14 @@ from django_resicache._runtime.drivers import run
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._settings import Settings
 from django_resicache.models._tables import Place, Table, is_replica, prepare, text_of
-from django_resicache.models._write_behind import field_changes
-from django_resicache.models._write_behind.ledger import Ledger
-from django_resicache.models._write_behind.superseded import Superseded
+from django_resicache.models._write_behind import overlay
+from django_resicache.models._write_behind.overlay import LAST_BATCH, Committed, Found
 
 from . import equality, filters, first_names, raw_rows
 from .equality import is_custom, is_exact
 from .raw_rows import Row
 
-LAST_BATCH = "resicache_last_batch"
-MOST_READS = 4
 MOST_NAMES = 4096
-
-Found = dict[str, Any]  # Instances, by the text of the primary key that was asked for.
 
 # The keys and tags of recently read rows. Spelling them out again would add a fifth to a hit.
 _names: dict[tuple[object, ...], tuple[str, tuple[bytes, ...]]] = {}
@@ -81,7 +75,6 @@ class Reader:
         self._engine: Engine = engine
         self._first_texts: dict[str, str] = {}  # How the first release spelled the values of custom fields.
         self._test: filters.Test | None = None
-        self._queue_reply: Any = None
         # A transaction that has written must see its own rows.
         self._direct = not (cacheable and engine) or watching.has_written(database) or not self._can_cache()
         if engine and not self._direct:
@@ -169,7 +162,7 @@ class Reader:
         text = self._text(self._pk, pk)
         if self._direct or self._table.behind:
             return self._rows({text: pk}).get(text)
-        return self._cached_one(text, pk, None)
+        return self._cached_one(text, pk, None).found.get(text)
 
     def _row_names(self, text: str) -> tuple[str, tuple[bytes, ...]]:
         """The row's key, and its tags: the table's two, and then its own."""
@@ -190,11 +183,9 @@ class Reader:
 
     def _fetch(self, request: LoadRequest) -> Outcome:
         request.timeout, request.policy = self._settings.timeout, self._settings.policy
-        outcome = loads.load(self._engine, request)
-        self._queue_reply = outcome.extra_reply
-        return outcome
+        return loads.load(self._engine, request)
 
-    def _cached_one(self, text: str, pk: Any, read_queue: Command | None) -> Any:
+    def _cached_one(self, text: str, pk: Any, read_queue: Command | None) -> Committed:
         key, tags = self._row_names(text)
         request = LoadRequest(
             [key],
@@ -203,10 +194,9 @@ class Reader:
             may_exist=functools.partial(self._may_exist, {key: text}, {key: tags[2:]}),
             extra_read=read_queue,
         )
-        if not (row := self._fetch(request).value):
-            return None
-        instance = self._instance(row)
-        return instance if self._test is None or self._test(instance) else None
+        outcome = self._fetch(request)
+        found = {text: self._instance(row)} if (row := outcome.values[key]) else {}
+        return Committed(self._inside_filter(found), outcome.extra_reply)
 
     def _by_lookup(self, field: Any, value: Any) -> Any:
         """A lookup's entry only points to a row, so that a write has one copy of the row to invalidate."""
@@ -269,51 +259,25 @@ class Reader:
     def _rows(self, asked: Mapping[str, Any]) -> Found:
         """With their pending changes."""
         if not (self._table.behind and self._engine):
-            return self._committed(asked, None)
-        queue = self._table.queue(self._engine, self._database)
-        rows = [field_changes.row_name(self._table, pk) for pk in asked.values()]
-        command = queue.overlay_command(rows)
-        transaction = watching.open_transaction(self._database)
-        superseded = transaction.state(Superseded).fields if transaction else ()
-        taken = None
-        for _ in range(MOST_READS):
-            # The queue is read first. A row that includes a batch taken since then would count its changes twice.
-            self._queue_reply = None
-            found = self._committed(asked, command)
-            lasts = {text: instance.__dict__.pop(LAST_BATCH, None) or 0 for text, instance in found.items()}
-            if not isinstance(self._queue_reply, list):
-                return found
-            overlay = queue.overlay(self._queue_reply)
-            waiting = [
-                text for text, *changes in zip(asked, overlay.in_batch, overlay.pending, strict=True) if any(changes)
-            ]
-            if overlay.taken == taken or all(lasts.get(text, 0) <= overlay.taken for text in waiting):
-                for text, row, in_batch, pending in zip(asked, rows, overlay.in_batch, overlay.pending, strict=True):
-                    if text in found:
-                        changes = [*(in_batch if lasts[text] < overlay.taken else ()), *pending]
-                        field_changes.show(
-                            self._table,
-                            found[text],
-                            [c for c in changes if (queue.key, row, c.field) not in superseded],
-                        )
-                break
-            taken = overlay.taken
+            return self._committed(asked, None).found
+        read = functools.partial(self._committed, asked)
+        found = overlay.with_pending_changes(self._table, self._engine, self._database, asked, read)
         return self._inside_filter(found)  # A pending change may have taken a row out of it.
 
     def _inside_filter(self, found: Found) -> Found:
         return found if self._test is None else {text: row for text, row in found.items() if self._test(row)}
 
-    def _committed(self, asked: Mapping[str, Any], read_queue: Command | None) -> Found:
+    def _committed(self, asked: Mapping[str, Any], read_queue: Command | None) -> Committed:
         if self._direct:
+            reply = None
             if read_queue:
                 with suppress(RedisError):
-                    (self._queue_reply,) = run(self._engine.runtime.executor.send([read_queue], PROTECTED_READ))
-            return self._from_database(asked)
+                    (reply,) = run(self._engine.runtime.executor.send([read_queue], PROTECTED_READ))
+            return Committed(self._from_database(asked), reply)
 
         if len(asked) == 1:
             ((text, pk),) = asked.items()
-            instance = self._cached_one(text, pk, read_queue)
-            return {} if instance is None else {text: instance}
+            return self._cached_one(text, pk, read_queue)
 
         texts, tags = {}, {}
         for text in asked:
@@ -327,16 +291,20 @@ class Reader:
             may_exist=functools.partial(self._may_exist, texts, {key: own[2:] for key, own in tags.items()}),
             extra_read=read_queue,
         )
-        rows = self._fetch(request).values
+        outcome = self._fetch(request)
+        rows = outcome.values
         found = self._inside_filter({texts[key]: self._instance(row) for key, row in rows.items() if row})
         if not is_exact(self._pk, self._database):
             found = self._from_database({text: asked[text] for key, text in texts.items() if rows[key] is None}) | found
-        return found
+        return Committed(found, outcome.extra_reply)
 
     def _load(self, texts: Mapping[str, str], asked: Mapping[str, Any], keys: Sequence[str] | None = None) -> Any:
         """`texts` is by key. For one key it gets no `keys`, and gives just that entry, as `get_or_set` expects."""
         table = self._table
-        queryset, columns = self._with_last_batch(self._everything()), table.attnames
+        queryset, columns = (
+            overlay.with_last_batch(self._everything(), table, self._engine, self._database),
+            table.attnames,
+        )
         if table.behind:
             columns = [*columns, LAST_BATCH]
         if keys is None:
@@ -404,19 +372,12 @@ class Reader:
     def _own_queryset(self) -> Any:
         return (models.QuerySet(self._model) if self._queryset is None else self._queryset).using(self._database)
 
-    def _with_last_batch(self, queryset: Any) -> Any:
-        """In the same statement, so that it says which batches this very row includes."""
-        if not (self._table.behind and self._engine):
-            return queryset
-        ledger = Ledger.objects.filter(pk=self._table.ledger_name(self._engine, self._database))
-        return queryset.annotate(**{LAST_BATCH: Subquery(ledger.values("batch"))})
-
     def _batches(self, pks: Sequence[Any]) -> Iterator[Sequence[Any]]:
         most_params = connections[self._database].features.max_query_params or 30_000
         return batches(pks, max(1, most_params // len(self._pk_fields()) - 10))
 
     def _from_database(self, asked: Mapping[str, Any]) -> Found:
-        queryset = self._with_last_batch(self._own_queryset())
+        queryset = overlay.with_last_batch(self._own_queryset(), self._table, self._engine, self._database)
         if len(asked) == 1:
             ((text, pk),) = asked.items()
             return dict(zip([text], queryset.filter(pk=pk), strict=False))

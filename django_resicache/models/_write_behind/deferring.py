@@ -17,9 +17,10 @@ from django_resicache._runtime.process import Runtime
 from django_resicache.models._tables import Table
 
 from . import field_changes
+from .owners import Owner
 from .queue import Change, Queue
 
-POLICY_CHECK_INTERVAL = 60
+POLICY_CHECK_INTERVAL_S = 60
 
 # Set while queued changes are written, which must not count as newer values that replace the queue's.
 applying: ContextVar[bool] = ContextVar("resicache_applying", default=False)
@@ -43,17 +44,24 @@ def update_later(table: Table, database: str, row: str, changes: Sequence[Change
     runtime, queue = engine.runtime, table.queue(engine, database)
     reachable = yield from _require_no_eviction(runtime, queue)
 
+    owner = Owner.of(table, database)  # Now: by the commit, another tenant may be active.
+
     def deliver() -> Steps[None]:
-        _write_now(table, database, row, (yield from _enqueue(runtime, queue, row, changes)) if reachable else changes)
+        unqueued = (yield from _enqueue(runtime, queue, owner, row, changes)) if reachable else changes
+        if unqueued:
+            with owner.reached():
+                _write_now(table, database, row, unqueued)
 
     if not watching.on_commit(database, lambda: run(deliver())):
         yield from deliver()
 
 
-def _enqueue(runtime: Runtime, queue: Queue, row: str, changes: Sequence[Change]) -> Steps[Sequence[Change]]:
+def _enqueue(
+    runtime: Runtime, queue: Queue, owner: Owner, row: str, changes: Sequence[Change]
+) -> Steps[Sequence[Change]]:
     """Gives the changes that must go to the database instead."""
     try:
-        yield from queue.add(row, changes)
+        queued = yield from queue.add(row, changes, owner.name)
     except RedisError as error:
         runtime.store.report_or_raise(error)
         if certainly_did_not_run(error):
@@ -62,14 +70,16 @@ def _enqueue(runtime: Runtime, queue: Queue, row: str, changes: Sequence[Change]
         # An assignment can safely be made twice. An increment can't, and a paused server will still run it.
         runtime.events.emit("behind_unconfirmed", error=error)
         return [change for change in changes if change.assigned]
+    if not queued:
+        runtime.events.emit("behind_direct", detail="the queue holds changes for another schema or database")
+        return changes
     runtime.events.emit("behind_queued")
     return ()
 
 
 def _write_now(table: Table, database: str, row: str, changes: Sequence[Change]) -> None:
-    if changes:
-        with applying_changes():
-            field_changes.write(table, database, row, changes)
+    with applying_changes():
+        field_changes.write(table, database, row, changes)
 
 
 def _require_no_eviction(runtime: Runtime, queue: Queue) -> Steps[bool]:
@@ -87,7 +97,7 @@ def _require_no_eviction(runtime: Runtime, queue: Queue) -> Steps[bool]:
         return False
     if problem := eviction_problem(policy, vouched=runtime.options.assume_no_eviction):
         raise runtime.options.error(problem)
-    checked[queue.key] = time.monotonic() + POLICY_CHECK_INTERVAL
+    checked[queue.key] = time.monotonic() + POLICY_CHECK_INTERVAL_S
     return True
 
 

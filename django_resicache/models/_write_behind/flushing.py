@@ -16,6 +16,7 @@ from django.db.models import F
 from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Engine
 from django_resicache._core.envelope import new_token
+from django_resicache._core.events import logger
 from django_resicache._database import watching
 from django_resicache._runtime.drivers import run
 from django_resicache.models._tables import Table, registry, text_of
@@ -23,6 +24,7 @@ from django_resicache.models._tables import Table, registry, text_of
 from . import field_changes, row_locks
 from .deferring import applying_changes
 from .ledger import Ledger
+from .owners import Owner
 from .queue import Batch, Queue
 from .write_errors import is_busy, is_database_trouble
 
@@ -78,12 +80,20 @@ def _flush(backlog: Backlog) -> int:
         raise transaction.TransactionManagementError(
             "flush() must commit its batches, so it can't run in a transaction."
         )
+    owner = Owner.of(backlog.table, backlog.database).name
+    if (queue_owner := run(backlog.queue.owner())) not in (None, owner):
+        logger.warning(
+            '%s: %d rows stay queued in "%s". Their changes are for "%s", and this flusher reaches "%s". '
+            "Call flush() with that tenant or database active.",
+            *(backlog.table.model._meta.label, left, backlog.queue.key.decode(), queue_owner, owner),
+        )
+        return 0
     name = backlog.table.ledger_name(backlog.engine, backlog.database)
     Ledger.objects.using(backlog.database).bulk_create([Ledger(queue=name)], ignore_conflicts=True)
     written = 0
     while left > 0:  # Not until it is empty, which on a busy site it never is.
         began = time.monotonic()
-        batch, count = _commit_batch(backlog, name)
+        batch, count = _commit_batch(backlog, name, owner)
         if batch is None:
             break
         _forget_cached_rows(backlog, batch)
@@ -93,13 +103,13 @@ def _flush(backlog: Backlog) -> int:
     return written
 
 
-def _commit_batch(backlog: Backlog, name: str) -> tuple[Batch | None, int]:
+def _commit_batch(backlog: Backlog, name: str, owner: str) -> tuple[Batch | None, int]:
     ledger = Ledger.objects.using(backlog.database).filter(pk=name)
     while True:
         with transaction.atomic(backlog.database), applying_changes():
             ledger.update(batch=F("batch"))  # Takes the lock, on SQLite too.
             last, claim = ledger.values_list("batch", flat=True).get(), new_token()
-            batch = run(backlog.queue.take(last, claim))
+            batch = run(backlog.queue.take(last, claim, owner))
             if isinstance(batch, int):  # The database was restored. If we have lost the lock instead, this fails.
                 ledger.update(batch=batch)
                 continue

@@ -36,6 +36,7 @@ class Overlay(NamedTuple):
     """What is waiting for some rows."""
 
     taken: int
+    owner: str | None
     in_batch: list[list[Change]]
     pending: list[list[Change]]
 
@@ -52,30 +53,44 @@ class Queue:
     executor: Executor
     key: bytes
 
-    def add(self, row: str, changes: Sequence[Change]) -> Steps[None]:
+    def add(self, row: str, changes: Sequence[Change], owner: str) -> Steps[bool]:
+        """False if the queue holds another owner's changes, and so can't take these."""
         text = "".join(f"{field}\t{delta!r}\t{assigned}\n" for field, delta, assigned in changes)
-        yield from ask(self.executor, self.key, ADD([self.key], f":{row}", text), PROTECTED_WRITE)
+        args = ADD([self.key], f":{row}", text, owner)
+        return bool((yield from ask(self.executor, self.key, args, PROTECTED_WRITE)))
 
-    def discard(self, rows: Mapping[str, Collection[str]]) -> Steps[None]:
-        commands = [((self.key,), DISCARD([self.key], f":{row}", *fields)) for row, fields in rows.items()]
+    def discard(self, rows: Mapping[str, Collection[str]], owner: str) -> Steps[None]:
+        commands = [((self.key,), DISCARD([self.key], f":{row}", *fields, owner)) for row, fields in rows.items()]
         checked((yield from self.executor.send(commands, PROTECTED_WRITE)))
 
     def overlay_command(self, rows: Sequence[str]) -> Command:
-        return (self.key,), (b"HMGET", self.key, b"taken", *(f"{kind}:{row}" for kind in "bp" for row in rows))
+        return (self.key,), (
+            b"HMGET",
+            self.key,
+            b"taken",
+            b"owner",
+            *(f"{kind}:{row}" for kind in "bp" for row in rows),
+        )
 
     @staticmethod
     def overlay(reply: list[Any]) -> Overlay:
-        changes = [_parse(text) for text in reply[1:]]
-        return Overlay(int(reply[0] or 0), changes[: len(changes) // 2], changes[len(changes) // 2 :])
+        changes = [_parse(text) for text in reply[2:]]
+        taken, owner, half = int(reply[0] or 0), reply[1] and reply[1].decode(), len(changes) // 2
+        return Overlay(taken, owner, in_batch=changes[:half], pending=changes[half:])
+
+    def owner(self) -> Steps[str | None]:
+        name = yield from ask(self.executor, self.key, (b"HGET", self.key, b"owner"), PRIMARY_READ)
+        return name.decode() if name else None
 
     def depth(self) -> Steps[Depth]:
         args = (b"HMGET", self.key, b"pending", b"rows", b"failed")
         pending, rows, failed = yield from ask(self.executor, self.key, args, PRIMARY_READ)
         return Depth(int(pending or 0), 0 if rows is None else max(1, rows.count(b"\n")), int(failed or 0))
 
-    def take(self, ledger: int, claim: bytes) -> Steps[Batch | int | None]:
+    def take(self, ledger: int, claim: bytes, owner: str) -> Steps[Batch | int | None]:
         """A number in place of a batch is the one that the ledger must first be moved up to."""
-        reply = yield from ask(self.executor, self.key, TAKE([self.key], ledger, BATCH_ROWS, claim), EXACT_WRITE)
+        args = TAKE([self.key], ledger, BATCH_ROWS, claim, owner)
+        reply = yield from ask(self.executor, self.key, args, EXACT_WRITE)
         if reply is None or isinstance(reply, int):
             return reply
         return Batch(

@@ -7,4 +7,4 @@ class Superseded(TransactionState):
     """They leave the queue only at the commit. Until then, the transaction's reads must skip them."""
 
     def __init__(self) -> None:
-        self.fields: set[tuple[bytes, str, str]] = set()  # The queue's key, the row and the field.
+        self.fields: set[tuple[bytes, str, str, str]] = set()  # The queue's key, the owner, the row and the field.

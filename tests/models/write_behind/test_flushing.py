@@ -12,7 +12,7 @@ from django.db import DatabaseError, InterfaceError, connections
 from django_resicache._runtime.drivers import run
 from django_resicache.models import flush
 from django_resicache.models._write_behind.ledger import Ledger
-from tests.counters.helpers import STEPS, once_at, queue_in, shown, stored, view
+from tests.counters.helpers import STEPS, once_at, owner_in, queue_in, shown, stored, view
 from tests.counters.models import Post
 from tests.counters.process import running
 from tests.support.commands import resicache, resicache_json
@@ -107,7 +107,7 @@ def test_a_flusher_that_loses_its_connection_and_wakes_late_does_no_harm(databas
 def test_a_late_flusher_cannot_change_which_rows_are_set_aside(database):
     view(2, -1)
     queue, accepted = queue_in(database), []
-    run(queue.take(0, b"late"))
+    run(queue.take(0, b"late", owner_in(database)))
     with once_at("committed", lambda: accepted.append(run(queue.note_errors(b"late", {})))):
         flush()
     assert (accepted, run(queue.depth()).failed) == ([False], 1)

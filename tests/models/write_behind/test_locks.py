@@ -14,7 +14,7 @@ from django_resicache.models import flush
 from django_resicache.models._write_behind import field_changes, flushing
 from django_resicache.models._write_behind.ledger import Ledger
 from django_resicache.models._write_behind.queue import Queue
-from tests.counters.helpers import STEPS, once_at, queue_in, shown, stored, view
+from tests.counters.helpers import STEPS, once_at, owner_in, queue_in, shown, stored, view
 from tests.counters.models import Post, Reel, Slot
 from tests.support.commands import resicache, resicache_json
 from tests.support.postgres import elsewhere
@@ -178,14 +178,14 @@ def test_a_reader_that_saw_a_row_in_the_batch_before_it_was_postponed_still_show
         return execute(statement, *arguments)
 
     waiting = [flush_meanwhile]
-    run(queue_in(database).take(0, b"a flusher that died"))
+    run(queue_in(database).take(0, b"a flusher that died", owner_in(database)))
     with busy(database, 2), connections[database].execute_wrapper(before_the_query):
         assert (shown(2), waiting) == (1, [])
 
 
 def test_a_late_flusher_cannot_postpone_a_row_that_another_has_written(database):
     queue, replies = queue_in(database), []
-    run(queue.take(0, b"late"))
+    run(queue.take(0, b"late", owner_in(database)))
     with once_at("committed", lambda: replies.append(run(queue.postpone(b"late", ['"2"'])))):
         flush()
     assert (replies, flush(), stored(2), Ledger.objects.get().batch) == ([None], 0, 1, 1)

@@ -11,4 +11,5 @@ for row, reason in string.gmatch(errors or '', '([^\t]*)\t([^\n]*)\n') do
   end
 end
 for row in string.gmatch(rows, '([^\n]+)\n') do redis.call('HDEL', KEYS[1], 'b' .. row) end
+if is_empty() then redis.call('HDEL', KEYS[1], 'owner') end
 return 1

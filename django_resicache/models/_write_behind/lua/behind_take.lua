@@ -2,7 +2,9 @@
 -- KEYS: queue.  ARGV: the last batch number in the database's ledger, the size of a new batch, the attempt's token.
 -- Reply: {number, row, changes, row, changes...}, or nil if there is nothing to do;
 --   or the number that the ledger should have, if it is behind.
+-- The last of ARGV is the caller's owner. Another owner's changes are left alone.
 -- include: changes
+if belongs_to_another(table.remove(ARGV)) then return false end
 local ledger, rows = tonumber(ARGV[1]), get('rows')
 if not rows and tonumber(get('pending') or 0) == 0 then return false end
 -- The database was restored, or this call comes late. A batch with a used number would pass for committed.

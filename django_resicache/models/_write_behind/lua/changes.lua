@@ -3,6 +3,7 @@
 --   pending, failed         how many rows;  taken  the latest batch's number;  rows  its rows, until it is acknowledged
 --   cursor                  where the next batch starts;  errors  the batch's rows that can't be written
 --   claim                   the token of the latest attempt to write the batch as it now stands
+--   owner                   the real table that the changes are for. The first release records none
 -- Changes are lines of `field, delta, assigned value`, with tabs between. The assignment comes before the delta.
 
 local function parse(text, into)
@@ -31,6 +32,12 @@ local function put_counted(name, text, counter)
 end
 
 local function get(name) return redis.call('HGET', KEYS[1], name) end
+
+local function is_empty()
+  return not get('rows') and tonumber(get('pending') or 0) == 0 and tonumber(get('failed') or 0) == 0
+end
+
+local function belongs_to_another(owner) return (get('owner') or owner) ~= owner and not is_empty() end
 
 -- Removes the fields for which `is_replaced` holds from one of a row's entries. True if there were any.
 local function forget(kind, row, is_replaced)
