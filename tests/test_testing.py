@@ -15,7 +15,7 @@ from django.test import override_settings
 from redis.exceptions import ConnectionError
 
 from django_resicache.decorators import cache_page, cached
-from django_resicache.models._rows.invalidating import migrated
+from django_resicache.models._after_migrate import migrated
 from django_resicache.testing import isolated_cache
 from tests import ROOT
 

@@ -1,0 +1,1 @@
+"""Bloom filters of primary keys. Start with `upkeep`, which keeps one complete; `bitmap` stores it."""

@@ -20,11 +20,12 @@ from django_resicache._runtime.process import Runtime
 from django_resicache.models._rows import first_names
 from django_resicache.models._rows.equality import is_exact
 from django_resicache.models._tables import Place, Table, prepare, text_of
+from django_resicache.models._write import Write
 
 from . import bitmap
 
 ROWS_PER_QUERY = 5000
-SCHEMA_MEMORY_SECONDS = 60  # For how long a reader takes a table to stay in its schema.
+SCHEMA_MEMORY_S = 60  # For how long a reader takes a table to stay in its schema.
 MOST_REPEATED = 100_000  # Rows that a transaction remembers. One that creates more drops the filter.
 
 
@@ -79,7 +80,7 @@ def forget_schemas() -> None:
 
 def may_exist(table: Table, engine: Engine, place: Place, texts: Sequence[str]) -> Steps[list[bool]]:
     if is_exact(table.pk, place.alias):  # Otherwise a row may be found by a spelling that the filter never saw.
-        schema = _schema_holding(table, place, int(time.monotonic() // SCHEMA_MEMORY_SECONDS))
+        schema = _schema_holding(table, place, int(time.monotonic() // SCHEMA_MEMORY_S))
         key, source = table.bloom_key_in(engine, place.alias, place.name, schema), _source(place.alias)
         with suppress(RedisError):
             first_key = _first_key(table, engine, place.alias)
@@ -99,6 +100,11 @@ def is_ready(table: Table, engine: Engine, database: str) -> Steps[bool]:
 
 def _source(database: str) -> str:
     return identity.database_of(connections[database])
+
+
+def note_write(table: Table, engine: Engine, write: Write) -> None:
+    if table.bloom and write.creates and write.model._meta.db_table == table.name:
+        run(note_new_rows(table, engine, write.connection.alias, write.pks))
 
 
 def note_new_rows(table: Table, engine: Engine, database: str, pks: list[Any] | None) -> Steps[None]:

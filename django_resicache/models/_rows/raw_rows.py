@@ -6,6 +6,8 @@ from typing import Any
 
 from django.db import connections
 
+from django_resicache.models._tables import Table
+
 Row = tuple[Any, ...]
 
 
@@ -20,6 +22,12 @@ def _storable(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_storable, value))
     return bytes(value) if type(value) is memoryview else value
+
+
+@functools.cache
+def row_converter(table: Table, database: str) -> Callable[[Row, Any], Sequence[Any]]:
+    """For all of a table's fields. Hashing each of those, as `converter` does, would slow every hit."""
+    return converter(table.fields, database)
 
 
 @functools.cache

@@ -15,9 +15,9 @@ from django.db.models.sql import compiler
 from django.db.models.sql.constants import ROW_COUNT
 from django.db.models.sql.where import AND, WhereNode
 
+from django_resicache.models._after_write import written
 from django_resicache.models._tables import Place, prepare, registry, text_of
-
-from .invalidating import Write, written
+from django_resicache.models._write import Write
 
 _FAILED: Any = object()
 

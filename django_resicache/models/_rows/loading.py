@@ -1,0 +1,149 @@
+"""Gets rows through the cache, and loads the missing ones from the database."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from django.db import connections, models
+from redis.exceptions import RedisError
+
+from django_resicache._backend import loads
+from django_resicache._backend.engine import Engine
+from django_resicache._backend.loader import Private, Timed
+from django_resicache._backend.requests import LoadRequest, Outcome
+from django_resicache._core.steps import Steps
+from django_resicache._database import identity
+from django_resicache._redis.executor import Command, batches
+from django_resicache.models._bloom import upkeep
+from django_resicache.models._settings import Settings
+from django_resicache.models._tables import Place, Table, prepare, text_of
+from django_resicache.models._write_behind import overlay
+from django_resicache.models._write_behind.overlay import LAST_BATCH
+
+from . import first_names, raw_rows
+from .equality import is_exact
+from .names import Names, Tags
+from .raw_rows import Row
+
+
+def in_batches(table: Table, database: str, pks: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """As many primary keys as one query can take."""
+    most_params = connections[database].features.max_query_params or 30_000
+    return batches(pks, max(1, most_params // len(table.model._meta.pk_fields) - 10))
+
+
+class Entries:
+    """A table's entries, for one call. Each holds a row as the database sent it, or an empty tuple if there is none."""
+
+    def __init__(self, table: Table, settings: Settings, engine: Engine, database: str) -> None:
+        self.table, self.engine, self.database, self._settings = table, engine, database, settings
+        self.connection = connections[database]
+        self._place = Place.of(self.connection)
+        self.names = Names(table, engine, self._place)
+
+    def one(self, text: str, pk: Any, extra_read: Command | None = None) -> Outcome:
+        key, tags, own_tags = self.names.of_row(text)
+        request = LoadRequest(
+            [key],
+            lambda: self._load_one(text, pk),
+            timeout=self._settings.timeout,
+            policy=self._settings.policy,
+            data_tags={key: tags},
+            may_exist=lambda keys: self._may_exist({key: text}, {key: own_tags}, keys),
+            extra_read=extra_read,
+        )
+        return loads.load(self.engine, request)
+
+    def many(self, asked: Mapping[str, Any], extra_read: Command | None) -> Outcome:
+        """`asked` and the outcome's values are by text."""
+        names = {text: self.names.of_row(text) for text in asked}
+        texts = {entry.key: text for text, entry in names.items()}
+        request = LoadRequest(
+            list(texts),
+            functools.partial(self._load_many, texts, asked),
+            timeout=self._settings.timeout,
+            policy=self._settings.policy,
+            bulk=True,
+            data_tags={entry.key: entry.tags for entry in names.values()},
+            may_exist=functools.partial(self._may_exist, texts, {e.key: e.own_tags for e in names.values()}),
+            extra_read=extra_read,
+        )
+        outcome = loads.load(self.engine, request)
+        outcome.values = {texts[key]: row for key, row in outcome.values.items()}
+        return outcome
+
+    def columns(self, key: str, find: Callable[[], Row], *, tags: Tags, own_tags: Tags) -> Row:
+        """An entry that holds whichever columns `find` gives."""
+        request = LoadRequest(
+            [key],
+            lambda: self._entry(find(), fit=self._is_still_in_place()),
+            timeout=self._settings.timeout,
+            policy=self._settings.policy,
+            data_tags={key: tags},
+            may_exist=functools.partial(self._may_exist, {}, {key: own_tags}),
+        )
+        row: Row = loads.load(self.engine, request).value
+        return row
+
+    def all_rows(self) -> Any:
+        """A queryset that no manager has filtered, since all managers share the entries."""
+        return models.QuerySet(self.table.model, using=self.database).order_by()
+
+    def _select(self, **condition: Any) -> list[Row]:
+        table = self.table
+        queryset = overlay.with_last_batch(self.all_rows(), table, self.engine, self.database)
+        columns = [*table.attnames, LAST_BATCH] if table.behind else table.attnames
+        return raw_rows.fetch(queryset.filter(**condition), columns)
+
+    def _load_one(self, text: str, pk: Any) -> Any:
+        row = next(iter(self._select(pk=pk)), ())
+        # A column can have a collation that the model doesn't declare. Writers name the row's own spelling.
+        misspelled = row and is_exact(self.table.pk, self.database) and self._pk_text(row) != text
+        return self._entry(row, fit=not misspelled and self._is_still_in_place())
+
+    def _load_many(self, texts: Mapping[str, str], asked: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+        """`texts` is by key."""
+        rows: dict[str, Row] = {}
+        for pks in in_batches(self.table, self.database, [asked[texts[key]] for key in keys]):
+            rows |= {self._pk_text(row): row for row in self._select(pk__in=pks)}
+        fit, exact = self._is_still_in_place(), is_exact(self.table.pk, self.database)
+        # Where spellings may be equal, we can't tell which of them found a row. None leaves those to the caller.
+        return {
+            key: self._entry(rows.get(texts[key], ()), fit=fit) if exact or texts[key] in rows else Private(None)
+            for key in keys
+        }
+
+    def _is_still_in_place(self) -> bool:
+        """The key was made without asking the server. A reload in the background has another connection, too."""
+        connection = connections[self.database]
+        identity.confirm(connection)
+        return Place.of(connection) == self._place
+
+    def _may_exist(
+        self, texts: Mapping[str, str], tags: Mapping[str, Tags], keys: Sequence[bytes]
+    ) -> Steps[list[bool]]:
+        """Runs on a miss, before the load. False for a key that the Bloom filter denies."""
+        engine = self.engine
+        by_final = {engine.names.key(key): key for key in tags}
+        missing = [by_final[key] for key in keys]
+        if engine.runtime.policy.replace(self._settings.policy).stale_if_error:
+            with suppress(RedisError):
+                yield from first_names.make_room(engine, [tag for key in missing for tag in tags[key][:1]])
+        if not (texts and self.table.bloom):
+            return [True] * len(keys)
+        return (yield from upkeep.may_exist(self.table, engine, self._place, [texts[key] for key in missing]))
+
+    def _entry(self, row: Row, *, fit: bool) -> Any:
+        if not fit:
+            return Private(row)
+        if row:
+            return row
+        rules = self.engine.runtime.policy.replace(self._settings.policy)
+        return Timed((), rules.cap_null(int(self._settings.timeout * 1000)))
+
+    def _pk_text(self, row: Row) -> str:
+        fields = tuple(self.table.model._meta.pk_fields)
+        columns = tuple(row[self.table.fields.index(field)] for field in fields)
+        values = raw_rows.converter(fields, self.database)(columns, self.connection)
+        return text_of(prepare(self.table.pk, values[0] if self.table.pk.column else values))

@@ -1,0 +1,69 @@
+"""The keys and tags under which readers keep rows. `invalidating` ends the same ones."""
+
+from typing import Any, NamedTuple
+
+from django.core.cache.backends.base import default_key_func
+
+from django_resicache._backend.engine import Engine
+from django_resicache.models._tables import Place, Table
+
+from . import first_names
+from .equality import is_custom, is_exact
+
+MOST_REMEMBERED = 4096
+LONGEST_REMEMBERED = 100
+
+Tags = tuple[bytes, ...]
+
+
+class EntryNames(NamedTuple):
+    key: str
+    tags: Tags  # The table's, and then `own_tags`.
+    own_tags: Tags
+
+
+# Of recently read rows. Spelling them out again would add a fifth to a hit.
+_remembered: dict[tuple[object, ...], EntryNames] = {}
+
+
+class Names:
+    """One table's names in one database and schema. A value is given as its text: see `text_of`."""
+
+    def __init__(self, table: Table, engine: Engine, place: Place) -> None:
+        self._table, self._engine, self._place = table, engine, place
+        self.first_texts: dict[str, str] = {}  # How the first release spelled the values of custom fields.
+
+    def of_row(self, text: str) -> EntryNames:
+        table, cache = self._table, self._engine.cache
+        inputs = table, self._place, text, cache.key_prefix, cache.version, type(self._engine.runtime.topology)
+        fixed = cache.key_func is default_key_func  # A site's function may give another key at each call.
+        if fixed and (known := _remembered.get(inputs)):
+            return known
+        names = self.of_value(table.pk, text)
+        if len(_remembered) >= MOST_REMEMBERED:
+            _remembered.clear()
+        if fixed and len(text) <= LONGEST_REMEMBERED:
+            _remembered[inputs] = names
+        return names
+
+    def of_value(self, field: Any, text: str) -> EntryNames:
+        own_tags = self._value_tags(field, text)
+        return EntryNames(self._table.entry_key(self._place, field, text), self._table_tags() + own_tags, own_tags)
+
+    def _table_tags(self) -> Tags:
+        """Ended by a write whose rows aren't known."""
+        table, engine, place = self._table, self._engine, self._place
+        return table.bulk_tag(engine, place), first_names.tag(engine, "table", table, place.alias)
+
+    def lookups_tags(self) -> Tags:
+        """Ended by a write that may give a lookup's column any value."""
+        table, engine, place = self._table, self._engine, self._place
+        return table.lookups_tag(engine, place), first_names.tag(engine, "lookups", table, place.alias)
+
+    def _value_tags(self, field: Any, text: str) -> Tags:
+        table, engine, database = self._table, self._engine, self._place.alias
+        first_text = self.first_texts.get(text) if is_custom(field) else text
+        if first_text is None:
+            return ()
+        first = first_names.row_tag(engine, table, database, field, first_text)
+        return (first, table.value_tag(engine, self._place, field, text)) if is_exact(field, database) else (first,)
