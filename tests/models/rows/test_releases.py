@@ -9,9 +9,11 @@ import pytest
 from django.conf import settings
 from django.db import connections
 
+from django_resicache.models import flush
 from django_resicache.models._tables import registry
 from tests import ROOT
-from tests.counters.models import Ticket
+from tests.counters.helpers import shown, stored, view
+from tests.counters.models import Post, Ticket
 from tests.shop.models import Product
 from tests.support.commands import resicache
 from tests.support.rows import cached, queries
@@ -24,6 +26,8 @@ from django.conf import settings
 apps = ["django.contrib.contenttypes", "django_resicache", "tests.counters", "tests.shop"]
 settings.configure(INSTALLED_APPS=apps, DEFAULT_AUTO_FIELD="django.db.models.BigAutoField", **json.loads(input()))
 django.setup()
+from django_resicache.models import flush
+from tests.counters.helpers import shown, view
 from tests.counters.models import Ticket
 from tests.shop.models import Product
 from tests.support.commands import resicache
@@ -116,3 +120,18 @@ def test_releases_that_differ_by_a_column_both_get_hits(database, backend, monke
         for table in tables * 3:
             monkeypatch.setitem(registry.tables, (Product, "default"), table)
             assert cached(Product, pk=1).pk == 1
+
+
+def test_both_releases_show_and_write_each_queued_change_once(database, old):
+    Post.objects.create(pk=1)
+    old("view()")
+    assert (shown(), flush(), stored()) == (1, 1, 1)
+    total = 1
+    for flusher in (old, new, old):
+        old("view()")
+        view()
+        old("view()")
+        assert (stored(), shown(), old("shown()")) == (total, total + 3, total + 3)
+        assert flusher("flush()") == 1
+        total += 3
+        assert (stored(), shown(), old("shown()")) == (total, total, total)

@@ -3,7 +3,9 @@
 import pytest
 from django.db import connections, transaction
 
+from django_resicache._database import identity
 from django_resicache.models import flush
+from django_resicache.models._write_behind.ledger import Ledger
 from tests.counters.helpers import shown, stored, view
 from tests.counters.models import Post
 from tests.support.rows import sql
@@ -47,4 +49,38 @@ def test_a_direct_write_at_the_commit_goes_to_the_schema_of_the_call(database, e
         enter("public")
     assert stored() == 0
     enter("north")
+    assert stored() == 5
+
+
+def test_another_database_behind_the_alias_leaves_the_queue_alone(database, monkeypatch):
+    """As a test run does, beside the development server."""
+    connection = connections[database]
+    Post.objects.create(pk=1)
+    view(times=5)
+    with monkeypatch.context() as patch:
+        connection.close()
+        patch.setitem(connection.settings_dict, "NAME", "postgres")
+        with connection.schema_editor() as editor:
+            editor.create_model(Post)
+            editor.create_model(Ledger)
+        try:
+            Post.objects.create(pk=1)
+            view()
+            assert (shown(), flush(), stored()) == (1, 0, 1)
+        finally:
+            sql(database, f"DROP TABLE counters_post, {Ledger._meta.db_table}")
+            connection.close()
+    assert (shown(), flush(), stored()) == (5, 1, 5)
+
+
+@pytest.mark.databases("mariadb")
+def test_a_direct_write_at_the_commit_goes_to_the_database_of_the_call(database, make_cache):
+    Post.objects.create(pk=1)
+    with RedisServer() as server:
+        make_cache("default", location=server.url)
+    with transaction.atomic(database):
+        view(times=5)
+        sql(database, "USE information_schema")
+    assert identity.name_of(connections[database]) == "information_schema"
+    connections[database].close()
     assert stored() == 5
