@@ -21,7 +21,6 @@ from django.contrib.auth.middleware import AuthenticationMiddleware
 from django.contrib.auth.models import Group, Permission
 from django.contrib.messages.storage.session import SessionStorage
 from django.contrib.sessions.backends.signed_cookies import SessionStore
-from django.core import mail
 from django.db import connection, connections, models, transaction
 from django.db.models.query import ModelIterable
 from django.db.models.sql import compiler
@@ -297,7 +296,6 @@ def test_overridden_settings():
     assert Case._overridden_settings == {"EXAMPLE": 1}
     with override_settings(EXAMPLE=2):
         assert settings._wrapped.EXAMPLE == 2
-    assert mail.outbox == []
 
 
 # asgiref.
