@@ -184,7 +184,7 @@ class Exact:
         if not isinstance(reply, bytes):
             return bool(reply)
         ttl_ms = yield from ask(self._executor, key, (b"PTTL", key), PRIMARY_READ)
-        return ttl_ms != -2 and (
+        return ttl_ms != -2 and not (
             yield from tags.cover(self._executor, envelope.unpack(reply).tokens, max(ttl_ms, 0), EXACT_WRITE)
         )
 

@@ -5,11 +5,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from .codec import BadSignature, Codec
-from .envelope import ABSENT, Entry, Tokens, Undecodable, plain_window
+from .envelope import ABSENT, TOKEN_SIZE, Entry, Tokens, Undecodable, plain_window
 from .events import Events
 from .steps import Steps
 
-TokensByTag = Mapping[bytes, bytes | None]  # What each tag holds now.
+TokensByTag = Mapping[bytes, bytes | None]  # What each tag holds now, which starts with its token.
 ReadTags = Callable[[Sequence[bytes]], Steps[dict[bytes, bytes]]]
 
 
@@ -43,7 +43,7 @@ def tags_stand(recorded: Tokens, token_of: Callable[[bytes], bytes | None], requ
     An entry that lacks one of a call's tags would survive that tag's invalidation.
     """
     for tag, token in recorded:
-        if token_of(tag) != token:
+        if (token_of(tag) or b"")[:TOKEN_SIZE] != token:
             return False
     return not required_tags or dict(recorded).keys() >= set(required_tags)
 

@@ -1,17 +1,17 @@
-"""What waits for a commit: invalidations first, then hooks.
+"""What surrounds a commit: marks before it; then their clearing, and hooks.
 
 A `TestCase` never commits, and rolls back after each test. Its rules are here too.
 """
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from redis.exceptions import RedisError
 
 from django_resicache._runtime.drivers import run
-from django_resicache._runtime.invalidation import Invalidation, deliver
+from django_resicache._runtime.invalidation import Invalidation, clear, deliver, deliver_later, mark, new_writer
 from django_resicache._runtime.process import Runtime
 
 from .statements import UNKNOWN
@@ -49,11 +49,32 @@ class Invalidations:
             deliver_quietly(runtime, invalidation)
 
 
+class Marks:
+    """One write's invalidations, marked in Redis from when this is made until `clear` is called."""
+
+    def __init__(self, connection: Any, invalidations: Mapping[Runtime, Invalidation]) -> None:
+        self._invalidations, self._writer = invalidations, new_writer()
+        self._undelivered = {
+            runtime
+            for runtime, invalidation in invalidations.items()
+            if not run(mark(runtime, invalidation, self._writer))
+        }
+
+    def clear(self) -> None:
+        for runtime, invalidation in self._invalidations.items():
+            if runtime in self._undelivered:
+                deliver_later(runtime, invalidation)
+            else:
+                with suppress(RedisError):  # Already logged, and the database has had its say.
+                    run(clear(runtime, invalidation, self._writer))
+
+
 class _Waiting(TransactionState):
     """What waits for one transaction. A savepoint's rollback cancels hooks; a needless invalidation does no harm."""
 
     def __init__(self) -> None:
         self.invalidations = Invalidations()
+        self.marks: Marks | None = None  # Set once its commit has begun.
         self.hooks: list[tuple[int, Callable[[], None]]] = []  # Each with the moment at which it was added.
 
     def rolled_back_to(self, moment: int) -> None:
@@ -65,7 +86,9 @@ def after_transaction(transaction: Transaction, outcome: Outcome) -> None:
     if not transaction.states:
         return
     waiting = transaction.state(_Waiting)
-    if outcome is not Outcome.ROLLED_BACK:
+    if waiting.marks:
+        waiting.marks.clear()
+    elif outcome is not Outcome.ROLLED_BACK:
         waiting.invalidations.deliver()
     for state in transaction.states.values():
         state.ended(outcome)
@@ -90,6 +113,12 @@ class Commits:
     def __init__(self, connection: Any, tracker: Tracker) -> None:
         self._connection, self._tracker = connection, tracker
         self._test_writes = Invalidations()  # To deliver again when a `TestCase` changes the rows back.
+
+    def before_commit(self) -> None:
+        """From here on, nobody can cache what the commit replaces, even if this process dies."""
+        transaction = self._tracker.current()
+        if transaction and transaction.states and (waiting := transaction.state(_Waiting)).invalidations:
+            waiting.marks = Marks(self._connection, waiting.invalidations.by_runtime())
 
     def invalidate_at_commit(self, runtime: Runtime, invalidation: Invalidation) -> bool:
         """False, with nothing done, if no transaction is open."""

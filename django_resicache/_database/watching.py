@@ -94,6 +94,7 @@ class Watcher:
         sessions.transaction_ending(self.connection)
         outcome = Outcome.UNKNOWN
         try:
+            self.commits.before_commit()
             commit()
             outcome = Outcome.COMMITTED
         finally:

@@ -54,7 +54,7 @@ class Heartbeat:
         return INTERVAL_S if self._loads else None
 
     def _renew(self, loads: Mapping[Scope, tuple[Sequence[Lease], Tokens]]) -> None:
-        """All in one exchange: a round trip each would outlast the heartbeat when there are thousands."""
+        """All at once: a round trip each would outlast the heartbeat when there are thousands."""
         all_leases = [lease for leases, _ in loads.values() for lease in leases]
         all_tokens = tuple({token for _, tokens in loads.values() for token in tokens})
         revoked = set(run(self._store.renew(all_leases, all_tokens)))

@@ -1,15 +1,17 @@
-"""Invalidations as plain values, and the one function that delivers them."""
+"""Invalidations as plain values, and the ways to deliver them: at once, or as a mark and a clear around a commit."""
 
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from redis.exceptions import NoPermissionError, RedisError
 
+from django_resicache._core.envelope import new_token
 from django_resicache._core.steps import Steps
 from django_resicache._redis.executor import PROTECTED_WRITE
-from django_resicache._store import entries, tags
+from django_resicache._store import entries, marks, tags
 from django_resicache._store.scanning import Selection
 
 from .journal import Failed
@@ -38,9 +40,43 @@ class Invalidation:
 
 def deliver(runtime: Runtime, invalidation: Invalidation) -> Steps[None]:
     """In an outage it goes to the journal. Only wrong settings raise."""
+    yield from _deliver(runtime, invalidation, _delete(runtime, invalidation))
+
+
+def new_writer() -> str:
+    """An id for one commit's marks."""
+    return new_token().hex()
+
+
+def mark(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[bool]:
+    """Just before a commit: end the entries and tags, and let nobody store under them. False if that has failed."""
     try:
-        names = invalidation.keys | invalidation.tags
-        yield from journalled(runtime, Failed.DELETE, names, _delete(runtime, invalidation))
+        yield from marks.leave(runtime.executor, list(invalidation.keys), list(invalidation.tags), writer)
+    except RedisError as error:
+        with suppress(RedisError):  # Even wrong settings are only logged: they must not fail the site's transaction.
+            runtime.store.report_or_raise(error)
+        return False
+    finally:
+        runtime.written(invalidation.keys | invalidation.tags)
+    return True
+
+
+def clear(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[None]:
+    """After the commit, or its failure: as `deliver`, and lift the writer's marks."""
+    lift = marks.lift(runtime.executor, list(invalidation.keys), list(invalidation.tags), writer)
+    yield from _deliver(runtime, invalidation, lift)
+
+
+def deliver_later(runtime: Runtime, invalidation: Invalidation) -> None:
+    """Leave it to the journal's thread, for a caller who has just waited for Redis in vain."""
+    names = invalidation.keys | invalidation.tags
+    runtime.journal.record(Failed.DELETE, names, time.monotonic())
+    runtime.written(names)
+
+
+def _deliver(runtime: Runtime, invalidation: Invalidation, steps: Steps[None]) -> Steps[None]:
+    try:
+        yield from journalled(runtime, Failed.DELETE, invalidation.keys | invalidation.tags, steps)
     except RedisError as error:
         runtime.store.report_or_raise(error)
 

@@ -128,6 +128,11 @@ def delete(executor: Executor, keys: Sequence[bytes], mode: Mode = EXACT_WRITE) 
     return _delete_many(executor, keys, mode)
 
 
+def deletion(executor: Executor, keys: Sequence[bytes]) -> Command:
+    """The command that deletes one group of entries, for a caller who sends it with others."""
+    return keys, DELETE([*keys, *companions(executor, keys)], len(keys))
+
+
 def _delete_many(executor: Executor, keys: Sequence[bytes], mode: Mode) -> Steps[int]:
     # The keys are grouped only once the steps run: the caller may first ask whether the server is a sharding proxy.
     counts = yield from _write_groups(executor, DELETE, executor.groups(keys), lambda group: (len(group),), mode)

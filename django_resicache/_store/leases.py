@@ -29,7 +29,7 @@ from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Co
 from django_resicache._redis.scripts import Script
 
 from . import entries, tags
-from .names import LEASE
+from .names import LEASE, MARKS
 from .names import STALE as STALE_COPY
 
 P = ParamSpec("P")
@@ -118,7 +118,7 @@ class LeaseStore:
 
     @_protected
     def read_stale(self, keys: Sequence[bytes], limit_ms: int) -> Steps[dict[Stored, int]]:
-        """The stale copies that are within the limit_ms, each with the ms since its entry expired."""
+        """The stale copies that are within the limit, each with the ms since its entry expired."""
         executor, size = self._executor, _STALE_SUFFIX.size
         commands = [c for key in keys for c in entries.read_with_ttl(key, executor.companion(key, STALE_COPY))]
         copies = {}
@@ -129,10 +129,10 @@ class LeaseStore:
 
     @_protected
     def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]:
-        commands = [
-            ((c.key,), CLAIM([c.key, self._lease(c.key)], c.seen, holder, c.patience.value, c.heartbeat_ms, c.awaited))
-            for c in claims
-        ]
+        commands = []
+        for key, seen, patience, heartbeat_ms, awaited in claims:
+            names = [key, self._lease(key), self._executor.companion(key, MARKS)]
+            commands.append(((key,), CLAIM(names, seen, holder, patience.value, heartbeat_ms, awaited)))
         replies = checked((yield from self._executor.send(commands, PROTECTED_WRITE)))
         return [_claim_outcome(claim.key, reply) for claim, reply in zip(claims, replies, strict=True)]
 
@@ -142,9 +142,9 @@ class LeaseStore:
         commands: list[Command] = [
             ((key,), RENEW([self._lease(key)], token, me, HEARTBEAT_MS)) for key, token, me in leases
         ]
-        replies = yield from self._executor.send(
-            commands + tags.extension(tokens, TAG_LIFE_DURING_LOAD_MS), PROTECTED_WRITE
-        )
+        replies = yield from self._executor.send(commands, PROTECTED_WRITE)
+        if tokens:
+            yield from tags.cover(self._executor, tokens, TAG_LIFE_DURING_LOAD_MS, PROTECTED_WRITE)
         return [lease for lease, reply in zip(leases, replies, strict=False) if reply == 0]
 
     @_protected
@@ -189,8 +189,7 @@ class LeaseStore:
     @_protected
     def cover_tags(self, tokens: Tokens, ttl_ms: int) -> Steps[set[bytes]]:
         """Make the tags outlast an entry with this TTL. Gives those that have been invalidated."""
-        found = checked((yield from self._executor.send(tags.extension(tokens, ttl_ms), PROTECTED_WRITE)))
-        return {tag for (tag, token), now in zip(tokens, found, strict=True) if now != token}
+        return tags.cover(self._executor, tokens, ttl_ms, PROTECTED_WRITE)
 
     def _lease(self, key: bytes) -> bytes:
         return self._executor.companion(key, LEASE)

@@ -15,6 +15,7 @@ MARKER = companions.MARKER
 LEASE = companions.declare("lease")
 STALE = companions.declare("stale")
 TASK = companions.declare("task")
+MARKS = companions.declare("marks")
 # These belong to the alias, and not to one entry.
 TAG = MARKER + b"tag:"
 BEHIND = MARKER + b"behind:"

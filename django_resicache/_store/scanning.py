@@ -11,7 +11,8 @@ from django_resicache._redis import globs
 from django_resicache._redis.companions import owner_of
 from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, Executor, Mode, Node, checked
 
-from .names import LEASE, MARKER, TAG
+from . import tags
+from .names import LEASE, MARKER, MARKS, TAG
 
 SCAN_COUNT = 1000
 Pass = tuple[bytes, Callable[[bytes], bool]]
@@ -111,7 +112,11 @@ def delete_selection(executor: Executor, selection: Selection, count: int | None
     """How many entries were deleted."""
 
     def delete(names: list[bytes]) -> Steps[int]:
-        yield from _unlink(executor, [name for name in names if MARKER in name])
+        # Marks stay, on tags and on keys: their writers have yet to commit.
+        if tag_names := [name for name in names if TAG in name]:
+            yield from tags.invalidate(executor, tag_names, EXACT_WRITE)
+        companions = [name for name in names if MARKER in name and TAG not in name and MARKS not in name]
+        yield from _unlink(executor, companions)
         return (yield from _unlink(executor, [name for name in names if MARKER not in name]))
 
     return visit(executor, selection, delete, mode=PRIMARY_READ, finished_servers=set(), count=count)

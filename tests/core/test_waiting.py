@@ -141,7 +141,7 @@ def test_a_load_that_starves_the_heartbeat_is_still_stored(backend):
     assert (slow.finish(), backend.get("k")) == ("value", "value")
 
 
-def test_one_beat_is_one_round_trip_however_many_loads_run(make_cache, relay, monkeypatch):
+def test_one_beat_is_two_round_trips_however_many_loads_run(make_cache, relay, monkeypatch):
     cache = make_cache(location=relay.url)
     heartbeat = runtime_of(cache).heartbeat
     heartbeat.close()
@@ -150,7 +150,7 @@ def test_one_beat_is_one_round_trip_however_many_loads_run(make_cache, relay, mo
     Heartbeat._beat(heartbeat)  # Teaches the server the script.
     with relay.recorded() as writes:
         Heartbeat._beat(heartbeat)
-    assert len(writes) == 1
+    assert len(writes) == 2, "the leases, and the tags"
     assert {load.finish() for load in loads} == {"loaded"}
 
 

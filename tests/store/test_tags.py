@@ -153,10 +153,10 @@ def test_invalidation_is_one_command_however_many_entries(backend, servers):
             client.config_resetstat()
         backend.invalidate_tags("t")
         stats = [item for client in servers for item in client.info("commandstats").items()]
-        return [(name, stat["calls"]) for name, stat in stats if "config" not in name]
+        return sorted((name, stat["calls"]) for name, stat in stats if "config" not in name)
 
     commands(1)  # Opens the connection.
-    assert commands(10) == commands(1000) == [("cmdstat_del", 1)]
+    assert commands(10) == commands(1000) == [("cmdstat_evalsha", 1), ("cmdstat_getrange", 1), ("cmdstat_unlink", 1)]
 
 
 def test_tag_keys_are_hidden_and_cleared(backend, servers):

@@ -35,11 +35,25 @@ def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
     # Before the load: an invalidation during it then leaves the result with a dead token.
     if tags := progress.plan.tags_of([state.key for state in states if state.token]):
         try:
-            return (yield from progress.store.take_tags(tags))
+            tokens = yield from progress.store.take_tags(tags)
         except Unavailable:
             yield from _release(progress, states, Release.SCATTER)
             progress.go_offline()
+            return ()
+        if marked := {tag for tag, token in tokens if not token}:
+            yield from _refuse(progress, [state for state in states if state.token], marked)
+        return tuple((tag, token) for tag, token in tokens if token)
     return ()
+
+
+def _refuse(progress: Progress, states: Sequence[KeyState], tags: set[bytes], load_ms: int = 0) -> Steps[None]:
+    """Give up storing the keys that carry one of these tags, which are marked or have been invalidated."""
+    refused = [state for state in states if not tags.isdisjoint(progress.plan.tags_by_key[state.key])]
+    progress.events.emit("fill_refused", count=len(refused))
+    for state in refused:
+        progress.note_wasted_load(state)
+    # Those who waited go on together. One after the other, each might be refused in turn.
+    yield from _release(progress, refused, Release.SCATTER, load_ms)
 
 
 def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Steps[Loaded]:
@@ -150,14 +164,8 @@ def _drop_invalidated(
     """The fills whose tags all still stand. Those tags are made to outlast them."""
     lives_ms = [fill.ttl_ms + fill.stale_ms for fill in fills.values()]
     ended = yield from progress.store.cover_tags(tuple(tokens.items()), max(lives_ms) if all(lives_ms) else 0)
-    if not ended:
-        return fills
-    refused = [state for state in fills if not ended.isdisjoint(progress.plan.tags_by_key[state.key])]
-    progress.events.emit("fill_refused", count=len(refused))
-    for state in refused:
-        progress.note_wasted_load(state)
-    # Those who waited go on together. One after the other, each might be refused in turn.
-    yield from _release(progress, refused, Release.SCATTER, load_ms)
+    if ended:
+        yield from _refuse(progress, list(fills), ended, load_ms)
     return {state: fill for state, fill in fills.items() if state.token}
 
 

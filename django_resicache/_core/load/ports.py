@@ -56,7 +56,7 @@ class Busy(NamedTuple):
 class Grant(NamedTuple):
     """The caller may load, and store with this token."""
 
-    token: bytes
+    token: bytes  # Empty if the key is marked, and so nothing may be stored.
     exclusive: bool  # False while nobody waits: others are loading too.
 
 

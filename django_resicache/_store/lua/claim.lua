@@ -1,11 +1,13 @@
 -- Read again, and take the lease if there is still something to load.
--- KEYS: entry, lease.
+-- KEYS: entry, lease, marks.
 -- ARGV: the tail that the caller saw, its id, its patience, the heartbeat in ms, the token that it has waited for or ''.
 -- Reply: {stored bytes, TTL} if another value has come; or the token, behind '!' (exclusive), '+' (shared) or '?' (wait).
+--   A marked key gives '+' alone: the caller loads, with no right to store.
 -- include: trailer lease
 local seen, caller, patience, heartbeat, awaited = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local tail = tail_of(KEYS[1])
 if tail ~= '' and tail ~= seen then return {redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1])} end
+if redis.call('EXISTS', KEYS[3]) == 1 then return '+' end
 
 local lease = redis.call('HMGET', KEYS[2], 'token', 'holder', 'scatter')
 local token = lease[1]

@@ -1,13 +1,17 @@
 -- Deliver an invalidation late, without taking away a lock, a limit or a session that came after it.
 -- KEYS: entry, companions.  Reply: 1 if deleted.
 -- ARGV: what failed (set, delete, pattern or tag); the earliest and the latest it can have begun, in ms by TIME.
--- include: trailer writing
+-- include: trailer writing tag_value
+if ARGV[1] == 'tag' then
+  end_tag(KEYS[1], read_tag(KEYS[1]), string.sub(string.format('%d', now_ms()), -TOKEN_SIZE))
+  return 1
+end
+
 local failed, tail, ttl = ARGV[1], tail_of(KEYS[1]), redis.call('PTTL', KEYS[1])
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 revoke(1)
 
-local goes = failed == 'tag' or has_flag(tail, LOADED)
+local goes = has_flag(tail, LOADED)
 if not goes and failed ~= 'set' then
   if ttl >= 0 then
     -- In doubt, a lock stays and a value goes. A bare value's age is unknown.

@@ -1,0 +1,132 @@
+"""From just before a commit until just after it, nothing that it invalidates can be stored."""
+
+import pytest
+from django.db import connections, transaction
+
+from django_resicache._runtime.drivers import run
+from django_resicache._runtime.invalidation import Invalidation, clear, mark
+from django_resicache._store import marks
+from tests.support.callers import Loader, Stepper, runtime_of
+from tests.support.outages import cut_off
+from tests.support.postgres import elsewhere
+from tests.support.servers import eventually
+
+pytestmark = pytest.mark.every_topology
+on_one_server = pytest.mark.topologies("single")
+
+
+@pytest.fixture(params=["key", "tag"])
+def target(request, backend):
+    engine = backend._engine
+    if request.param == "key":
+        return Invalidation.of(keys=[engine.names.key("k")])
+    return Invalidation.of(tags=engine.tags("t"))
+
+
+def is_stored(cache):
+    """Whether a load can be stored now."""
+    runtime_of(cache).flights.contention.records.clear()
+    loader = Loader()
+    for _ in range(2):
+        assert cache.get_or_set("k", loader, tags="t") == "loaded"
+    return loader.calls < 2
+
+
+def test_a_mark_ends_the_entry_and_lets_nothing_be_stored_until_it_is_cleared(backend, other, target):
+    other.get_or_set("k", lambda: "old", tags="t")
+    assert run(mark(runtime_of(backend), target, "a"))
+    assert not is_stored(other)
+    run(clear(runtime_of(backend), target, "a"))
+    assert is_stored(other)
+
+
+def test_it_refuses_a_load_that_is_under_way(backend, other, target):
+    slow = Stepper.get_or_set(other, "k", lambda: "old", tags="t").past_load()
+    run(mark(runtime_of(backend), target, "a"))
+    assert (slow.finish(), other.get("k")) == ("old", None)
+
+
+def test_a_writer_lifts_only_its_own_mark(backend, other, target):
+    runtime = runtime_of(backend)
+    for writer in "ab":
+        run(mark(runtime, target, writer))
+    run(clear(runtime, target, "b"))
+    assert not is_stored(other)
+    run(clear(runtime, target, "a"))
+    assert is_stored(other)
+
+
+def test_each_mark_has_its_own_deadline(backend, other, target, monkeypatch):
+    runtime = runtime_of(backend)
+    run(mark(runtime, target, "alive"))
+    monkeypatch.setattr(marks, "LIFE_MS", 1)
+    run(mark(runtime, target, "killed"))
+    assert not is_stored(other)
+    run(clear(runtime, target, "alive"))
+    eventually(lambda: is_stored(other))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda cache: cache.delete("k"),
+        lambda cache: cache.invalidate_tags("t"),
+        lambda cache: cache.clear(),
+        lambda cache: cache.delete_pattern("k*"),
+    ],
+    ids=["delete", "invalidate_tags", "clear", "delete_pattern"],
+)
+def test_no_other_invalidation_lifts_it(backend, other, target, write):
+    run(mark(runtime_of(backend), target, "a"))
+    write(other)
+    assert not is_stored(other)
+
+
+@on_one_server
+def test_nor_does_a_replay(backend, make_cache, relay, target):
+    cache = make_cache(location=relay.url)
+    run(mark(runtime_of(backend), target, "a"))
+    with cut_off(relay):
+        cache.invalidate("k"), cache.invalidate_tags("t")
+    assert cache.drain()
+    assert not is_stored(backend)
+
+
+def test_nobody_waits_for_a_load_that_a_mark_refuses(backend, other, target):
+    run(mark(runtime_of(backend), target, "a"))
+    loading = [Stepper.get_or_set(cache, "k", Loader(), tags="t").to_load() for cache in (backend, other)]
+    assert [caller.finish() for caller in loading] == ["loaded"] * 2
+
+
+@on_one_server
+def test_a_full_server_takes_a_mark(backend, make_cache, start_server, target):
+    server = start_server()
+    cache = make_cache(location=server.url)
+    cache.set("filler", "x")
+    server.client.config_set("maxmemory", 1)
+    assert run(mark(runtime_of(cache), target, "a"))
+    server.client.config_set("maxmemory", 0)
+    assert not is_stored(cache)
+
+
+@on_one_server
+@pytest.mark.parametrize("invalidate", ["invalidate", "invalidate_tags"])
+def test_a_reader_just_after_the_commit_gets_nothing_old(backend, other, database, invalidate, monkeypatch):
+    connection, seen = connections[database], []
+    commit = connection._commit
+
+    def read(value):
+        return elsewhere(other.get_or_set, "k", lambda: value, tags="k").result(30)
+
+    def commit_between_two_reads():
+        read("old")
+        commit()
+        seen.append(read("new"))
+
+    with monkeypatch.context() as patch, transaction.atomic(database):
+        patch.setattr(connection, "_commit", commit_between_two_reads)
+        getattr(backend, invalidate)("k")
+        read("old")
+    assert seen == ["new"]
+    runtime_of(other).flights.contention.records.clear()
+    assert (read("stored"), other.get("k")) == ("stored", "stored")
