@@ -155,7 +155,7 @@ class ResiCache(RedisCache[Any]):
                 yield Miss()
                 yield from self._exact(calls.set(key, default, timeout, version, nx=True, tags=tags))
                 value = yield from self._exact(calls.get(key, default, version), default)
-            return Outcome({key: value})
+            return Outcome({str(key): value})
 
         if profilers.is_watching(self):
             return profilers.show(self, LoadRequest([key], None, version=version), steps(), sync=sync)

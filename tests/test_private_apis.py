@@ -239,13 +239,14 @@ def test_saving(monkeypatch):
 @pytest.mark.django_db(transaction=True)
 def test_transaction_ends(monkeypatch):
     calls = []
-    for name in ("commit", "rollback"):
+    for name in ("set_autocommit", "commit", "rollback"):
         spy(monkeypatch, connections["default"], name, calls)
     with transaction.atomic():
         pass
     with transaction.atomic():
         transaction.set_rollback(True)
-    assert calls == ["commit", "rollback"]
+    assert [name for name in calls if name != "set_autocommit"] == ["commit", "rollback"]
+    assert calls[0] == "set_autocommit"
 
 
 @pytest.mark.django_db
@@ -389,3 +390,19 @@ def test_celery_apps():
         assert current_app._get_current_object() is _state.get_current_app()
         assert app.conf.accept_content is DEFAULT_ACCEPT_CONTENT
     assert registry.type_to_name[registry.name_to_type["json"]] == "json"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_connection_methods_are_called_on_the_instance(monkeypatch):
+    from django.db.backends.signals import connection_created
+
+    own, called = connections["default"], []
+    for name in ("commit", "rollback", "set_autocommit", "make_cursor", "make_debug_cursor"):
+        method = getattr(own, name)
+        monkeypatch.setattr(own, name, lambda *a, name=name, method=method, **k: called.append(name) or method(*a, **k))
+    for own.force_debug_cursor in (True, False):
+        with transaction.atomic():
+            own.cursor().close()
+            transaction.set_rollback(own.force_debug_cursor)
+    assert set(called) == {"commit", "rollback", "set_autocommit", "make_cursor", "make_debug_cursor"}
+    assert connection_created._live_receivers(type(own))[0][0].__module__ == "django_resicache._database.watching"

@@ -1,7 +1,8 @@
 """The commonest calls, done without generators when all is well.
 
 The fast path makes a call's first exchange, and answers only in the plain case. In any other, it hands what it read,
-or the error that it met, to the call's steps. So nothing is asked twice, and every rule still has one home.
+or the error that it met, to the call's steps. So every rule still has one home, and only a command that
+Redis answered with an error is sent twice.
 Each function here is on the path of every hit, where one more Python call shows in the benchmarks.
 """
 
@@ -16,7 +17,7 @@ from django_resicache._core.validity import Stored, Verdict, is_plainly_fresh, j
 from django_resicache._redis.scripts import Bulky
 from django_resicache._redis.server import Exchange, PoolPair, pack, pack_command
 from django_resicache._runtime.process import Runtime
-from django_resicache._store.entries import SHORTEST_PLAIN_SET, plain_set
+from django_resicache._store.entries import SHORTEST_PLAIN_SET_MS, plain_set
 from django_resicache._store.leases import as_stored
 from django_resicache._store.names import LEASE, STALE
 
@@ -114,7 +115,7 @@ def put(engine: Engine, key: str, value: Any, timeout: Any, version: int | None)
     server = runtime.topology.only
     if not server or server.breaker.silent_since or runtime.journal.has_pending or str(key).startswith(PREFIXES):
         return NOT_TRIED
-    if ttl_ms is not None and ttl_ms < SHORTEST_PLAIN_SET:
+    if ttl_ms is not None and ttl_ms < SHORTEST_PLAIN_SET_MS:
         return NOT_TRIED
     rule = runtime.topology.slot_rule
     if rule and (rule.enforced or time.monotonic() >= rule.known_until):

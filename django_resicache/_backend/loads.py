@@ -84,8 +84,10 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
         values = yield from advance(steps, steps.send, None, stop_at=(Load,))
     if isinstance(values, Load):
         outcome.deferred = DeferredLoad(call, steps, values)
-    else:
+    elif request.bulk:
         outcome.values = {key: values[name] for name, key in keys.items() if name in values}
+    else:  # Django takes any object for a key, even one that can't be hashed.
+        outcome.values = {str(key): values[name] for name, key in keys.items()}
     return outcome
 
 

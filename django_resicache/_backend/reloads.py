@@ -8,6 +8,7 @@ from django.db import connections
 from django_resicache._core.steps import Steps
 from django_resicache._database import watching
 from django_resicache._database.identity import schema_of
+from django_resicache._database.sessions import has_own_cursor, tenant_search_path
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.names import Names
 
@@ -43,7 +44,12 @@ def hand_over(
 
 
 def _databases_in_use() -> list[str]:
-    return [connection.alias for connection in connections.all(initialized_only=True)]
+    """A closed connection has no tenant, unless its backend keeps one. Asking would open it, and it may be away."""
+    return [
+        connection.alias
+        for connection in connections.all(initialized_only=True)
+        if connection.connection is not None or has_own_cursor(connection) or tenant_search_path(connection) is not None
+    ]
 
 
 def _tenant(names: Names, aliases: Iterable[str]) -> _Tenant | None:

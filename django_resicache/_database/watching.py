@@ -1,7 +1,8 @@
 """The one place that wraps Django's connections, and the way to a connection's `Watcher`.
 
 Django says neither when a transaction has written nor, ahead of the site's own `on_commit` hooks, when it ends.
-So each connection gets an execute wrapper, and its `commit`, `rollback`, `close` and cursors are wrapped.
+So each connection gets an execute wrapper, and its `set_autocommit`, `commit`, `rollback`, `close` and cursors
+are wrapped.
 """
 
 from collections.abc import Callable, Mapping
@@ -39,6 +40,7 @@ class Watcher:
         self._watches_iterators = False
         # First, because `connection.execute_wrapper()` removes the last one when its block ends.
         connection.execute_wrappers.insert(0, self._execute)
+        connection.set_autocommit = partial(self._set_autocommit, connection.set_autocommit)
         connection.commit = partial(self._commit, connection.commit)
         connection.rollback = partial(self._rollback, connection.rollback)
         connection.close = partial(self._close, connection.close)
@@ -86,6 +88,11 @@ class Watcher:
         result = run()
         self.fitness.check_snapshot(transaction)
         return result
+
+    def _set_autocommit(self, set_autocommit: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """`atomic` begins with this. Async code inside it must find the connection, even before its first query."""
+        self.join_context()
+        set_autocommit(*args, **kwargs)
 
     def _commit(self, commit: Callable[[], None]) -> None:
         """Every commit passes through here. `after_transaction` does what follows it."""

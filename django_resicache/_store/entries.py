@@ -27,7 +27,7 @@ INCR = Script(__package__, "incr")
 SWAP = Script(__package__, "swap")
 REPLAY = Script(__package__, "replay")
 
-SHORTEST_PLAIN_SET = 10_000  # ms. An entry that lasts less might expire before the command that follows it.
+SHORTEST_PLAIN_SET_MS = 10_000  # An entry that lasts less might expire before the command that follows it.
 BYTES_PER_SCRIPT = 256 * 1024
 
 
@@ -77,7 +77,7 @@ def plain_set(key: bytes, lease: bytes, stale: bytes, raw: bytes, ttl_ms: int) -
 
 
 def set_one(executor: Executor, key: bytes, raw: bytes, ttl_ms: int) -> Steps[None]:
-    if executor.may_split_keys or 0 < ttl_ms < SHORTEST_PLAIN_SET:
+    if executor.may_split_keys or 0 < ttl_ms < SHORTEST_PLAIN_SET_MS:
         yield from write_one(executor, SET, key, ttl_ms, raw, mode=EXACT_SET)
     else:
         lease, stale = companions(executor, [key])

@@ -1,6 +1,7 @@
 """Protected calls and invalidations inside database transactions."""
 
 from contextlib import contextmanager
+from contextvars import Context
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -255,4 +256,17 @@ def test_nor_is_what_a_closed_connection_rolled_back(backend, database):
         return seen
 
     assert backend.get_or_set("k", load) == ["draft"]
+    assert backend.get("k") is None
+
+
+@pytest.mark.databases("postgres")
+def test_ainvalidate_is_repeated_on_a_connection_opened_in_another_context(backend, database):
+    connections[database].ensure_connection()
+
+    def request():
+        with transaction.atomic(using=database):
+            async_to_sync(backend.ainvalidate)("k")
+            backend.set("k", "old")
+
+    Context().run(request)
     assert backend.get("k") is None

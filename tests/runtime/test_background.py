@@ -222,3 +222,17 @@ def test_a_reload_whose_argument_has_changed_is_not_stored(backend):
     gate.go.set()
     assert backend.drain()
     assert backend.get(search.key({"page": 1})) == 1
+
+
+def test_a_database_that_the_caller_has_not_opened_is_not_asked(backend, monkeypatch):
+    attempts, unused = [], connections["postgres"].copy()
+    unused.settings_dict["NAME"] = "never asked"
+    monkeypatch.setattr(unused, "ensure_connection", lambda: attempts.append(1) or 1 / 0)
+    original, connections["postgres"] = connections["postgres"], unused
+    try:
+        store_due(backend, "k")
+        assert backend.get_or_set("k", Loader("new"), 60) == "old"
+        assert backend.drain()
+    finally:
+        connections["postgres"] = original
+    assert (backend.get("k"), attempts) == ("new", [])

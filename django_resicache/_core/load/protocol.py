@@ -169,7 +169,7 @@ class Fetch(Progress):
         return not chain.isdisjoint(own)
 
     def _claim(self, states: list[KeyState]) -> Steps[list[KeyState]]:
-        """The wants that should load now, with a token or without."""
+        """The keys that should load now, with a token or without."""
         ready = [state for state in states if not state.stores]
         asking = [state for state in states if state.stores]
         if asking and not self.offline:

@@ -90,8 +90,9 @@ def _compile(node: Any, own: set[str], database: str) -> Test:
 
     def test(instance: Any) -> bool | None:
         results = [child(instance) for child in tests]
-        result = decisive if decisive in results else None if None in results else not decisive
-        return result if result is None else result != node.negated
+        if decisive in results:
+            return bool(decisive != node.negated)
+        return None if None in results else bool(decisive == node.negated)
 
     return test
 
