@@ -289,6 +289,10 @@ def test_live_receivers():
     assert signal._live_receivers("hit") == ([plain], [awaitable])
 
 
+def test_test_state():
+    assert hasattr(django.test.utils._TestState, "saved_data")  # Set by `setup_test_environment`.
+
+
 def test_overridden_settings():
     @override_settings(EXAMPLE=1)
     class Case(SimpleTestCase):

@@ -16,6 +16,7 @@ from django_resicache._runtime.process import Runtime
 
 from .statements import UNKNOWN
 from .transactions import Outcome, Tracker, Transaction, TransactionState
+from .undelivered import save_undelivered
 
 
 def deliver_quietly(runtime: Runtime, invalidation: Invalidation) -> None:
@@ -59,6 +60,8 @@ class Marks:
             for runtime, invalidation in invalidations.items()
             if not run(mark(runtime, invalidation, self._writer))
         }
+        for runtime in self._undelivered:
+            save_undelivered(connection, runtime, invalidations[runtime])
 
     def clear(self) -> None:
         for runtime, invalidation in self._invalidations.items():

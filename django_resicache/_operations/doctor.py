@@ -13,6 +13,7 @@ from django_resicache._backend import loads
 from django_resicache._backend.arguments import ExactCalls
 from django_resicache._backend.requests import LoadRequest
 from django_resicache._core.envelope import LOADED, Entry, new_token, pack, unpack
+from django_resicache._operations import outbox
 from django_resicache._operations.keyspace import Keyspace
 from django_resicache._operations.wording import duration
 from django_resicache._redis.errors import is_misconfiguration
@@ -31,6 +32,7 @@ from django_resicache.models._write_behind.flushing import backlogs
 OLDEST_VERSION = (6, 0)
 SLOW_PING_S = 0.005
 PINGS = 20
+OVERDUE_OUTBOX_S = 5
 _PROBE_GRACE_MS = 30_000  # The TTL that the worker is asked to set.
 _ACL_ADVICE = "Grant the commands and the key pattern listed in docs/topologies.md."
 
@@ -65,6 +67,7 @@ def diagnose(keyspace: Keyspace, *, worker_timeout_s: float) -> Diagnosis:
     findings: list[Finding] = []
     try:
         findings += _settings(keyspace)
+        findings += _outbox(keyspace)  # Before Redis, since it matters most while that is away.
         servers = run(keyspace.runtime.topology.primaries(PRIMARY_READ))
         for server in dict.fromkeys([*servers, *keyspace.runtime.topology.servers()]):
             findings += _server(keyspace, server, is_primary=server in servers)
@@ -100,6 +103,25 @@ def _settings(keyspace: Keyspace) -> Iterator[Finding]:
         yield Finding("settings", "error" if message.is_serious() else "warning", message.msg, message.hint or "")
     if not messages:
         yield Finding("settings", "ok", "They parse, and every option is known.")
+
+
+def _outbox(keyspace: Keyspace) -> Iterator[Finding]:
+    for size in outbox.sizes(keyspace):
+        where = f'Database "{size.database}"'
+        if size.status == "no table":
+            found = f"{where} has no outbox table, so a process that ends in an outage may lose invalidations."
+            advice = f"Run: migrate django_resicache --database {size.database}"
+            yield Finding("outbox", "warning", found, f"{advice}. With django-tenants, list the app in SHARED_APPS.")
+        elif size.status == "unreachable":
+            advice = "Check that it is running, and that the user may read django_resicache_outbox."
+            yield Finding("outbox", "warning", f"{where} could not be read.", advice)
+        elif not size.depth:
+            yield Finding("outbox", "ok", f"{where}: empty.")
+        else:
+            found = f"{where}: depth {size.depth:,}, the oldest saved {duration(size.age_s)} ago."
+            is_overdue = (size.age_s or 0) > OVERDUE_OUTBOX_S
+            advice = "They go once a process reaches Redis. If one can, look for outbox errors in its log."
+            yield Finding("outbox", "warning" if is_overdue else "ok", found, advice if is_overdue else "")
 
 
 def _server(keyspace: Keyspace, server: Server, *, is_primary: bool) -> Iterator[Finding]:
@@ -154,7 +176,8 @@ def _configuration(keyspace: Keyspace, name: str, info: dict[str, str]) -> Itera
             "eviction", "skipped", f"{name} does not tell its policy.", "Ask your provider; volatile-lru suits most."
         )
     elif policy == "volatile-ttl":
-        yield Finding("eviction", "warning", f"{name}: {policy} evicts leases and tags first.", "Use volatile-lru.")
+        found = f"{name}: {policy} evicts marks, leases and tags first. A killed writer may then leave old values."
+        yield Finding("eviction", "warning", found, "Use volatile-lru.")
     elif policy == "noeviction" and limit and used > 0.9 * limit:
         yield Finding(
             "eviction",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from redis.exceptions import RedisError
 
 from django_resicache._core.events import CATALOGUE
+from django_resicache._operations import outbox
 from django_resicache._operations.keyspace import Keyspace
 from django_resicache._runtime.drivers import run
 from django_resicache._store import stats
@@ -39,6 +40,7 @@ class Stats:
     mean_s: dict[str, float]
     processes: dict[str, ProcessState]
     write_behind: list[QueueSize]
+    outbox: list[outbox.OutboxSize]
 
     @property
     def hit_rate(self) -> float | None:
@@ -80,6 +82,7 @@ def collect(keyspace: Keyspace) -> Stats:
             for name, state in totals.processes.items()
         },
         write_behind=list(_queue_sizes(keyspace.alias)),
+        outbox=outbox.sizes(keyspace),
     )
 
 

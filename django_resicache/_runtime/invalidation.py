@@ -70,13 +70,13 @@ def clear(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[No
 def deliver_later(runtime: Runtime, invalidation: Invalidation) -> None:
     """Leave it to the journal's thread, for a caller who has just waited for Redis in vain."""
     names = invalidation.keys | invalidation.tags
-    runtime.journal.record(Failed.DELETE, names, time.monotonic())
+    runtime.journal.record(Failed.INVALIDATE, names, time.monotonic())
     runtime.written(names)
 
 
 def _deliver(runtime: Runtime, invalidation: Invalidation, steps: Steps[None]) -> Steps[None]:
     try:
-        yield from journalled(runtime, Failed.DELETE, invalidation.keys | invalidation.tags, steps)
+        yield from journalled(runtime, Failed.INVALIDATE, invalidation.keys | invalidation.tags, steps)
     except RedisError as error:
         runtime.store.report_or_raise(error)
 

@@ -3,12 +3,14 @@
 import atexit
 import dataclasses
 import os
-from collections.abc import Collection, Hashable, Mapping
-from typing import Any
+import sys
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, Protocol
 
 from django.conf import settings
 from django.core.cache import BaseCache
 from django.core.exceptions import ImproperlyConfigured
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_resicache._config import options as options_parser
 from django_resicache._config.codecs import build_codec
@@ -24,12 +26,31 @@ from django_resicache._store.names import Names
 from django_resicache._store.scanning import Selection
 
 from .background import Background
+from .celery.broker import call_at_child_exit
 from .celery.publisher import Publisher
 from .heartbeat import Heartbeat
 from .journal import Journal
+from .journal.gate import BreakerEvents
 from .local.store import Forgetting, Links, LocalStore
 from .local.tier import LocalTier
 from .reporter import Reporter
+
+
+class Outbox(Protocol):
+    """Keeps undelivered invalidations in the site's database. It needs a model, so the app supplies it."""
+
+    def start(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def insert(self, connection: BaseDatabaseWrapper, names: Collection[bytes]) -> bool:
+        """See `save_undelivered`."""
+
+    def settle(self) -> None:
+        """On this thread, save what only the journal has, and delete the rows that it has delivered."""
+
+    def state(self) -> dict[str, float]:
+        """The gauges `outbox_depth` and `outbox_age_seconds`."""
 
 
 class Runtime:
@@ -55,8 +76,10 @@ class Runtime:
                 "CONNECTION_POOL_CLASS, REDIS_CLIENT_CLASS, PARSER_CLASS and the options that end in _KWARGS."
             ) from None
         limits = Limits(options.fallback_after, self.connections.socket_timeout, breaker=config.protects)
-        self.topology = self.connections.topology(limits, self.events)
-        self.journal = Journal(self.topology, self.events, options.journal_size, self.names)
+        server_events = BreakerEvents(self.events, on_outage=self._note_outage)
+        self.topology = self.connections.topology(limits, server_events)
+        self.journal = Journal(self.topology, self.events, options.journal_size, self.names, options.fallback_after)
+        self.outbox: Outbox | None = None
         self.local = LocalTier(options.local, self.codec) if options.local else None
         self.retrying = Retrying(self.journal, limits.socket_timeout)
         self.executor = self.over(self.retrying)
@@ -73,6 +96,9 @@ class Runtime:
         self.publisher = Publisher(config.alias, options, self.executor, self.events)
         self.shorten_later = self.publisher.submit
         self.reporter = Reporter(self.topology, self.names, self.events, self.state)
+
+    def _note_outage(self) -> None:
+        self.journal.note_outage()
 
     def state(self) -> dict[str, int]:
         return {
@@ -95,11 +121,15 @@ class Runtime:
 
     def drain(self, timeout: float) -> bool:
         drained = [part.drain(timeout) for part in (self.background, self.journal, self.publisher)]
+        if self.outbox:
+            self.outbox.settle()
         self.reporter.report()
         return all(drained)
 
     def close(self) -> None:
         self.pid = 0  # A backend that still holds this runtime asks for a new one.
+        if self.outbox:
+            self.outbox.close()
         if self._links:
             self._links.close()
         for part in (
@@ -144,10 +174,22 @@ class Config:
         if (runtime := self.runtimes.get(pid)) is None:
             if self.problem:
                 raise ImproperlyConfigured(self.problem)
-            runtime = self.runtimes.setdefault(pid, Runtime(self))
+            built = Runtime(self)
+            self.add_outbox(built)  # Before another thread can read through it.
+            if (runtime := self.runtimes.setdefault(pid, built)) is not built:
+                built.close()
+            if "celery" in sys.modules:
+                call_at_child_exit(_drain_at_exit)
             if self.options.stats:
                 runtime.reporter.start()
         return runtime
+
+    def add_outbox(self, runtime: Runtime) -> None:
+        # Rows are filed under the alias. An isolated cache must not deliver those that are meant for the real one.
+        is_real_alias = self.alias is not None and not self.given[1].get("ISOLATED")
+        if _new_outbox and is_real_alias and self.options.journal_size and runtime.outbox is None:
+            runtime.outbox = _new_outbox(runtime)
+            runtime.outbox.start()
 
     def reset(self) -> None:
         """End this process's threads and connections, and forget its journal and counters."""
@@ -163,6 +205,16 @@ def _checked_codec(options: options_parser.Options) -> Codec:
 
 
 configs: dict[Hashable, Config] = {}
+_new_outbox: Callable[[Runtime], Outbox] | None = None
+
+
+def use_outbox(new_outbox: Callable[[Runtime], Outbox]) -> None:
+    """Give every runtime an outbox, also those that were used while Django was starting."""
+    global _new_outbox
+    _new_outbox = new_outbox
+    for config in list(configs.values()):
+        if runtime := config.runtimes.get(os.getpid()):
+            config.add_outbox(runtime)
 
 
 def config_for(location: Any, params: Mapping[str, Any]) -> Config:
@@ -213,9 +265,18 @@ def state_of(alias: str) -> dict[str, int]:
     return {name: sum(state[name] for state in states) for name in ("open_breakers", "journal_depth")}
 
 
+def outbox_state_of(alias: str) -> dict[str, float]:
+    """As this process last saw it. Every process sees the same table, so these are not to be added up."""
+    states = [runtime.outbox.state() for runtime in runtimes() if runtime.outbox and runtime.events.alias == alias]
+    return {name: max((state[name] for state in states), default=0) for name in ("outbox_depth", "outbox_age_seconds")}
+
+
 @atexit.register
-def _drain_at_exit() -> None:
+def _drain_at_exit(**signal_arguments: object) -> None:
     for runtime in runtimes():
-        if not runtime.journal.drain(runtime.connections.socket_timeout):
-            runtime.events.emit("journal_lost", count=len(runtime.journal))
+        runtime.journal.drain(runtime.connections.socket_timeout)
+        if runtime.outbox:
+            runtime.outbox.settle()
+        if lost := runtime.journal.unsaved():
+            runtime.events.emit("journal_lost", count=len(lost))
         runtime.reporter.report(ending=True)

@@ -8,7 +8,7 @@ from opentelemetry import metrics, trace
 
 from django_resicache import __version__
 from django_resicache._core.events import Event, listen, unlisten
-from django_resicache._runtime.process import runtimes, state_of
+from django_resicache._runtime.process import outbox_state_of, runtimes, state_of
 
 __all__ = ["install"]
 
@@ -19,7 +19,8 @@ _installed: dict[tuple[object, object], Callable[[], None]] = {}
 
 def _observe(name: str, options: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
     for alias in {runtime.events.alias for runtime in runtimes()}:
-        yield metrics.Observation(state_of(alias)[name], {"cache": alias})
+        state = {**state_of(alias), **outbox_state_of(alias)}
+        yield metrics.Observation(state[name], {"cache": alias})
 
 
 def install(
@@ -45,7 +46,7 @@ def install(
         description="Load times, task queue delays and flush times.",
         explicit_bucket_boundaries_advisory=_BUCKETS_S,
     )
-    for name in ("open_breakers", "journal_depth"):
+    for name in ("open_breakers", "journal_depth", "outbox_depth", "outbox_age_seconds"):
         meter.create_observable_gauge(f"resicache.{name}", [partial(_observe, name)])
 
     def record(event: Event) -> None:

@@ -5,11 +5,18 @@ from collections.abc import Callable
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
 from django_resicache._core.events import Event, listen, unlisten
-from django_resicache._runtime.process import state_of
+from django_resicache._runtime.process import outbox_state_of, state_of
 
 __all__ = ["install"]
 
-_STATE_EVENTS = {"breaker_opened", "breaker_closed", "journalled", "journal_replayed"}
+_STATE_EVENTS = {
+    "breaker_opened",
+    "breaker_closed",
+    "journalled",
+    "journal_replayed",
+    "outbox_saved",
+    "outbox_delivered",
+}
 _DJANGO_PROMETHEUS = {"hit": "get_hits", "miss": "get_misses", "redis_error": "get_fail"}
 
 _installed: dict[CollectorRegistry, Callable[[], None]] = {}
@@ -40,6 +47,14 @@ def install(registry: CollectorRegistry = REGISTRY, *, django_prometheus_names: 
             ("journal_depth", "Undelivered invalidations."),
         )
     }
+    # Every process sees the same table.
+    gauges |= {
+        name: Gauge(f"resicache_{name}", meaning, ["cache"], registry=registry, multiprocess_mode="livemax")
+        for name, meaning in (
+            ("outbox_depth", "Invalidations that wait in the database."),
+            ("outbox_age_seconds", "How long the oldest of them has waited."),
+        )
+    }
     django_counters = {
         name: Counter(f"django_cache_{name}_total", "As in django-prometheus.", ["backend"], registry=registry)
         for name in ("get", *_DJANGO_PROMETHEUS.values())
@@ -54,7 +69,7 @@ def install(registry: CollectorRegistry = REGISTRY, *, django_prometheus_names: 
         if event.seconds is not None:
             seconds.labels(event.alias, event.name).observe(event.seconds)
         if event.name in _STATE_EVENTS or event.alias not in healthy:
-            state = state_of(event.alias)
+            state = {**state_of(event.alias), **outbox_state_of(event.alias)}
             for name, number in state.items():
                 gauges[name].labels(event.alias).set(number)
             if any(state.values()):

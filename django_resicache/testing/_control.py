@@ -177,7 +177,7 @@ def isolated_cache() -> Iterator[CacheControl]:
             "ASSUME_NO_EVICTION": True,
             "STATS": False,
         }
-        entries[alias] = {**entry, "LOCATION": location, "OPTIONS": options, "ALIAS": alias}
+        entries[alias] = {**entry, "LOCATION": location, "OPTIONS": options, "ALIAS": alias, "ISOLATED": True}
     if not servers:
         raise LookupError('No entry in CACHES has the BACKEND "django_resicache.cache.ResiCache".')
     with _caches_setting(entries):

@@ -393,3 +393,14 @@ def test_a_sweep_that_may_not_ask_the_time_is_kept(make_cache, start_server):
     server.client.execute_command("ACL", "SETUSER", "default", "+time")
     assert cache.drain()
     assert server.client.dbsize() == 0
+
+
+@pytest.mark.parametrize("then_delete", [False, True])
+def test_a_replayed_invalidate_removes_an_integer(cache, other, outage, then_delete):
+    other.set("stock", 7, 600)
+    with outage():
+        cache.invalidate("stock")
+        if then_delete:
+            cache.delete("stock")
+    assert cache.get("stock") is None
+    assert other.get("stock") is None

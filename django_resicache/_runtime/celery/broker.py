@@ -1,6 +1,7 @@
 """The project's Celery app, and a connection to its broker that can't hang. Celery is imported on first use."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
@@ -108,3 +109,10 @@ def _accepted_serializer(app: Any) -> str:
 def _is_the_projects(app: Any) -> bool:
     # Celery makes up an app named "default" for a thread that has none. Its broker would be a guess.
     return bool(app.main != "default")
+
+
+def call_at_child_exit(receiver: Callable[..., None]) -> None:
+    """A prefork child leaves through `os._exit`, which skips `atexit`. Calling this again changes nothing."""
+    from celery.signals import worker_process_shutdown
+
+    worker_process_shutdown.connect(receiver)

@@ -3,7 +3,7 @@
 import os
 from collections import OrderedDict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django_resicache._redis import globs
 from django_resicache._redis.executor import Node
@@ -26,8 +26,12 @@ class Sweep:
     finished_servers: set[str] = field(default_factory=set)
 
 
-def _new_sweep(failed: Failed, selection: Selection, began_s: float, finished_servers: Iterable[str] = ()) -> Sweep:
-    return Sweep(selection, PendingInvalidation(failed, selection, began_s), set(finished_servers))
+def _merged(one: PendingInvalidation, other: PendingInvalidation) -> PendingInvalidation:
+    """A new one that deletes whatever either would."""
+    latest = max(one, other, key=lambda pending: (pending.failed is not Failed.SET, pending.began_s))
+    return replace(
+        latest, failed=Failed.INVALIDATE if Failed.INVALIDATE in (one.failed, other.failed) else latest.failed
+    )
 
 
 class Backlog:
@@ -41,6 +45,7 @@ class Backlog:
         self._topology, self._names, self._most_keys = topology, names, most_keys
         self._keys: dict[bytes, PendingInvalidation] = {}
         self._sweeps: dict[Selection, Sweep] = {}
+        self._unsaved: set[bytes | Selection] = set()  # Those of the two above that are not in the outbox.
         self._overflow: tuple[bytes, Selection] | None = None  # What the dropped keys start with, and their sweep.
         # Keys that a call has swept for itself, oldest first. What they hold since is newer than the failure, so
         # that sweep leaves them alone. One that is dropped from here is swept again, which costs only a miss.
@@ -53,27 +58,40 @@ class Backlog:
     def has_overflowed(self) -> bool:
         return self._overflow is not None
 
-    def add_key(self, failed: Failed, key: bytes, began_s: float) -> None:
-        pending = PendingInvalidation(failed, key, began_s)
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    def add(self, pending: PendingInvalidation, *, is_saved: bool = False) -> None:
+        """`is_saved` says that the outbox has it already."""
+        target = pending.target
+        if isinstance(target, Selection):
+            kept_as: bytes | Selection = self._add_selection(target, pending)
+        else:
+            kept_as = self._add_key(target, pending)
+        if not is_saved:
+            self._unsaved.add(kept_as)
+
+    def _add_key(self, key: bytes, pending: PendingInvalidation) -> bytes | Selection:
         # The overflow's sweep does all that a failed set asks for, so half the room is kept for deletes.
-        room = self._most_keys // 2 if failed is Failed.SET else self._most_keys
+        room = self._most_keys // 2 if pending.failed is Failed.SET else self._most_keys
         if earlier := self._keys.get(key):
-            strongest = max(earlier, pending, key=lambda one: (one.failed is not Failed.SET, one.began_s))
-            self._keys[key] = PendingInvalidation(strongest.failed, key, strongest.began_s)
+            self._keys[key] = _merged(earlier, pending)
         elif len(self._keys) < room:
             self._keys[key] = pending
         else:
-            self._widen_overflow(key, self._topology.primary_of(key))
+            return self._widen_overflow(key, self._topology.primary_of(key))
+        return key
 
-    def add_selection(self, selection: Selection, began_s: float) -> None:
-        if earlier := self._sweeps.get(selection):
-            self._sweeps[selection] = _new_sweep(Failed.PATTERN, selection, max(began_s, earlier.pending.began_s))
-        elif len(self._sweeps) < MOST_PATTERNS:
-            self._sweeps[selection] = _new_sweep(Failed.PATTERN, selection, began_s)
-        else:
-            self._widen_overflow(globs.literal_start(selection.glob), None)
+    def _add_selection(self, selection: Selection, pending: PendingInvalidation) -> Selection:
+        is_overflow = pending.failed is Failed.SET  # Another process's, from the outbox.
+        earlier = self._sweeps.get(selection)
+        if is_overflow or (earlier is None and len(self._sweeps) >= MOST_PATTERNS):
+            return self._widen_overflow(globs.literal_start(selection.glob), None)
+        self._sweeps[selection] = Sweep(selection, _merged(earlier.pending, pending) if earlier else pending)
+        return selection
 
-    def _widen_overflow(self, key: bytes, server: Node | None) -> None:
+    def _widen_overflow(self, key: bytes, server: Node | None) -> Selection:
         """Make the overflow's sweep cover this key too, on its server or, given None, on all."""
         old_start, selection = self._overflow or (None, None)
         if server is None:
@@ -82,15 +100,38 @@ class Backlog:
             spared = self._sweeps[selection].finished_servers - {server.name}
         else:
             spared = {known.name for known in self._topology.servers()} - {server.name}
-        pair = [key, self._names.shared() if old_start is None else old_start]
+        pair = [key, self._shared_start() if old_start is None else old_start]
         start = os.path.commonprefix(pair) or b""  # noqa: RUF071 - these are keys, not paths
         if selection is None or start != old_start:
-            if selection:
-                del self._sweeps[selection]
+            narrower = selection
             # Two stars, so that it is never taken for a `clear()`, whose rule is stronger.
             selection = Selection(globs.escape(start.decode(errors="ignore")).encode() + b"**", with_tags=True)
             self._overflow = start, selection
-        self._sweeps[selection] = _new_sweep(Failed.SET, selection, began_s=0, finished_servers=spared)
+            if narrower:
+                del self._sweeps[narrower]
+            if narrower in self._unsaved:
+                self._unsaved.remove(narrower)
+                self._unsaved.add(selection)
+        self._sweeps[selection] = Sweep(selection, PendingInvalidation(Failed.SET, selection, began_s=0), spared)
+        return selection
+
+    def _shared_start(self) -> bytes:
+        try:
+            return self._names.shared()
+        except Exception:  # A tenant's key function may work only inside a request, and the outbox is read outside.
+            return self._names.common_start()
+
+    def get(self, target: bytes | Selection) -> PendingInvalidation | None:
+        if isinstance(target, bytes):
+            return self._keys.get(target)
+        sweep = self._sweeps.get(target)
+        return sweep.pending if sweep else None
+
+    def unsaved(self) -> list[PendingInvalidation]:
+        return [pending for target in self._unsaved.copy() if (pending := self.get(target))]
+
+    def note_saved(self, saved: Iterable[PendingInvalidation]) -> None:
+        self._unsaved.difference_update(pending.target for pending in saved if self.get(pending.target) is pending)
 
     def all_keys(self) -> list[Replay]:
         return list(self._keys.copy().items())
@@ -128,12 +169,14 @@ class Backlog:
         for key, pending in delivered:
             if self._keys.get(key) is pending:
                 del self._keys[key]
+                self._unsaved.discard(key)
                 removed += 1
         return removed
 
     def remove_sweep(self, sweep: Sweep) -> None:
         if self._sweeps.get(sweep.selection) is sweep:
             del self._sweeps[sweep.selection]
+            self._unsaved.discard(sweep.selection)
             if self._overflow and self._overflow[1] == sweep.selection:
                 self._overflow = None
         if not self._sweeps:

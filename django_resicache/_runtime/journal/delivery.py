@@ -53,7 +53,7 @@ def _script_call(key: bytes, pending: PendingInvalidation, clock: Sequence[bytes
     failed = Failed.TAG if TAG in key else pending.failed
     seconds, microseconds = map(int, clock)
     server_now_ms = seconds * 1000 + microseconds / 1000
-    earliest_ms = server_now_ms - (round_trip.answered_s - pending.began_s) * 1000
-    latest_ms = server_now_ms - (round_trip.asked_s - pending.began_s) * 1000
+    earliest_ms = server_now_ms - (round_trip.answered_s - pending.began_s + pending.margin_s) * 1000
+    latest_ms = server_now_ms - (round_trip.asked_s - pending.began_s - pending.margin_s) * 1000
     # Redis counts whole milliseconds, and a script reads the TTL and the time one after the other.
     return (key,), (failed.value, int(earliest_ms) - 1, int(latest_ms) + 2)

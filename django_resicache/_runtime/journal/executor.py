@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,7 +31,8 @@ from django_resicache._store.scanning import Selection, visit
 
 from .backlog import Backlog, Sweep
 from .delivery import deliver
-from .pending import Failed, Replay
+from .gate import Gate
+from .pending import Failed, PendingInvalidation, Replay
 
 RETRY_INTERVAL_S = 0.2
 # While the same servers stay away, the thread tries no more keys than this in a second, on average.
@@ -42,14 +43,18 @@ class Journal(ExecutorWrapper):
     """An Executor that replays a key's pending invalidations before it lets any other command on that key through.
 
     `size` is the most keys that it remembers one by one. With 0 it records nothing.
+    `gate_wait_s` is how long a call may wait for the outbox to be read.
     """
 
-    def __init__(self, executor: Topology, events: Events, size: int, names: Names) -> None:
+    def __init__(self, executor: Topology, events: Events, size: int, names: Names, gate_wait_s: float) -> None:
         super().__init__(executor)
         self._topology, self._events, self._size = executor, events, size
         self._backlog = Backlog(executor, names, most_keys=size)
         self._lock = threading.Lock()  # Guards changes to the backlog. Never held during I/O.
-        self.has_pending = False  # An attribute, since every hit reads it.
+        self.has_pending = False  # An attribute, since every hit reads it. Also true while the gate watches.
+        self.gate = Gate(executor, gate_wait_s, on_change=self._gate_changed)
+        self._wake_outbox: Callable[[], None] | None = None
+        self._saved_at_outage: int | None = None  # The gate's count when this process last saved to the outbox.
         self._worker = Worker("journal", self._retry)
         self._away_at_last_try: set[str] = set()
         self._last_try_s = 0.0
@@ -61,25 +66,73 @@ class Journal(ExecutorWrapper):
         """Remember that a call on these keys failed. `began` is when it started, by `time.monotonic`."""
         if not self._size:
             return
+        targets: Iterable[bytes | Selection] = [what] if isinstance(what, Selection) else what
+        self._add([PendingInvalidation(failed, target, began) for target in targets], is_saved=False)
+        self._events.emit("journalled")
+        if wake := self._wake_outbox:
+            wake()
+
+    def adopt(self, invalidations: Sequence[PendingInvalidation]) -> None:
+        """Take on invalidations from the outbox. Each is then delivered before this process uses its keys."""
+        if invalidations:
+            self._add(invalidations, is_saved=True)
+
+    def _add(self, invalidations: Iterable[PendingInvalidation], *, is_saved: bool) -> None:
         with self._changing() as backlog:
             had_overflowed = backlog.has_overflowed
-            if isinstance(what, Selection):
-                backlog.add_selection(what, began)
-            else:
-                for key in what:
-                    backlog.add_key(failed, key, began)
+            for pending in invalidations:
+                backlog.add(pending, is_saved=is_saved)
             overflowed_now = backlog.has_overflowed and not had_overflowed
-        self._events.emit("journalled")
         if overflowed_now:
             self._events.emit("journal_overflow")
         self._worker.request()
+
+    def holds_any(self, invalidations: Iterable[PendingInvalidation]) -> bool:
+        """Whether one of these, which were recorded or adopted, may be undelivered."""
+        with self._lock:
+            return self._backlog.has_overflowed or any(self._backlog.get(one.target) for one in invalidations)
+
+    @property
+    def has_unsaved(self) -> bool:
+        return self._backlog.has_unsaved
+
+    def unsaved(self) -> list[PendingInvalidation]:
+        """What would be lost if the process ended now."""
+        with self._lock:
+            return self._backlog.unsaved()
+
+    def note_saved(self, saved: Iterable[PendingInvalidation]) -> None:
+        """These are in the outbox. They stay here too, for this process's exact calls."""
+        with self._changing() as backlog:
+            backlog.note_saved(saved)
+        if not self.gate.is_watching:
+            self.note_outage()  # So the copies are delivered before this process writes their keys again.
+        self._saved_at_outage = self.gate.outages
+
+    def use_outbox(self, wake: Callable[[], None] | None) -> None:
+        """`wake` is called when there is something to save, or the gate has shut. None says that there is no outbox."""
+        self._wake_outbox = wake
+        if wake:
+            self.note_outage()  # A new process can't know whether there has just been one.
+        else:
+            self.gate.open(self.gate.outages, servers=None)
+
+    def note_outage(self) -> None:
+        """Other processes may have been cut off too, and have left invalidations in the outbox."""
+        if wake := self._wake_outbox:
+            self.gate.shut()
+            wake()
+
+    def _gate_changed(self) -> None:
+        with self._changing():
+            pass
 
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         return self._replay_and_send(commands, mode) if self.has_pending else self._executor.send(commands, mode)
 
     def drain(self, timeout: float) -> bool:
         """Try once more, for up to `timeout` seconds, even though the breaker is open. True if nothing is left."""
-        return not self.has_pending or self._replay_all(LAST_WRITE, deadline_s=time.monotonic() + timeout)
+        return not len(self) or self._replay_all(LAST_WRITE, deadline_s=time.monotonic() + timeout)
 
     def close(self) -> None:
         self._worker.stop()
@@ -90,10 +143,15 @@ class Journal(ExecutorWrapper):
             try:
                 yield self._backlog
             finally:
-                self.has_pending = len(self._backlog) > 0
+                self.has_pending = len(self._backlog) > 0 or self.gate.is_watching
 
     def _replay_and_send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         keys = {key for keys, _ in commands for key in keys}
+        if self.gate.is_watching:
+            if mode.protected and not mode.writes:
+                yield from self.gate.admit(keys)
+            elif mode.writes and self._saved_at_outage == self.gate.outages:
+                yield from self.gate.wait(keys)  # Or the outbox's copy of our own failed delete could undo this write.
         replays = self._backlog.pending_on(keys)
         unswept = self._backlog.unswept(keys)
         replays += [(key, sweep.pending) for key, sweep in unswept]
@@ -152,7 +210,7 @@ class Journal(ExecutorWrapper):
                     self._events.emit("misconfigured", error=error)
                 if self._topology.only:
                     break  # The rest would fail in the same way.
-        return not self.has_pending
+        return not len(self)
 
     def _retry(self) -> float | None:
         away = {server.name for server in self._topology.servers() if server.breaker.open}
@@ -161,4 +219,4 @@ class Journal(ExecutorWrapper):
         if not stuck or time.monotonic() - self._last_try_s > len(self) / KEYS_PER_SECOND_STUCK:
             self._replay_all(PROTECTED_WRITE, deadline_s=math.inf)
             self._away_at_last_try, self._last_try_s = away, time.monotonic()
-        return RETRY_INTERVAL_S if self.has_pending else None
+        return RETRY_INTERVAL_S if len(self) else None

@@ -11,6 +11,7 @@ class Failed(str, Enum):
 
     SET = "set"
     DELETE = "delete"
+    INVALIDATE = "invalidate"
     PATTERN = "pattern"
     TAG = "tag"
 
@@ -22,6 +23,7 @@ class PendingInvalidation:
     failed: Failed
     target: bytes | Selection  # One key, or all the keys that match.
     began_s: float  # When the failed call began, by `time.monotonic`. A replay spares locks that were taken since.
+    margin_s: float = 0.0  # By how much that may be off, once it has been through the outbox.
 
 
 # A key, and the invalidation to replay on it. For a Selection, it is one of the keys that match.

@@ -1,6 +1,6 @@
 -- Deliver an invalidation late, without taking away a lock, a limit or a session that came after it.
 -- KEYS: entry, companions.  Reply: 1 if deleted.
--- ARGV: what failed (set, delete, pattern or tag); the earliest and the latest it can have begun, in ms by TIME.
+-- ARGV: what failed (set, delete, invalidate, pattern or tag); the earliest and the latest it can have begun, in ms by TIME.
 -- include: trailer writing tag_value
 if ARGV[1] == 'tag' then
   end_tag(KEYS[1], read_tag(KEYS[1]), string.sub(string.format('%d', now_ms()), -TOKEN_SIZE))
@@ -12,14 +12,17 @@ local now = now_ms()
 revoke(1)
 
 local goes = has_flag(tail, LOADED)
-if not goes and failed ~= 'set' then
+if failed == 'invalidate' and not is_envelope(tail) then
+  -- A bare value's age is unknown. Locks and limits end by `delete`, so here it is taken for a cached value.
+  goes = true
+elseif not goes and failed ~= 'set' then
   if ttl >= 0 then
     -- In doubt, a lock stays and a value goes. A bare value's age is unknown.
     local began = tonumber(has_flag(tail, ADDED) and ARGV[2] or ARGV[3])
     goes = is_envelope(tail) and now - (timeout_of(tail) - ttl) <= began
   else
     -- It would stay wrong for ever. But a pattern never named this key, which may be somebody's lock.
-    goes = failed == 'delete' or (is_envelope(tail) and not has_flag(tail, ADDED))
+    goes = failed ~= 'pattern' or (is_envelope(tail) and not has_flag(tail, ADDED))
   end
 end
 return goes and redis.call('UNLINK', KEYS[1]) or 0

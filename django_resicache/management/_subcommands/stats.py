@@ -84,6 +84,10 @@ def _as_json(now: Stats) -> dict[str, object]:
             for name, state in now.processes.items()
         },
         "write_behind": [asdict(queue) for queue in now.write_behind],
+        "outbox": [
+            {"database": size.database, "status": size.status, "depth": size.depth, "age": size.age_s}
+            for size in now.outbox
+        ],
     }
 
 
@@ -127,6 +131,9 @@ def _render(session: Session, now: Stats, before: Stats | None) -> Group:
     if now.write_behind:
         headings = ["Write-behind", "Database", "Pending rows", "In a batch", "Set aside"]
         parts.append(session.table(headings, [astuple(queue) for queue in now.write_behind]))
+    if now.outbox:
+        sizes = [(size.database, size.status, size.depth, duration(size.age_s or None)) for size in now.outbox]
+        parts.append(session.table(["Outbox", "Status", "Depth", "Oldest"], sizes))
     troubled = [
         (name, state.open_breakers, state.journal_depth, duration(state.silent_for_s))
         for name, state in now.processes.items()

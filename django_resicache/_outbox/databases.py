@@ -1,0 +1,67 @@
+"""Which databases may hold an outbox, and connections to them that are ours alone."""
+
+import contextvars
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections, router
+
+from .model import Outbox
+from .table import VENDORS, Table
+
+CONNECT_TIMEOUT_S = 2
+
+_has_run_tests = False
+
+
+def is_testing() -> bool:
+    """Whether this process runs a site's tests, or has. Afterwards its aliases lead to the real databases again."""
+    global _has_run_tests
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    _has_run_tests = _has_run_tests or hasattr(state, "saved_data")
+    return _has_run_tests
+
+
+def is_configured() -> bool:
+    """Whether the site has a database at all. It imports no driver."""
+    return any(entry["ENGINE"] != "django.db.backends.dummy" for entry in connections.settings.values())
+
+
+def may_hold_outbox(connection: Any) -> bool:
+    return connection.vendor in VENDORS and router.allow_migrate_model(connection.alias, Outbox)
+
+
+def aliases() -> list[str]:
+    """The databases that may hold an outbox which other processes can read, with the default one first."""
+    usable = [alias for alias in connections if _is_shared(alias)]
+    return sorted(usable, key=lambda alias: alias != DEFAULT_DB_ALIAS)
+
+
+def _is_shared(alias: str) -> bool:
+    connection = connections[alias]
+    if connection.vendor == "sqlite":
+        name = str(connection.settings_dict["NAME"])
+        # Connecting would create a file that is missing.
+        if connection.is_in_memory_db() or not (name.startswith("file:") or os.path.exists(name)):  # type: ignore[attr-defined]
+            return False
+    return may_hold_outbox(connection)
+
+
+@contextmanager
+def open_table(database: str, cache_alias: str) -> Iterator[Table | None]:
+    """The table, or None if it is missing, on a new connection in autocommit that is closed afterwards."""
+    connection = connections.create_connection(database)
+    # A pool would stay open, and the site's requests may need all of it.
+    options = {name: value for name, value in connection.settings_dict["OPTIONS"].items() if name != "pool"}
+    if connection.vendor != "sqlite":
+        options.setdefault("connect_timeout", CONNECT_TIMEOUT_S)
+    connection.settings_dict = {**connection.settings_dict, "OPTIONS": options, "AUTOCOMMIT": True}
+    try:
+        # In a context of its own, or it would be taken for the connection that the caller's queries use.
+        contextvars.copy_context().run(connection.ensure_connection)
+        yield Table.find(connection, cache_alias)
+    finally:
+        connection.close()
