@@ -9,6 +9,8 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, router
 
+from django_resicache._database.sessions import tenant_search_path
+
 from .model import Outbox
 from .table import VENDORS, Table
 
@@ -31,6 +33,8 @@ def is_configured() -> bool:
 
 
 def may_hold_outbox(connection: Any) -> bool:
+    if tenant_search_path(connection) is not None:
+        return True  # The router of django-tenants answers for the current tenant's schema, and the table is in public.
     return connection.vendor in VENDORS and router.allow_migrate_model(connection.alias, Outbox)
 
 

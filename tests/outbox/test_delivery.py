@@ -204,3 +204,23 @@ def test_doctor_warns_of_a_missing_table(backend, monkeypatch):
     findings = doctor.diagnose(Keyspace("default"), worker_timeout_s=1).findings
     (finding,) = [one for one in findings if one.check == "outbox"]
     assert (finding.status, "migrate django_resicache" in finding.advice) == ("warning", True)
+
+
+def test_a_shard_that_is_away_holds_back_neither_the_others_reads_nor_their_rows(live, make_cache, start_server):
+    servers = start_server(), start_server()
+    sharded = {"location": [server.url for server in servers], "CLIENT_CLASS": "django_redis.client.ShardClient"}
+    cache = make_cache("default", FALLBACK_AFTER=2, **sharded)
+    keys = [f"k{n}" for n in range(30)]
+    for key in keys:
+        cache.get_or_set(key, lambda: "old", 600)
+    stale, untouched, *_ = [key for key in keys if servers[0].client.exists(cache.make_key(key))]
+    away = next(key for key in keys if servers[1].client.exists(cache.make_key(key)))
+    servers[1].kill()
+    cache.get_or_set(away, lambda: "new", 600)
+    breaker_opens(cache)
+    leave_row(live, cache, away)
+    leave_row(live, cache, stale)
+    eventually(lambda: Outbox.objects.count() == 1)
+    assert [cache.get_or_set(key, lambda: "new", 600) for key in (stale, untouched)] == ["new", "old"]
+    servers[1].start()
+    eventually(lambda: not Outbox.objects.exists() and not runtime_of(cache).journal.has_pending)

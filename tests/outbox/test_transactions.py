@@ -88,6 +88,21 @@ def test_a_router_may_keep_it_off_a_database(database, save, settings):
     assert not Outbox.objects.exists()
 
 
+@pytest.mark.databases("postgres")
+def test_a_shared_app_has_its_outbox_while_a_tenant_is_active(database, save, settings, monkeypatch):
+    class TenantRouter:
+        def allow_migrate(self, db, app_label, **hints):
+            return False  # As django-tenants says of a shared app, in a tenant's schema.
+
+    with monkeypatch.context() as patch:
+        patch.setattr(connections[database], "_get_cursor_search_paths", lambda: ["tenant", "public"], raising=False)
+        routers, settings.DATABASE_ROUTERS = settings.DATABASE_ROUTERS, [TenantRouter()]
+        is_saved = save(database)
+        settings.DATABASE_ROUTERS = routers
+    assert is_saved
+    assert Outbox.objects.exists()
+
+
 @pytest.mark.django_db
 def test_a_test_case_gets_no_row(save):
     assert not save("default")
