@@ -5,8 +5,10 @@ Start with `watching`. It is the only module that changes a connection, and it t
 - `transactions` follows transactions and savepoints, and lets other code keep state on one.
 - `commits` holds invalidations and hooks back until the commit. It has the rules for `TestCase`.
 - `fitness` decides whether what a load has read may be stored. `uncommitted` knows what a transaction has written.
+- `raw_writes` tells its listeners of each write that the ORM did not compile, and delivers what they invalidate.
 - `sessions` follows the search path and the role.
 
 `identity` says which database and schema a connection reaches, and `blocking` whether it keeps others waiting.
 `statements` tells reads from writes, `catalogue` asks what a name is, and `cursors` covers COPY and its like.
+`changes` says what some SQL may do to rows, and `reach` to which tables, by the views and cascades in `links`.
 """

@@ -1,30 +1,58 @@
 """The cursor methods that run SQL without passing Django's execute wrappers."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+
+from .statements import UNKNOWN, text_of
 
 UNWRAPPED_METHODS = ("callproc", "copy", "copy_expert", "copy_from", "executescript", "stream")
 
+Watch = Callable[[Any, str], AbstractContextManager[None]]  # Takes a connection and a statement.
 
-def report_unwrapped_calls(cursor: Any, report: Callable[[Any], None]) -> None:
-    """Make one of Django's cursor wrappers call `report(connection)` before each of those methods."""
+
+def watch_unwrapped_calls(cursor: Any, watch: Watch) -> None:
+    """Make one of Django's cursor wrappers run each of those methods' statements inside `watch`."""
     # Only those that the driver has: sites tell psycopg 2 from 3 by them.
     names = tuple(name for name in UNWRAPPED_METHODS if hasattr(cursor.cursor, name))
-    cursor.__class__ = _reporting_class(cursor.__class__, names, report)
+    cursor.__class__ = _watching_class(cursor.__class__, names, watch)
 
 
 @functools.lru_cache(maxsize=64)
-def _reporting_class(wrapper_class: type, names: tuple[str, ...], report: Callable[[Any], None]) -> type:
-    methods = {name: _reporting(wrapper_class, name, report) for name in names}
+def _watching_class(wrapper_class: type, names: tuple[str, ...], watch: Watch) -> type:
+    methods = {name: _watching(wrapper_class, name, watch) for name in names}
     return type(wrapper_class.__name__, (wrapper_class,), {"__slots__": (), **methods})
 
 
-def _reporting(wrapper_class: type, name: str, report: Callable[[Any], None]) -> Callable[..., Any]:
-    def method(cursor: Any, *args: Any, **kwargs: Any) -> Any:
-        report(cursor.db)
+def _watching(wrapper_class: type, name: str, watch: Watch) -> Callable[..., Any]:
+    def original(cursor: Any) -> Any:
         if hasattr(wrapper_class, name):
-            return getattr(wrapper_class, name)(cursor, *args, **kwargs)
-        return getattr(cursor.cursor, name)(*args, **kwargs)
+            return functools.partial(getattr(wrapper_class, name), cursor)
+        return getattr(cursor.cursor, name)
 
-    return method
+    def call(cursor: Any, *args: Any, **kwargs: Any) -> Any:
+        with watch(cursor.db, _statement(name, cursor, args, kwargs)):
+            return original(cursor)(*args, **kwargs)
+
+    # The statements of these two go on after the call has returned.
+    @contextmanager
+    def copy(cursor: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        with watch(cursor.db, _statement(name, cursor, args, kwargs)), original(cursor)(*args, **kwargs) as transfer:
+            yield transfer
+
+    def stream(cursor: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        with watch(cursor.db, _statement(name, cursor, args, kwargs)):
+            yield from original(cursor)(*args, **kwargs)
+
+    methods: dict[str, Callable[..., Any]] = {"copy": copy, "stream": stream}
+    return methods.get(name, call)
+
+
+def _statement(name: str, cursor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    if name in ("callproc", "executescript"):
+        return UNKNOWN
+    if name == "copy_from":
+        return f'COPY "{args[1] if len(args) > 1 else kwargs.get("table")}" FROM STDIN'
+    given = args[0] if args else kwargs.get("statement") or kwargs.get("query") or kwargs.get("sql")
+    return text_of(given, cursor.db)

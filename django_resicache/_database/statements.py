@@ -2,15 +2,17 @@
 
 import re
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_COMMENTS = r"(?:\s|\(|/\*(?:[^*]|\*(?!/))*\*/|--[^\n]*\n)*"
+COMMENTS = r"(?:\s|\(|/\*(?:[^*]|\*(?!/))*\*/|--[^\n]*\n)*"
 _NEUTRAL = re.compile(
     r"\s*(?:SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SHOW|PRAGMA|SET\b(?!.*(?:ISOLATION|SNAPSHOT)))", re.I | re.S
 )
-_READ = re.compile(_COMMENTS + r"(?:SELECT|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))", re.I | re.S)
+_READ = re.compile(COMMENTS + r"(?:SELECT|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))", re.I | re.S)
 _LOCKING = re.compile(r"\bFOR (?:NO KEY |KEY )?(?:UPDATE|SHARE)\b|\bLOCK IN\b|_LOCK\w*\(", re.I)
 _SAVEPOINT = re.compile(r"\s*(SAVEPOINT|RELEASE|ROLLBACK TO)(?: SAVEPOINT)? (\S+)", re.I)
+_BEGIN = re.compile(r"\s*(?:BEGIN|START\s+TRANSACTION)\b[^;]*;?\s*\Z", re.I)
+_END = re.compile(r"\s*(COMMIT|END|ROLLBACK|ABORT)(?:\s+(?:WORK|TRANSACTION))?\s*;?\s*\Z", re.I)
 _ROW_WRITE = re.compile(r"\s*(?:INSERT|UPDATE|DELETE)\b[^;]*;?\s*\Z", re.I)
 _WORD = re.compile(r"(?<![%\w])[^\W\d][\w$]*")
 _QUOTED = re.compile(r'(?=["`\[]([^"`\[\]\n]{1,128})["`\]])')
@@ -35,6 +37,26 @@ class Access(Enum):
 class SavepointCommand(NamedTuple):
     verb: str  # "SAVEPOINT", "RELEASE" or "ROLLBACK TO".
     name: str
+
+
+def text_of(sql: object, connection: Any) -> str:
+    """Drivers also take bytes, and psycopg takes objects that compose a statement."""
+    if isinstance(sql, str):
+        return sql
+    if isinstance(sql, bytes):
+        return sql.decode(errors="replace")
+    return str(sql.as_string(connection.connection)) if hasattr(sql, "as_string") else UNKNOWN
+
+
+def begins_transaction(sql: str) -> bool:
+    return bool(_BEGIN.match(sql))
+
+
+def transaction_end(sql: str) -> str | None:
+    """Either "COMMIT" or "ROLLBACK", if that is all that it does."""
+    if not (match := _END.match(sql)):
+        return None
+    return "COMMIT" if match[1].upper() in ("COMMIT", "END") else "ROLLBACK"
 
 
 def access_of(sql: str) -> Access:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 from .statements import UNKNOWN, Access, SavepointCommand, takes_locks
 from .uncommitted import UncommittedWrites
 
+_IDLE = 0  # libpq's PQTRANS_IDLE.
+
 
 class Outcome(Enum):
     COMMITTED = "committed"
@@ -79,6 +81,7 @@ class Tracker:
     def __init__(self, connection: Any, on_end: Callable[[Transaction, Outcome], None]) -> None:
         self._connection, self._on_end = connection, on_end
         self.last_seen: Transaction | None = None  # It may have ended since; `current` finds out.
+        self.sent_begin = False  # A BEGIN went through a cursor, so Django may not know of the transaction.
         if transaction := self.current():
             transaction.note_write(UNKNOWN)  # It began unobserved.
 
@@ -89,9 +92,21 @@ class Tracker:
 
     @property
     def is_manual(self) -> bool:
-        """Whether the site has turned autocommit off."""
+        """Whether the site has turned autocommit off, or has sent its own BEGIN."""
         connection = self._connection
+        if self.is_begun_by_sql:
+            return True
         return not (connection.commit_on_exit if connection.in_atomic_block else connection.autocommit)
+
+    @property
+    def is_begun_by_sql(self) -> bool:
+        """Whether a transaction is open although Django takes the connection to be in autocommit."""
+        connection = self._connection
+        if not (self.sent_begin and connection.autocommit and connection.connection) or connection.in_atomic_block:
+            return False
+        if connection.vendor == "sqlite":
+            return bool(connection.connection.in_transaction)
+        return connection.vendor != "postgresql" or bool(connection.connection.info.transaction_status != _IDLE)
 
     def current(self) -> Transaction | None:
         """The open transaction. `TestCase`'s own doesn't count, but an `atomic` block inside it does."""
@@ -110,6 +125,7 @@ class Tracker:
 
     def end(self, outcome: Outcome) -> None:
         transaction, self.last_seen = self.last_seen, None
+        self.sent_begin = False
         if transaction:
             transaction.committed = outcome is Outcome.COMMITTED
             self._on_end(transaction, outcome)
@@ -118,7 +134,7 @@ class Tracker:
         """Whether a transaction is open. In a `TestCase`, the `atomic` block that stands for one, or False."""
         connection = self._connection
         if connection.connection is None or (connection.autocommit and not connection.in_atomic_block):
-            return False
+            return self.sent_begin and self.is_begun_by_sql
         if not self.in_test_case:
             return True
         depth = sum(atomic._from_testcase for atomic in connection.atomic_blocks)

@@ -5,7 +5,8 @@ So each connection gets an execute wrapper, and its `set_autocommit`, `commit`, 
 are wrapped.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
@@ -19,10 +20,11 @@ from django_resicache._core.steps import Steps
 from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Runtime
 
-from . import cursors, sessions
+from . import cursors, raw_writes, sessions
+from .changes import Change, change_of
 from .commits import Commits, after_transaction
 from .fitness import EarlierWrites, Fitness
-from .statements import UNKNOWN, Access, access_of, savepoint_command
+from .statements import UNKNOWN, Access, access_of, begins_transaction, savepoint_command, text_of, transaction_end
 from .transactions import Outcome, Tracker, Transaction
 
 T = TypeVar("T")
@@ -36,6 +38,7 @@ class Watcher:
         self.tracker = Tracker(connection, on_end=after_transaction)
         self.commits = Commits(connection, self.tracker)
         self.fitness = Fitness(connection, self.tracker)
+        self.raw_writes = raw_writes.RawWrites(connection, self.tracker, self.commits)
         self._has_sessions = connection.vendor in sessions.VENDORS
         self._watches_iterators = False
         # First, because `connection.execute_wrapper()` removes the last one when its block ends.
@@ -62,13 +65,29 @@ class Watcher:
         if known.get(alias) is not self:
             _in_context.set({**known, alias: self})
 
-    def note_unseen_statement(self) -> None:
+    @contextmanager
+    def unwrapped_statement(self, sql: str) -> Iterator[None]:
+        """The block runs a statement that no execute wrapper sees."""
         self._statement(UNKNOWN, lambda: None)
+        change = change_of(sql) if raw_writes.listeners else Change.NONE
+        with self.raw_writes.running(sql, change) if change else nullcontext():
+            yield
 
     def _execute(self, execute: Callable[..., T], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> T:
         if self._has_sessions:
             execute = partial(sessions.execute, execute)
-        return self._statement(sql if isinstance(sql, str) else UNKNOWN, partial(execute, sql, params, many, context))
+        text, run = text_of(sql, self.connection), partial(execute, sql, params, many, context)
+        if self.tracker.is_begun_by_sql and (end := transaction_end(text)):
+            results: list[T] = []
+            finish = self._commit if end == "COMMIT" else self._rollback
+            finish(lambda: results.append(run()))
+            return results[0]
+        if raw_writes.listeners and not self.raw_writes.claim_compiled(text) and (change := change_of(text)):
+            with self.raw_writes.running(text, change):
+                return self._statement(text, run)
+        result = self._statement(text, run)
+        self.tracker.sent_begin |= begins_transaction(text)
+        return result
 
     def _statement(self, sql: str, run: Callable[[], T]) -> T:
         """Every statement passes through here, in a transaction or not."""
@@ -80,7 +99,7 @@ class Watcher:
         if transaction is None and sql.startswith("ROLLBACK"):
             self.commits.test_rolled_back(wholly=False)
         self.fitness.check_iterators()
-        if transaction is None or (access := access_of(sql)) is Access.NONE:
+        if transaction is None or (access := _access_of_all(sql)) is Access.NONE:
             return run()
         self.join_context()
         transaction.note_statement(sql, access)
@@ -131,14 +150,19 @@ class Watcher:
         return cursor
 
 
+def _access_of_all(sql: str) -> Access:
+    """A write may follow another statement, after a semicolon."""
+    return Access.WRITE if ";" in sql and change_of(sql) else access_of(sql)
+
+
 def _make_cursor(make_cursor: Callable[[object], Any], driver_cursor: object) -> Any:
     cursor = make_cursor(driver_cursor)
-    cursors.report_unwrapped_calls(cursor, _note_unseen_statement)
+    cursors.watch_unwrapped_calls(cursor, _unwrapped_statement)
     return cursor
 
 
-def _note_unseen_statement(connection: Any) -> None:
-    watcher_of(connection).note_unseen_statement()
+def _unwrapped_statement(connection: Any, sql: str) -> AbstractContextManager[None]:
+    return watcher_of(connection).unwrapped_statement(sql)
 
 
 # By alias. Connections belong to a thread, but this also reaches async code that the thread runs with `async_to_sync`.

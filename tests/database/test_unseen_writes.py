@@ -206,3 +206,11 @@ def test_a_transaction_stores_no_more_loads_than_it_can_remember(backend, databa
         Group.objects.create(name="draft")
         assert [backend.get_or_set(key, lambda: 1) for key in "abc"] == [1, 1, 1]
     assert backend.get_many("abc") == {"a": 1, "b": 1}
+
+
+@pytest.mark.databases("postgres")
+@pytest.mark.parametrize("first", ["SELECT 1", "SET LOCAL lock_timeout = 0"])
+def test_a_write_may_follow_another_statement(backend, database, first):
+    with transaction.atomic(database):
+        sql(database, f"{first}; {DRAFT}")
+        assert_draft_is_not_stored(backend)

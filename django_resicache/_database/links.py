@@ -1,0 +1,124 @@
+"""How a database's tables lead to one another: through views, partitions and cascading foreign keys.
+
+Tables go by their bare names, in lower case, so those of all schemas are taken together.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from contextlib import closing
+from typing import Any
+
+from .statements import names_in
+
+MEMORY_S = 60  # For how long another process's change to the schema may go unnoticed.
+MOST_DATABASES = 256
+LONGEST_NAME = 63  # PostgreSQL cuts the rest off.
+EVERY_TABLE = "*"  # The source of a view that calls a function, or whose definition we may not read.
+
+Edges = dict[str, set[str]]
+
+# Each gives rows of a kind of link, the name that it starts from, and the name (or the SQL) that it leads to.
+_QUERIES = {
+    "postgresql": """
+        WITH views AS (
+            SELECT relname, refclassid, refobjid FROM pg_rewrite
+                JOIN pg_class ON pg_class.oid = ev_class AND relkind = 'v'
+                JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
+            WHERE relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+        ), keys AS (
+            SELECT parent.relname AS parent, child.relname AS child, confdeltype, confupdtype FROM pg_constraint
+                JOIN pg_class parent ON parent.oid = confrelid JOIN pg_class child ON child.oid = conrelid
+            WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')
+        )
+        SELECT 'view', views.relname::text, source.relname::text FROM views
+            JOIN pg_class source ON refclassid = 'pg_class'::regclass AND source.oid = refobjid
+        UNION SELECT 'view', relname, '*' FROM views
+            JOIN pg_proc ON refclassid = 'pg_proc'::regclass AND pg_proc.oid = refobjid AND provolatile <> 'i'
+        UNION SELECT 'partition', parent.relname, child.relname FROM pg_inherits
+            JOIN pg_class parent ON parent.oid = inhparent AND parent.relkind IN ('r', 'p')
+            JOIN pg_class child ON child.oid = inhrelid
+        UNION SELECT 'delete', parent, child FROM keys WHERE confdeltype IN ('c', 'n', 'd')
+        UNION SELECT 'update', parent, child FROM keys WHERE confupdtype IN ('c', 'n', 'd')
+    """,
+    "mysql": """
+        SELECT 'definition', table_name, view_definition FROM information_schema.views WHERE table_schema = DATABASE()
+        UNION ALL SELECT 'view', routine_name, '*' FROM information_schema.routines
+            WHERE routine_schema = DATABASE() AND routine_type = 'FUNCTION'
+        UNION ALL SELECT 'delete', referenced_table_name, table_name FROM information_schema.referential_constraints
+            WHERE constraint_schema = DATABASE() AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')
+        UNION ALL SELECT 'update', referenced_table_name, table_name FROM information_schema.referential_constraints
+            WHERE constraint_schema = DATABASE() AND update_rule NOT IN ('RESTRICT', 'NO ACTION')
+    """,
+    "sqlite": """
+        WITH objects AS (SELECT * FROM sqlite_master UNION ALL SELECT * FROM sqlite_temp_master),
+        keys AS (
+            SELECT "table" AS parent, objects.name AS child, on_delete, on_update
+            FROM objects, pragma_foreign_key_list(objects.name) WHERE type = 'table'
+        )
+        SELECT 'definition', name, sql FROM objects WHERE type = 'view'
+        UNION ALL SELECT 'delete', parent, child FROM keys WHERE on_delete NOT IN ('RESTRICT', 'NO ACTION')
+        UNION ALL SELECT 'update', parent, child FROM keys WHERE on_update NOT IN ('RESTRICT', 'NO ACTION')
+    """,
+}
+
+
+def folded(name: str) -> str:
+    return name.lower()[:LONGEST_NAME]
+
+
+class Links:
+    def __init__(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
+        self.views: set[str] = set()
+        self.sources: Edges = defaultdict(set)  # What a view, or a partitioned table, is made of.
+        self.shown_in: Edges = defaultdict(set)  # The reverse.
+        self.on_delete: Edges = defaultdict(set)  # The tables that the database changes when it deletes a row.
+        self.on_update: Edges = defaultdict(set)
+        for kind, start, end in rows:
+            if not end:
+                self._add(kind, folded(start), EVERY_TABLE)
+                continue
+            for name in names_in(end) if kind == "definition" else [end]:
+                self._add(kind, folded(start), folded(name))
+
+    def _add(self, kind: str, start: str, end: str) -> None:
+        if kind == "delete":
+            self.on_delete[start].add(end)
+        elif kind == "update":
+            self.on_update[start].add(end)
+        else:
+            self.sources[start].add(end)
+            self.shown_in[end].add(start)
+            if kind != "partition":
+                self.views.add(start)
+
+
+_remembered: dict[Hashable, tuple[Links, float]] = {}  # With the time at which to ask again.
+
+
+def remembered(database: Hashable) -> Links | None:
+    links, ask_at_s = _remembered.get(database, (None, 0.0))
+    return links if time.monotonic() < ask_at_s else None
+
+
+def ask(connection: Any, database: Hashable) -> Links | None:
+    """Query the catalogue, and remember its answer under `database`. None if it can't tell."""
+    if connection.vendor not in _QUERIES:
+        return Links(())
+    if len(_remembered) >= MOST_DATABASES:
+        forget()
+    memory = _remembered  # If `forget` is called meanwhile, the answer may be old, and goes with the old memory.
+    connection.ensure_connection()
+    try:
+        with closing(connection.connection.cursor()) as cursor:  # The driver's own: not one of the site's queries.
+            cursor.execute(_QUERIES[connection.vendor])
+            links = Links(cursor.fetchall())
+    except connection.Database.Error:  # The transaction has failed, as the site's own query is about to say.
+        return None
+    memory[database] = links, time.monotonic() + MEMORY_S
+    return links
+
+
+def forget() -> None:
+    global _remembered
+    _remembered = {}

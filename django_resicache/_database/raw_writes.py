@@ -1,0 +1,129 @@
+"""Tells higher layers of each write that the ORM did not compile, and delivers what they invalidate."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+from django_resicache._runtime.invalidation import Invalidation, deliver_later
+from django_resicache._runtime.process import Runtime
+
+from . import links
+from .changes import Change
+from .commits import Commits, Invalidations, Marks
+from .statements import UNKNOWN
+from .transactions import Outcome, Tracker, TransactionState
+
+LONGEST_VERB = 32  # Characters before the table's name in a compiled write, as in "INSERT OR IGNORE INTO ".
+
+_CHANGES_LINKS = re.compile(r"\b(?:view|references|rename|partition|inherits?|constraint|foreign)\b", re.I)
+_RETURNING = re.compile(r"\breturning\b", re.I)
+_COMMITS = re.compile(r";\s*commit\b", re.I)
+
+
+class RawWrite(NamedTuple):
+    connection: Any
+    sql: str
+    change: Change
+
+
+class Listener(Protocol):
+    def __call__(self, write: RawWrite, invalidations: Invalidations) -> None:
+        """Add what the write must end. It may query the database. `reach` says which tables are concerned."""
+
+
+listeners: list[Listener] = []
+
+
+class _Compiled(NamedTuple):
+    quoted_table: str
+    before: Callable[[], object]
+
+
+class _ChangedLinks(TransactionState):
+    """Other connections see the new schema only at the commit, and a rollback undoes it."""
+
+    def rolled_back_to(self, moment: int) -> None:
+        links.forget()
+
+    def ended(self, outcome: Outcome) -> None:
+        links.forget()
+
+
+class RawWrites:
+    """One connection's."""
+
+    def __init__(self, connection: Any, tracker: Tracker, commits: Commits) -> None:
+        self._connection, self._tracker, self._commits = connection, tracker, commits
+        self._compiled: _Compiled | None = None
+
+    @contextmanager
+    def compiling(self, db_table: str, before: Callable[[], object]) -> Iterator[None]:
+        """In this block the ORM writes to that table, and the caller sees to it. `before` precedes each statement."""
+        outer, self._compiled = self._compiled, _Compiled(self._connection.ops.quote_name(db_table), before)
+        try:
+            yield
+        finally:
+            self._compiled = outer
+
+    def claim_compiled(self, sql: str) -> bool:
+        """Whether this is the statement that `compiling` announced. A field's `pre_save` may send others."""
+        compiled = self._compiled
+        if compiled is None or not sql.startswith(("INSERT ", "UPDATE ", "DELETE ")):
+            return False
+        if compiled.quoted_table not in sql[: LONGEST_VERB + len(compiled.quoted_table)]:
+            return False
+        compiled.before()
+        return True
+
+    @contextmanager
+    def running(self, sql: str, change: Change) -> Iterator[None]:
+        """The block runs a raw write. Even if that fails, a part of it may stand."""
+        write = RawWrite(self._connection, sql, change)
+        in_transaction = bool(self._tracker.current()) or self._tracker.in_test_case
+        commits_itself = not in_transaction or self._ends_transaction(write)
+        # A SQLite transaction that has read, as a listener may, fails where it would have waited for the write lock.
+        asks_after = self._connection.vendor == "sqlite" and not commits_itself
+        ended = {} if asks_after else _ask_listeners(write)
+        try:
+            with self._marked(write, ended if commits_itself else {}):
+                yield
+        finally:
+            if asks_after:
+                ended = _ask_listeners(write)
+            self._note_schema_change(write)
+            for runtime, invalidation in ended.items() if in_transaction else ():
+                self._commits.invalidate_after_write(runtime, invalidation)
+
+    def _ends_transaction(self, write: RawWrite) -> bool:
+        if self._connection.vendor == "sqlite":
+            return write.sql == UNKNOWN  # `executescript`.
+        is_ddl = bool(write.change & Change.SCHEMA)
+        return (is_ddl and not self._connection.features.can_rollback_ddl) or bool(_COMMITS.search(write.sql))
+
+    @contextmanager
+    def _marked(self, write: RawWrite, ended: dict[Runtime, Invalidation]) -> Iterator[None]:
+        marks = Marks(self._connection, ended)
+        try:
+            yield
+        finally:
+            if self._connection.vendor == "sqlite" and _RETURNING.search(write.sql):
+                # It commits only when its rows have been fetched, which we don't see. So its marks are left to lapse.
+                for runtime, invalidation in ended.items():
+                    deliver_later(runtime, invalidation)
+            else:
+                marks.clear()
+
+    def _note_schema_change(self, write: RawWrite) -> None:
+        is_script = write.change & Change.ANY_TABLE and not write.sql.lstrip().upper().startswith(("CALL", "EXEC"))
+        if is_script or (write.change & Change.SCHEMA and _CHANGES_LINKS.search(write.sql)):
+            links.forget()
+            if transaction := self._tracker.current():
+                transaction.state(_ChangedLinks)
+
+
+def _ask_listeners(write: RawWrite) -> dict[Runtime, Invalidation]:
+    invalidations = Invalidations()
+    for listener in listeners:
+        listener(write, invalidations)
+    return invalidations.by_runtime()

@@ -1,0 +1,110 @@
+"""Which of some tables a statement may read or write. A doubt makes it reach more.
+
+No SQL is parsed: every word is taken for a possible table, whatever its quotes, letter case or schema. From those,
+`links` leads to others. Triggers, and functions that a statement calls, are not followed.
+"""
+
+import re
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from . import identity, links, sessions
+from .changes import Change
+from .links import EVERY_TABLE, Edges, Links, folded
+from .statements import names_in
+
+_QUALIFIER = re.compile(r"(?:`([^`]+)`|([\w$]+))\s*\.\s*(?=`?([\w$]+))")
+
+
+def bare_name(db_table: str) -> str:
+    """A model's `db_table` may have quotes and a schema."""
+    return folded(re.split(r'["`]\.["`]', db_table)[-1].strip('"`'))
+
+
+class TableSet:
+    """The tables that a caller cares about. Its answers spell them as they were given."""
+
+    def __init__(self, db_tables: Iterable[str]) -> None:
+        self._all = frozenset(db_tables)
+        self._by_bare_name: Edges = {}
+        for db_table in self._all:
+            self._by_bare_name.setdefault(bare_name(db_table), set()).add(db_table)
+
+    def read_by(self, connection: Any, sql: str) -> frozenset[str]:
+        if (known := _links_of(connection)) is None:
+            return self._all
+        return self._among(_follow(_names(sql), known.sources))
+
+    def written_by(self, connection: Any, sql: str, change: Change) -> frozenset[str]:
+        """Those whose rows may differ afterwards, views included. `change` is the statement's `change_of`."""
+        if change & Change.ANY_TABLE or (known := _links_of(connection)) is None:
+            return self._all
+        return self._among(_changed(known, _names(sql), change))
+
+    def written_through(self, connection: Any, db_table: str, change: Change) -> frozenset[str]:
+        """Those that a write to one table changes besides its own rows. A view's rows are never its own."""
+        if (known := _links_of(connection)) is None:
+            return self._all
+        name = bare_name(db_table)
+        changed = _changed(known, {name}, change)
+        cascades_to_itself = change & Change.DELETE and name in known.on_delete.get(name, ())
+        return self._among(changed if name in known.views or cascades_to_itself else changed - {name})
+
+    def _among(self, names: set[str]) -> frozenset[str]:
+        if EVERY_TABLE in names:
+            return self._all
+        return frozenset(table for name in names for table in self._by_bare_name.get(name, ()))
+
+
+def is_view(connection: Any, db_table: str) -> bool:
+    """True if the database can't tell."""
+    known = _links_of(connection)
+    return known is None or bare_name(db_table) in known.views
+
+
+def other_databases(connection: Any, sql: str, db_table: str) -> set[str]:
+    """On MySQL, the prefix of a table's name is a database."""
+    if connection.vendor != "mysql":
+        return set()
+    name = bare_name(db_table)
+    return {quoted or bare for quoted, bare, table in _QUALIFIER.findall(sql) if folded(table) == name}
+
+
+def must_write_first(connection: Any) -> bool:
+    """Whether to ask about a write only after it has run.
+
+    A SQLite transaction that has read, if only the catalogue, fails where it would have waited for the write lock.
+    """
+    in_transaction = connection.vendor == "sqlite" and connection.connection and connection.connection.in_transaction
+    return bool(in_transaction) and links.remembered(_database(connection)) is None
+
+
+def _names(sql: str) -> set[str]:
+    return set(map(folded, names_in(sql)))
+
+
+def _changed(known: Links, names: set[str], change: Change) -> set[str]:
+    downwards = [known.sources]
+    if change & Change.DELETE:
+        downwards.append(known.on_delete)
+    if change & (Change.UPDATE | Change.DELETE):  # A delete may set a key to NULL.
+        downwards.append(known.on_update)
+    written = _follow(names, *downwards)
+    return _follow(written | known.shown_in.get(EVERY_TABLE, set()), known.shown_in)
+
+
+def _follow(names: set[str], *all_edges: Edges) -> set[str]:
+    """Those names, and all that they lead to."""
+    found, new = set(names), names
+    while new := {end for edges in all_edges for name in new for end in edges.get(name, ())} - found:
+        found |= new
+    return found
+
+
+def _database(connection: Any) -> Hashable:
+    return sessions.login_of(connection), identity.name_of(connection) if connection.vendor == "mysql" else None
+
+
+def _links_of(connection: Any) -> Links | None:
+    database = _database(connection)
+    return links.remembered(database) or links.ask(connection, database)
