@@ -58,6 +58,8 @@ CATALOGUE: dict[str, tuple[int, str]] = {
     "behind_written": (0, "a flush wrote a row"),
     "behind_set_aside": (ERROR, "a flush set rows aside; see manage.py resicache flush"),
     "bloom_denied": (0, "a Bloom filter knew that a row never existed"),
+    "bloom_built": (0, "a Bloom filter was built"),
+    "bloom_build_failed": (WARNING, "a Bloom filter could not be rebuilt in the background; it will be tried again"),
     "bloom_dropped": (WARNING, 'a Bloom filter may lack a row, and answers "maybe" until it is rebuilt'),
     "listener_failed": (ERROR, "a receiver of cache events raised"),
 }

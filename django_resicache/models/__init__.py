@@ -1,7 +1,7 @@
 """Model managers: cache-aside, write-through and write-behind.
 
 Start with `_manager`. Each feature is a folder: `_rows`, `_write_behind` and `_bloom`. `_after_write` tells each of
-them about a write, and `_tables` knows the cached models.
+them about an ORM write, `_after_raw_write` sees to raw SQL, and `_tables` knows the cached models.
 """
 
 from ._manager import CachedManager

@@ -1,9 +1,11 @@
 """Tells each feature about a write. All of them wait for the commit, except a Bloom filter."""
 
 import dataclasses
+from typing import Any
 
 from django_resicache._aliases import engine_for_feature
-from django_resicache._database import watching
+from django_resicache._database import reach, watching
+from django_resicache._database.changes import Change
 from django_resicache._database.commits import Invalidations
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._rows import write_through
@@ -13,17 +15,52 @@ from django_resicache.models._write import Write
 from django_resicache.models._write_behind import superseded
 
 
+def is_of_concern(connection: Any, model: Any) -> bool:
+    """Whether a write to this model's table may change a cached row."""
+    name = model._meta.db_table
+    if name not in registry.written and name not in registry.cascaded:
+        if model._meta.app_label == "django_resicache":
+            return False
+        if reach.must_write_first(connection):
+            return True
+        if not registry.table_set.written_through(connection, name, Change.ROWS):
+            return False
+    return any(map(engine_for_feature, registry.aliases))
+
+
 def written(write: Write, place: Place) -> None:
     name = write.model._meta.db_table
     concerned = [(table, _as_write_to(table, write)) for table in registry.written.get(name, ())]
     cascaded = registry.cascaded.get(name, ()) if write.deletes else ()
-    _invalidate(write, place, concerned + [(table, dataclasses.replace(write, pks=None)) for table in cascaded])
+    linked = _linked_tables(write)
+    _invalidate(
+        write, place, concerned + [(table, dataclasses.replace(write, pks=None)) for table in {*cascaded, *linked}]
+    )
+    for table in linked:
+        may_gain_keys = table.bloom and (not write.deletes or reach.is_view(write.connection, table.name))
+        if may_gain_keys and (engine := engine_for_feature(table.alias)):
+            upkeep.drop_at_commit(table, engine, write.connection)
     for table, own in concerned:
         if engine := engine_for_feature(table.alias):
             upkeep.note_write(table, engine, own)
             if own.done and own.pks:
                 superseded.discard_older_changes(table, engine, own)
                 write_through.reread(table, engine, own)
+
+
+def _linked_tables(write: Write) -> set[Table]:
+    """Those that the database changes too, as it does a view of the table."""
+    change = Change.INSERT  # Stands for any write that sets off no cascade.
+    if write.deletes:
+        change = Change.DELETE
+    elif not write.inserts and _may_change_a_key(write):
+        change = Change.UPDATE
+    names = registry.table_set.written_through(write.connection, write.model._meta.db_table, change)
+    return {table for name in names for table in registry.written[name]}
+
+
+def _may_change_a_key(write: Write) -> bool:
+    return any(field.unique and field.column in write.values for field in write.model._meta.concrete_fields)
 
 
 def _as_write_to(table: Table, write: Write) -> Write:

@@ -16,6 +16,7 @@ from django.db.models.expressions import Col
 from django_resicache._backend.engine import Engine
 from django_resicache._core.digests import digest
 from django_resicache._database import identity
+from django_resicache._database.reach import TableSet
 from django_resicache._store.names import BEHIND
 
 from . import _settings
@@ -175,7 +176,7 @@ class Registry:
 
     def forget(self) -> None:
         """A new model may point to a cached one."""
-        for name in ("tables", "written", "cascaded"):
+        for name in ("tables", "aliases", "written", "table_set", "cascaded"):
             vars(self).pop(name, None)
 
     @functools.cached_property
@@ -190,6 +191,15 @@ class Registry:
             for name in {model._meta.db_table for model in (table.model, *table.model._meta.all_parents)}:
                 found[name].append(table)
         return dict(found)
+
+    @functools.cached_property
+    def table_set(self) -> TableSet:
+        return TableSet(self.written)
+
+    @functools.cached_property
+    def aliases(self) -> set[str]:
+        """Of the caches that the managers use."""
+        return {alias for _, alias in self._declared}
 
     @functools.cached_property
     def cascaded(self) -> dict[str, list[Table]]:

@@ -5,13 +5,15 @@ from django.core.management import CommandError
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_resicache.models._bloom import upkeep
+from django_resicache.models._bloom import rebuilding, upkeep
 from django_resicache.models._bloom.bitmap import Shape
 from django_resicache.models._tables import registry
 from tests.counters.models import Ticket
+from tests.models.helpers import unseen_sql
 from tests.support.commands import resicache, resicache_json
 from tests.support.outages import cut_off, recovers
 from tests.support.postgres import elsewhere
+from tests.support.rows import sql
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +80,7 @@ def test_a_filter_that_was_evicted_denies_nothing(backend, server, database, tab
 
 @pytest.mark.parametrize("evicted", [False, True])
 def test_nothing_is_denied_during_or_after_a_rebuild(backend, server, database, table, monkeypatch, evicted):
-    monkeypatch.setattr(upkeep, "ROWS_PER_QUERY", 8)
+    monkeypatch.setattr(rebuilding, "ROWS_PER_QUERY", 8)
     rebuild()
     behind_the_scan = iter(range(1, 10))
 
@@ -128,10 +130,24 @@ def test_processes_with_another_shape_share_the_filter(table, monkeypatch):
     assert_every_row_is_found()
 
 
-def test_a_row_from_raw_sql_is_found_once_it_is_invalidated(database):
+@pytest.mark.parametrize(
+    "statement", ["INSERT INTO counters_ticket VALUES (7)", "UPDATE counters_ticket SET id = id + 50"]
+)
+def test_a_row_from_raw_sql_is_found(database, statement):
     rebuild()
-    with connections[database].cursor() as cursor:
-        cursor.execute("INSERT INTO counters_ticket (id) VALUES (7)")
+    sql(database, statement)
+    assert_every_row_is_found()
+
+
+def test_raw_sql_that_creates_no_key_leaves_the_filter(database):
+    rebuild()
+    sql(database, "DELETE FROM counters_ticket WHERE id = 1001")
+    assert "ready" in resicache("bloom", "status", "counters.ticket")
+
+
+def test_another_programs_row_is_found_once_it_is_invalidated(database):
+    rebuild()
+    unseen_sql(database, "INSERT INTO counters_ticket (id) VALUES (7)")
     assert Ticket.objects.in_bulk_cached([7]) == {}
     Ticket.objects.invalidate(7)
     assert_every_row_is_found()

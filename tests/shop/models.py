@@ -213,3 +213,23 @@ class Invoice(models.Model):
     total = models.IntegerField(default=0)
 
     objects = CachedManager()
+
+
+class Heading(models.Model):
+    """A test makes it a view."""
+
+    name = models.CharField(max_length=50)
+
+    objects = CachedManager()
+
+    class Meta:
+        managed = False
+
+
+class Tariff(models.Model):
+    """A test makes the table, with a foreign key that Django doesn't know of."""
+
+    objects = CachedManager()
+
+    class Meta:
+        managed = False

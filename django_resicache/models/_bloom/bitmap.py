@@ -26,6 +26,7 @@ ADD, CHECK, BEGIN, FINISH, DOUBT = (
 
 LARGEST = 16 * 2**20  # Bytes in a bitmap. A build copies it in one script.
 ROWS_PER_SCRIPT = 100
+NO_BUILD = b"-" * TOKEN_SIZE
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,16 @@ class Shape:
         return (1 - math.exp(-self.hashes * rows / (self.size * 8))) ** self.hashes
 
 
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Where a filter is, and what it takes to trust it."""
+
+    key: bytes
+    source: str  # The database that it must have been built from.
+    tag: bytes  # Ended by a write that creates rows whose keys aren't known. The filter must be younger than its token.
+    first_key: bytes  # The first release's writers add rows only to this one. While it exists, ours may be incomplete.
+
+
 def _hashes(rows: Sequence[str]) -> list[int]:
     return [h for row in rows for h in struct.unpack(">II", hashlib.blake2b(row.encode(), digest_size=8).digest())]
 
@@ -55,23 +66,35 @@ def add(executor: Executor, key: bytes, shape: Shape, rows: Sequence[str], build
     return all(checked((yield from executor.send(commands, EXACT_WRITE if build else PROTECTED_WRITE))))
 
 
-def _mark_of(source: str) -> bytes:
-    return hashlib.blake2b(source.encode(), digest_size=TOKEN_SIZE // 2).digest()
+def _stamp(source: str, tag_value: bytes) -> bytes:
+    return hashlib.blake2b(source.encode() + tag_value[:TOKEN_SIZE], digest_size=TOKEN_SIZE // 2).digest()
 
 
-def new_build(source: str) -> bytes:
-    """A build's token. It starts with a mark of the database that the build reads, and stays in the filter."""
-    return _mark_of(source) + new_token()[: TOKEN_SIZE // 2]
+def new_build(source: str, tag_token: bytes) -> bytes:
+    """A build's token, which stays in the filter. It starts with a stamp of its database and of the tag's token."""
+    return _stamp(source, tag_token) + new_token()[: TOKEN_SIZE // 2]
 
 
-def may_exist(executor: Executor, key: bytes, rows: Sequence[str], source: str, unless: bytes) -> Steps[list[bool]]:
-    """Every row may, if the filter was built from another source, or the key `unless` exists."""
-    header: Command = ((key,), (b"GETRANGE", key, 1, TOKEN_SIZE))
+def _state(filter: Filter) -> list[Command]:
+    return [
+        ((filter.first_key,), (b"EXISTS", filter.first_key)),
+        ((filter.tag,), (b"GET", filter.tag)),
+        ((filter.key,), (b"GETRANGE", filter.key, 0, TOKEN_SIZE)),
+    ]
+
+
+def _trusts(filter: Filter, doubted: int, tag_value: bytes | None, header: bytes) -> bool:
+    return not doubted and tag_value is not None and header.startswith(b"1" + _stamp(filter.source, tag_value))
+
+
+def may_exist(executor: Executor, filter: Filter, rows: Sequence[str]) -> Steps[list[bool] | None]:
+    """None if the filter can't be trusted."""
+    key, state = filter.key, _state(filter)
     checks = [((key,), CHECK([key], *_hashes(some))) for some in batches(rows, ROWS_PER_SCRIPT)]
-    commands = [((unless,), (b"EXISTS", unless)), header, *checks, header]
-    doubted, build, *replies, build_after = checked((yield from executor.send(commands, PROTECTED_READ)))
-    if doubted or build != build_after or not build.startswith(_mark_of(source)):
-        return [True] * len(rows)
+    commands = [*state, *checks, state[-1]]
+    doubted, tag_value, header, *replies, header_after = checked((yield from executor.send(commands, PROTECTED_READ)))
+    if header != header_after or not _trusts(filter, doubted, tag_value, header):
+        return None
     return [bool(bit) for reply in replies for bit in reply]
 
 
@@ -79,8 +102,13 @@ def doubt(executor: Executor, key: bytes) -> Steps[None]:
     yield from ask(executor, key, DOUBT([key]), PROTECTED_WRITE)
 
 
-def begin(executor: Executor, key: bytes, shape: Shape, build: bytes) -> Steps[None]:
-    yield from ask(executor, key, BEGIN([key], build, shape.size, shape.hashes), EXACT_WRITE)
+def last_build(executor: Executor, key: bytes) -> Steps[bytes]:
+    return (yield from ask(executor, key, (b"GETRANGE", key, 1, TOKEN_SIZE), PROTECTED_READ)) or NO_BUILD
+
+
+def begin(executor: Executor, key: bytes, shape: Shape, build: bytes, replaces: bytes) -> Steps[bool]:
+    """False if `replaces` is not empty, and another build has begun since that one."""
+    return bool((yield from ask(executor, key, BEGIN([key], build, shape.size, shape.hashes, replaces), EXACT_WRITE)))
 
 
 def finish(executor: Executor, key: bytes, build: bytes) -> Steps[bool]:
@@ -91,8 +119,6 @@ def is_ready(executor: Executor, key: bytes) -> Steps[bool]:
     return bool((yield from ask(executor, key, (b"GETRANGE", key, 0, 0), PROTECTED_READ)) == b"1")
 
 
-def is_trusted(executor: Executor, key: bytes, source: str, unless: bytes) -> Steps[bool]:
+def is_trusted(executor: Executor, filter: Filter) -> Steps[bool]:
     """Whether `may_exist` would deny anything."""
-    commands: list[Command] = [((unless,), (b"EXISTS", unless)), ((key,), (b"GETRANGE", key, 0, TOKEN_SIZE))]
-    doubted, header = checked((yield from executor.send(commands, PROTECTED_READ)))
-    return not doubted and bool(header.startswith(b"1" + _mark_of(source)))
+    return _trusts(filter, *checked((yield from executor.send(_state(filter), PROTECTED_READ))))

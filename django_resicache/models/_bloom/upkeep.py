@@ -1,4 +1,4 @@
-"""Keeping a model's Bloom filter complete. Whenever that is in doubt, the filter is deleted."""
+"""Keeping a model's Bloom filter complete. Whenever that is in doubt, the filter is dropped."""
 
 import functools
 import time
@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import connections, models
+from django.db import connections
 from redis.exceptions import RedisError
 
 from django_resicache._backend.engine import Engine
@@ -19,12 +19,13 @@ from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Runtime
 from django_resicache.models._rows import first_names
 from django_resicache.models._rows.equality import is_exact
-from django_resicache.models._tables import Place, Table, prepare, text_of
+from django_resicache.models._tables import Place, Table, text_of
 from django_resicache.models._write import Write
+from django_resicache.models._write_behind.owners import Owner
 
 from . import bitmap
+from .rebuilding import Builder
 
-ROWS_PER_QUERY = 5000
 SCHEMA_MEMORY_S = 60  # For how long a reader takes a table to stay in its schema.
 MOST_REPEATED = 100_000  # Rows that a transaction remembers. One that creates more drops the filter.
 
@@ -38,18 +39,20 @@ class _Add:
     shape: bitmap.Shape
     first_key: bytes  # The first release's filter, which won't get these rows.
 
-    def steps(self, rows: list[Any]) -> Steps[None]:
+    def steps(self, rows: list[Any]) -> Steps[bool]:
+        """False if the filter was dropped instead."""
         failure = None
         if None not in rows:
             try:
                 yield from bitmap.add(self.runtime.executor, self.key, self.shape, rows)
                 yield from bitmap.doubt(self.runtime.executor, self.first_key)
-                return
+                return True
             except RedisError as error:
                 failure = error
         self.runtime.events.emit("bloom_dropped", error=failure)
         with suppress(RedisError):
             yield from deliver(self.runtime, Invalidation.of(tags=[self.key, self.first_key]))
+        return False
 
 
 class _NewRows(TransactionState):
@@ -65,7 +68,6 @@ class _NewRows(TransactionState):
 
 
 def _first_key(table: Table, engine: Engine, database: str) -> bytes:
-    """The first release's writers add rows only to this filter. So while it exists, ours may be incomplete."""
     return first_names.tag(engine, "bloom", table, database)
 
 
@@ -78,28 +80,60 @@ def forget_schemas() -> None:
     _schema_holding.cache_clear()
 
 
+def _tag(table: Table, engine: Engine, place: Place) -> bytes:
+    return engine.names.data_tag(f"data:{place.name}:{table.name}:keys")
+
+
+def _filter(table: Table, engine: Engine, place: Place, schema: str) -> bitmap.Filter:
+    return bitmap.Filter(
+        key=table.bloom_key_in(engine, place.alias, place.name, schema),
+        source=identity.database_of(connections[place.alias]),
+        tag=_tag(table, engine, place),
+        first_key=_first_key(table, engine, place.alias),
+    )
+
+
+def _builder(table: Table, engine: Engine, place: Place, schema: str) -> Builder:
+    return Builder.of(table, engine, _filter(table, engine, place, schema), Owner.in_schema(place, schema))
+
+
 def may_exist(table: Table, engine: Engine, place: Place, texts: Sequence[str]) -> Steps[list[bool]]:
     if is_exact(table.pk, place.alias):  # Otherwise a row may be found by a spelling that the filter never saw.
         schema = _schema_holding(table, place, int(time.monotonic() // SCHEMA_MEMORY_S))
-        key, source = table.bloom_key_in(engine, place.alias, place.name, schema), _source(place.alias)
         with suppress(RedisError):
-            first_key = _first_key(table, engine, place.alias)
-            return (yield from bitmap.may_exist(engine.runtime.executor, key, texts, source, unless=first_key))
+            answers = yield from bitmap.may_exist(engine.runtime.executor, _filter(table, engine, place, schema), texts)
+            if answers is not None:
+                return answers
+            if _other_threads_can_read(connections[place.alias]):
+                _builder(table, engine, place, schema).build_soon()
     return [True] * len(texts)
+
+
+def _other_threads_can_read(connection: Any) -> bool:
+    """A `TestCase` commits nothing, and a second reader would make writes to a database in memory fail."""
+    is_in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
+    return not (is_in_memory or watching.watcher_of(connection).tracker.in_test_case)
+
+
+def _place_and_schema(table: Table, database: str) -> tuple[Place, str]:
+    connection = connections[database]
+    return Place.of(connection), identity.schema_holding(connection, table.name)
 
 
 def is_ready(table: Table, engine: Engine, database: str) -> Steps[bool]:
     """Whether readers on this connection get answers from the filter."""
-    executor, key, first_key = (
-        engine.runtime.executor,
-        table.bloom_key(engine, database),
-        _first_key(table, engine, database),
-    )
-    return is_exact(table.pk, database) and (yield from bitmap.is_trusted(executor, key, _source(database), first_key))
+    filter = _filter(table, engine, *_place_and_schema(table, database))
+    return is_exact(table.pk, database) and (yield from bitmap.is_trusted(engine.runtime.executor, filter))
 
 
-def _source(database: str) -> str:
-    return identity.database_of(connections[database])
+def invalidation_for(table: Table, engine: Engine, place: Place) -> Invalidation:
+    """For a write that may create rows whose keys aren't known. It ends the table's filter in every schema."""
+    return Invalidation.of(tags=[_tag(table, engine, place)])
+
+
+def drop_at_commit(table: Table, engine: Engine, connection: Any) -> None:
+    invalidation = invalidation_for(table, engine, Place.of(connection))
+    watching.watcher_of(connection).commits.invalidate_after_write(engine.runtime, invalidation)
 
 
 def note_write(table: Table, engine: Engine, write: Write) -> None:
@@ -116,7 +150,8 @@ def note_new_rows(table: Table, engine: Engine, database: str, pks: list[Any] | 
     for alias in first_names.twins(database):
         key = table.bloom_key_in(engine, alias, name, schema)
         add = _Add(engine.runtime, key, table.bloom, _first_key(table, engine, alias))
-        yield from add.steps(rows)
+        if not (yield from add.steps(rows)):  # A build that starts before the commit would miss them too.
+            drop_at_commit(table, engine, connection)
         # Again at the commit, in case the filter was lost and rebuilt while the rows could not be seen.
         if transaction := watching.open_transaction(database):
             repeated = transaction.state(_NewRows).by_filter.setdefault(add, set())
@@ -124,25 +159,5 @@ def note_new_rows(table: Table, engine: Engine, database: str, pks: list[Any] | 
 
 
 def rebuild(table: Table, engine: Engine, database: str, advance: Callable[[int], object]) -> None:
-    """It ends early, with no filter ready, if the filter is dropped or taken over meanwhile."""
-    assert table.bloom
-    executor, key, build = (
-        engine.runtime.executor,
-        table.bloom_key(engine, database),
-        bitmap.new_build(_source(database)),
-    )
-    run(bitmap.begin(executor, key, table.bloom, build))
-    run(deliver(engine.runtime, Invalidation.of(tags=[_first_key(table, engine, database)])))
-    queryset: Any = (
-        models.QuerySet(table.model, using=database)
-        .order_by(*(f.attname for f in table.model._meta.pk_fields))
-        .values_list("pk", flat=True)
-    )
-    page = queryset
-    while found := list(page[:ROWS_PER_QUERY]):
-        rows = [text_of(prepare(table.pk, value)) for value in found]
-        if not run(bitmap.add(executor, key, table.bloom, rows, build)):
-            return
-        page = queryset.filter(pk__gt=found[-1])
-        advance(len(found))
-    run(bitmap.finish(executor, key, build))
+    """See `Builder.build_now`."""
+    _builder(table, engine, *_place_and_schema(table, database)).build_now(advance)

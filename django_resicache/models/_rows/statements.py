@@ -5,7 +5,7 @@ Signals miss `update`, the bulk calls, `SET_NULL` and related managers, but all 
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 from django.db import transaction
@@ -15,8 +15,10 @@ from django.db.models.sql import compiler
 from django.db.models.sql.constants import ROW_COUNT
 from django.db.models.sql.where import AND, WhereNode
 
-from django_resicache.models._after_write import written
-from django_resicache.models._tables import Place, prepare, registry, text_of
+from django_resicache._database import raw_writes, watching
+from django_resicache.models._after_raw_write import raw_written
+from django_resicache.models._after_write import is_of_concern, written
+from django_resicache.models._tables import Place, prepare, text_of
 from django_resicache.models._write import Write
 
 _FAILED: Any = object()
@@ -24,6 +26,7 @@ _FAILED: Any = object()
 
 @functools.cache
 def install() -> None:
+    raw_writes.listeners.append(raw_written)
     _wrap(compiler.SQLInsertCompiler, "execute_sql", _insert)
     _wrap(compiler.SQLUpdateCompiler, "execute_sql", _update)
     _wrap(compiler.SQLDeleteCompiler, "execute_sql", _delete)
@@ -40,12 +43,23 @@ def _wrap(cls: Any, name: str, observe: Callable[[Any, Callable[[], Any], Any], 
         execute = functools.partial(
             getattr(super(cls, self), name) if inherited else original.__get__(self), *args, **kwargs
         )
-        table = self.query.get_meta().db_table
-        if table not in registry.written and table not in registry.cascaded:
-            return execute()
-        return observe(self, execute, next(iter((*args, *kwargs.values())), None))
+        meta, watcher = self.query.get_meta(), watching.watcher_of(self.connection)
+        if not is_of_concern(self.connection, meta.model):
+            with watcher.raw_writes.compiling(meta.db_table, before=lambda: None):
+                return execute()
+        with ExitStack() as stack, watcher.raw_writes.compiling(meta.db_table, before=lambda: _begin(watcher, stack)):
+            return observe(self, execute, next(iter((*args, *kwargs.values())), None))
 
     setattr(cls, name, method)
+
+
+def _begin(watcher: watching.Watcher, stack: ExitStack) -> None:
+    """In autocommit, open a transaction, so that the rows are marked (and in their filter) before others see them.
+
+    It begins only once the statement is compiled. What a field's `pre_save` does stays outside it.
+    """
+    if not (watcher.connection.in_atomic_block or watcher.tracker.current()):
+        stack.enter_context(transaction.atomic(watcher.connection.alias))
 
 
 def _run(statement: Any, execute: Callable[[], Any], describe: Callable[[Any], Write | None]) -> Any:
@@ -169,7 +183,4 @@ def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
             done=result is not _FAILED,
         )
 
-    # A Bloom filter must have the row before anybody else can see it, and its key may come from this statement.
-    has_filter = any(table.bloom for table in registry.written.get(meta.db_table, ()))
-    with transaction.atomic(statement.using, savepoint=False) if has_filter else nullcontext():
-        return _run(statement, execute, describe)
+    return _run(statement, execute, describe)

@@ -4,7 +4,10 @@ from django.db import models
 
 
 class Ledger(models.Model):
-    """The last write-behind batch that this database committed. It changes in the batch's own transaction."""
+    """The last write-behind batch that this database committed. It changes in the batch's own transaction.
+
+    A Bloom filter has a row too, which says only that the site has built it.
+    """
 
     queue: "models.CharField[str, str]" = models.CharField(max_length=32, primary_key=True)
     batch: "models.BigIntegerField[int, int]" = models.BigIntegerField(default=0)

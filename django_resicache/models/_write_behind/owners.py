@@ -30,10 +30,12 @@ class Owner:
 
     @classmethod
     def of(cls, table: Table, database: str) -> "Owner":
-        connection = connections[database]
-        place = Place.of(connection)
-        schema = _schema_holding(table.queue_model._meta.db_table, place)
-        return cls(place, schema, search_path=identity.schema_of(connection).partition(":")[2])
+        place = Place.of(connections[database])
+        return cls.in_schema(place, _schema_holding(table.queue_model._meta.db_table, place))
+
+    @classmethod
+    def in_schema(cls, place: Place, schema: str) -> "Owner":
+        return cls(place, schema, search_path=identity.schema_of(connections[place.alias]).partition(":")[2])
 
     @property
     def name(self) -> str:

@@ -9,6 +9,7 @@ from django.db import connections, transaction
 
 from django_resicache.models._tables import registry
 from tests.conftest import RouteTo
+from tests.models.helpers import unseen_sql
 from tests.shop.models import Line, Member, Product, Voucher
 from tests.support.outages import cut_off, recovers
 from tests.support.postgres import elsewhere
@@ -31,7 +32,7 @@ def test_every_spelling_finds_the_one_entry(database, lookup):
 def test_ordinary_querysets_never_read_the_cache(database):
     Product.objects.create(pk=1)
     cached(Product, pk=1)
-    sql(database, "UPDATE shop_product SET price = 9")
+    unseen_sql(database, "UPDATE shop_product SET price = 9")
     assert Product.objects.get(pk=1).price == Product.objects.in_bulk([1])[1].price == 9
     assert cached(Product, pk=1).price == 0
 
@@ -172,11 +173,11 @@ def test_the_async_twins_share_the_entries(database):
         assert (await objects.ain_bulk_cached([1, 2]))[1].price == 1
 
     async_to_sync(scenario)()
-    sql(database, "UPDATE shop_product SET price = 2")
+    unseen_sql(database, "UPDATE shop_product SET price = 2")
     assert cached(Product, pk=1).price == 1
     async_to_sync(objects.ainvalidate)(1)
     assert cached(Product, pk=1).price == 2
-    sql(database, "UPDATE shop_product SET price = 3")
+    unseen_sql(database, "UPDATE shop_product SET price = 3")
     async_to_sync(objects.ainvalidate_all)()
     assert cached(Product, pk=1).price == 3
 
@@ -265,7 +266,7 @@ def test_djangos_stand_ins_cache_nothing(database, settings, stand_in):
     assert cached(Product, slug="tea") is None
     Product.objects.create(pk=1, slug="tea")
     assert cached(Product, pk=1).price == 0
-    sql(database, "UPDATE shop_product SET price = 1")
+    unseen_sql(database, "UPDATE shop_product SET price = 1")
     assert cached(Product, slug="tea").price == Product.objects.in_bulk_cached([1, 2])[1].price == 1
     Product.objects.invalidate_all()
 
@@ -281,7 +282,7 @@ def test_an_outage_fails_no_write_and_leaves_no_stale_row(database, make_cache, 
         assert cached(Product, pk=1).price == Product.objects.in_bulk_cached([1, 2])[1].price == 1
     recovers(cache)
     assert cached(Product, pk=1).price == 1
-    sql(database, "UPDATE shop_product SET price = 2")
+    unseen_sql(database, "UPDATE shop_product SET price = 2")
     assert cached(Product, pk=1).price == 1  # It is cached again.
 
 

@@ -8,6 +8,7 @@ from asgiref.sync import async_to_sync
 from django.db import connections
 
 from tests.counters.models import Ticket
+from tests.models.helpers import unseen_sql
 from tests.shop.models import Article, Product
 from tests.support.commands import resicache
 from tests.support.rows import cached, queries, sql
@@ -80,7 +81,7 @@ def test_an_alias_that_is_pointed_at_another_database_shares_no_rows(database, m
         finally:
             sql(database, "DROP TABLE counters_ticket")
             connection.close()
-    sql(database, "INSERT INTO counters_ticket VALUES (2)")
+    unseen_sql(database, "INSERT INTO counters_ticket VALUES (2)")
     assert (cached(Ticket, pk=1), cached(Ticket, pk=2).pk) == (None, 2)
 
 
@@ -142,7 +143,7 @@ def test_a_filter_belongs_to_the_table_not_the_tenant(database, enter, make_cach
 def test_a_filter_from_another_server_denies_nothing(database, monkeypatch):
     connection = connections[database]
     resicache("bloom", "rebuild", "counters.Ticket")
-    sql(database, "INSERT INTO counters_ticket VALUES (1)")  # The row that only the other server has.
+    unseen_sql(database, "INSERT INTO counters_ticket VALUES (1)")  # The row that only the other server has.
     monkeypatch.setitem(connection.settings_dict, "HOST", "localhost")
     connection.close()
     assert cached(Ticket, pk=1)

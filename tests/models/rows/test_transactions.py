@@ -9,6 +9,7 @@ from asgiref.sync import async_to_sync
 from django.db import DatabaseError, IntegrityError, connections, transaction
 from django.test import TestCase
 
+from tests.models.helpers import just_after_commit
 from tests.shop.models import Product, Stock
 from tests.support.postgres import elsewhere
 from tests.support.rows import cached, queries, sql
@@ -195,15 +196,18 @@ def paused_after(verb, database, function):
     """Runs the function elsewhere, and holds it just after the first such statement until the block ends."""
     reached, go = threading.Event(), threading.Event()
 
+    def wait():
+        reached.set()
+        assert go.wait(30)
+
     def pause(execute, statement, *arguments):
         result = execute(statement, *arguments)
         if statement.startswith(verb):
-            reached.set()
-            assert go.wait(30)
+            wait()
         return result
 
     def work():
-        with connections[database].execute_wrapper(pause):
+        with just_after_commit(database, wait) if verb == "COMMIT" else connections[database].execute_wrapper(pause):
             function()
 
     future = elsewhere(work)
@@ -230,7 +234,7 @@ def test_a_load_that_a_write_overtook_is_not_stored(database, rows, read):
 
 
 @on_postgres
-@pytest.mark.parametrize("verb", ["UPDATE", "SELECT"], ids=["before its delete", "before its store"])
+@pytest.mark.parametrize("verb", ["COMMIT", "SELECT"], ids=["before its delete", "before its store"])
 def test_write_through_keeps_the_newer_row_when_the_older_writer_is_late(database, verb):
     row = Row(Stock)
     row.create()

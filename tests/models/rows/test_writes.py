@@ -9,6 +9,7 @@ from django.db.models import F, Q, Value
 from django.db.models.functions import Concat
 
 from django_resicache.models._rows import invalidating
+from tests.models.helpers import unseen_sql
 from tests.shop.models import (
     Book,
     Box,
@@ -24,7 +25,7 @@ from tests.shop.models import (
     Stock,
     Voucher,
 )
-from tests.support.rows import cached, queries, sql
+from tests.support.rows import cached, queries
 
 pytestmark = pytest.mark.usefixtures("backend")
 objects = Product.objects
@@ -179,10 +180,10 @@ def test_loaddata_and_flush_invalidate(database, tmp_path):
 @pytest.mark.parametrize(
     "invalidate", [lambda: Book.objects.invalidate("1"), objects.invalidate_all], ids=["row", "all"]
 )
-def test_raw_sql_is_invalidated_by_hand(database, invalidate):
+def test_another_programs_write_is_invalidated_by_hand(database, invalidate):
     Book.objects.create(pk=1, slug="a")
     everything(cached)
-    sql(database, "UPDATE shop_product SET slug = 'b'")
+    unseen_sql(database, "UPDATE shop_product SET slug = 'b'")
     invalidate()
     assert everything(cached) == everything(stored)
 
