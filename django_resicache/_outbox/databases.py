@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections, router
 
 from django_resicache._database.sessions import tenant_search_path
@@ -35,7 +36,10 @@ def is_configured() -> bool:
 def may_hold_outbox(connection: Any) -> bool:
     if tenant_search_path(connection) is not None:
         return True  # The router of django-tenants answers for the current tenant's schema, and the table is in public.
-    return connection.vendor in VENDORS and router.allow_migrate_model(connection.alias, Outbox)
+    try:
+        return connection.vendor in VENDORS and router.allow_migrate_model(connection.alias, Outbox)
+    except Exception:  # A router may work only inside a request. Whether the table is there then decides.
+        return True
 
 
 def aliases() -> list[str]:
@@ -45,7 +49,10 @@ def aliases() -> list[str]:
 
 
 def _is_shared(alias: str) -> bool:
-    connection = connections[alias]
+    try:
+        connection = connections[alias]
+    except ImproperlyConfigured:  # Its driver is not installed, so this process never writes there.
+        return False
     if connection.vendor == "sqlite":
         name = str(connection.settings_dict["NAME"])
         # Connecting would create a file that is missing.

@@ -179,3 +179,20 @@ with isolated_cache():
     cache.drain()
 """)
     assert site.depth() == len(KEYS)
+
+
+def test_a_router_that_raises_and_an_alias_with_no_driver_stop_nothing(site, relay):
+    site.given["databases"]["legacy"] = {"ENGINE": "not.installed"}
+    script = f"""
+from django.db import router
+class NeedsRequest:
+    def allow_migrate(self, db, app_label, **hints):
+        raise LookupError("No tenant is active.")
+router.routers = [NeedsRequest()]
+with transaction.atomic():
+    for key in {KEYS}: cache.invalidate(key)
+"""
+    with refusing(relay):
+        site.run(script)
+    assert site.read() == "new"
+    assert site.depth() == 0
