@@ -33,6 +33,8 @@ CATALOGUE: dict[str, tuple[int, str]] = {
     "misconfigured": (ERROR, "Redis refuses this alias's settings"),
     "breaker_opened": (ERROR, "a server is away; protected calls use their loaders"),
     "breaker_closed": (INFO, "a server is back"),
+    "server_changed": (WARNING, "a server restarted or failed over; its loaded entries and tags are being discarded"),
+    "server_unchecked": (WARNING, "Redis refuses the check that notices a restart or a failover"),
     "journalled": (0, "an invalidation could not be delivered, and waits in the journal"),
     "journal_replayed": (0, "a journalled invalidation was delivered"),
     "journal_overflow": (ERROR, "the journal is full; all loaded and tagged entries will be swept"),

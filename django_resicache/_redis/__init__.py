@@ -10,5 +10,6 @@ Start with `executor.py`, the interface that the layers above use. A command the
 `connections.py` builds these from an alias's settings, with `endpoint.py`, `credentials.py` and `sockets.py`.
 The rules that they share are in `errors.py` (what an error means), `resending.py` (what may be sent twice) and
 `companions.py` (which keys must live together). `tracking.py` hears of changed keys, and `caller_client.py` sends
-through a client that the site passed. `scripts.py`, `globs.py` and `tracebacks.py` are helpers.
+through a client that the site passed. `checking.py` lets the layers above question each new connection.
+`scripts.py`, `globs.py` and `tracebacks.py` are helpers.
 """

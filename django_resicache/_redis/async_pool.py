@@ -2,15 +2,18 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from redis.exceptions import ConnectionError, RedisError, TimeoutError
 
+from .checking import NO_CHECK, ServerCheck
 from .endpoint import PING, Endpoint
 from .errors import unsent
-from .resending import Precautions, precautions_by_writes
+from .resending import precautions_by_writes
+from .scripts import Args, packed_together
 from .sockets import SLICE_BYTES, Progress, slices
 from .tracebacks import copy_of, without_frames
 
@@ -27,6 +30,7 @@ class AsyncPool:
         self._endpoint = endpoint
         self._timeout_s = timeout_s
         self._loops: dict[asyncio.AbstractEventLoop, _LoopPool] = {}
+        self.check = NO_CHECK
 
     def exchange(self, packed: list[bytes], count: int, writes: bool) -> "asyncio.Future[list[Any]]":
         loop = asyncio.get_running_loop()
@@ -37,14 +41,17 @@ class AsyncPool:
         reply: asyncio.Future[list[Any]] = asyncio.Future(loop=loop)
         batch.packed += packed
         batch.calls.append((reply, count))
-        batch.writes |= writes
+        if writes:
+            batch.writes = True
+        else:
+            batch.reads = True
         return reply
 
     def _add(self, loop: asyncio.AbstractEventLoop) -> "_LoopPool":
         for other in list(self._loops):
             if other.is_closed():
                 self._loops.pop(other, None)
-        pool = self._loops[loop] = _LoopPool(loop, self._endpoint, self._timeout_s)
+        pool = self._loops[loop] = _LoopPool(loop, self._endpoint, self._timeout_s, self.check)
         return pool
 
     def disconnect(self) -> None:
@@ -58,7 +65,7 @@ class AsyncPool:
 class _Batch:
     """The calls that go out in one write."""
 
-    __slots__ = ("calls", "failed", "packed", "progress", "task", "timer", "writes", "written")
+    __slots__ = ("calls", "failed", "packed", "progress", "reads", "task", "timer", "writes", "written")
     task: "asyncio.Task[None]"
     timer: asyncio.TimerHandle
 
@@ -66,7 +73,7 @@ class _Batch:
         self.packed: list[bytes] = []
         self.calls: list[tuple[asyncio.Future[list[Any]], int]] = []
         self.progress: Progress | None = None  # Its connection's, once it has one.
-        self.failed = self.writes = self.written = False
+        self.failed = self.reads = self.writes = self.written = False
 
 
 async def _close_with_loop(connections: list[Any]) -> AsyncGenerator[None, None]:
@@ -81,8 +88,10 @@ async def _close_with_loop(connections: list[Any]) -> AsyncGenerator[None, None]
 class _LoopPool:
     """The connections of one event loop."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, endpoint: Endpoint, timeout_s: float) -> None:
-        self._loop, self._endpoint, self._timeout_s = loop, endpoint, timeout_s
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, endpoint: Endpoint, timeout_s: float, check: ServerCheck
+    ) -> None:
+        self._loop, self._endpoint, self._timeout_s, self._check = loop, endpoint, timeout_s, check
         self._precautions = precautions_by_writes(has_handshake=endpoint.has_handshake)
         self.filling: _Batch | None = None  # The batch that new calls join.
         self._connections: list[Any] = []
@@ -177,23 +186,39 @@ class _LoopPool:
         precautions = self._precautions[batch.writes]
         if connection.is_connected and (not precautions.check_idle_connection or await _is_still_open(connection)):
             try:
+                if batch.reads and monotonic() >= self._check.due_s:
+                    return await self._send_behind(self._check.question(), connection, batch)
                 return await _send_and_read(connection, batch)
             except ConnectionError as error:
                 if not precautions.resend_if_closed:
                     raise
                 without_frames(error)
+        question = self._check.question()
         try:
-            await self._connect(connection, precautions)
-            await _send_and_read(connection, batch)
+            await self._connect(connection, ping=precautions.ping_new_connection and not question)
+            await self._send_behind(question, connection, batch)
         except ConnectionError as error:
             if self._endpoint.may_be_about_certificate(without_frames(error)):
                 await asyncio.to_thread(self._endpoint.check_certificate, self._timeout_s)
             raise
 
-    async def _connect(self, connection: Any, precautions: Precautions) -> None:
+    async def _send_behind(self, question: Sequence[Args], connection: Any, batch: _Batch) -> None:
+        """Send the check's question, and the batch. Only reads go in the same write."""
+        if not question:
+            await _send_and_read(connection, batch)
+            return
+        try:
+            await _send(connection, b"".join([packed_together(question), *([] if batch.writes else batch.packed)]))
+            self._check.accept([await connection.next_reply() for _ in question])
+        except BaseException as error:
+            await _abandon(connection, error)
+            raise
+        await _send_and_read(connection, batch, sent=not batch.writes)
+
+    async def _connect(self, connection: Any, *, ping: bool) -> None:
         try:
             await connection.connect()
-            if precautions.ping_new_connection:
+            if ping:
                 await connection.send_packed_command(PING)
                 await connection.next_reply()
         except BaseException as error:
@@ -212,16 +237,14 @@ async def _is_still_open(connection: Any) -> bool:
     return False
 
 
-async def _send_and_read(connection: Any, batch: _Batch) -> None:
-    if batch.failed:  # Its callers were told that nothing was sent. Before Python 3.12, a cancellation can get lost.
+async def _send_and_read(connection: Any, batch: _Batch, *, sent: bool = False) -> None:
+    # A failed batch's callers were told that nothing was sent. Before Python 3.12, a cancellation can get lost.
+    if batch.failed and not sent:
         return
     try:
         batch.written = True
-        request = b"".join(batch.packed)
-        if len(request) <= SLICE_BYTES:
-            await connection.send_packed_command([request])
-        else:
-            await _send_in_slices(connection, request)
+        if not sent:
+            await _send(connection, b"".join(batch.packed))
         read = connection.next_reply  # It gives an error reply instead of raising it.
         # A cancelled caller's replies are read like any others, so they can't reach the next caller.
         for reply, count in batch.calls:
@@ -231,6 +254,13 @@ async def _send_and_read(connection: Any, batch: _Batch) -> None:
     except BaseException as error:
         await _abandon(connection, error)
         raise
+
+
+def _send(connection: Any, request: bytes) -> Awaitable[None]:
+    if len(request) > SLICE_BYTES:
+        return _send_in_slices(connection, request)
+    sending: Awaitable[None] = connection.send_packed_command([request])
+    return sending
 
 
 async def _send_in_slices(connection: Any, request: bytes) -> None:

@@ -3,14 +3,18 @@
 import queue
 import socket
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from redis.exceptions import ConnectionError, MaxConnectionsError, RedisError
 
+from .checking import NO_CHECK
 from .endpoint import PING, Endpoint
 from .errors import unsent
 from .resending import Precautions, precautions_by_writes
+from .scripts import Args, packed_together
 from .sockets import SLICE_BYTES, limit_unsent_bytes, slices
 from .tracebacks import without_frames
 
@@ -23,6 +27,7 @@ class Pool:
         self._allowance = threading.Semaphore(endpoint.max_connections)
         self._generation = 0  # Goes up with each `disconnect`.
         self._precautions = precautions_by_writes(has_handshake=endpoint.has_handshake)
+        self.check = NO_CHECK
 
     def exchange(self, packed: list[bytes], count: int, writes: bool) -> list[Any]:
         """Send `count` packed commands, and return their replies. `writes` says whether any of them changes data."""
@@ -34,12 +39,14 @@ class Pool:
         try:
             if connection.is_connected and (not precautions.check_idle_connection or _is_still_open(connection)):
                 try:
-                    return _send_and_read(connection, packed, count)
+                    if writes or monotonic() < self.check.due_s:
+                        return _send_and_read(connection, packed, count)
+                    return self._send_behind(self.check.question(), connection, packed, count)
                 except ConnectionError as error:
                     if not precautions.resend_if_closed:
                         raise
                     without_frames(error)
-            return self._on_new_connection(connection, packed, count, precautions)
+            return self._on_new_connection(connection, packed, count, writes)
         except RedisError as error:
             raise without_frames(error)  # noqa: B904 - it is the same error
         finally:
@@ -56,23 +63,38 @@ class Pool:
                 connection.disconnect()
                 self._idle.put(connection)
 
-    def _on_new_connection(
-        self, connection: Any, packed: list[bytes], count: int, precautions: Precautions
-    ) -> list[Any]:
+    def _on_new_connection(self, connection: Any, packed: list[bytes], count: int, writes: bool) -> list[Any]:
+        question = self.check.question()
         try:
-            self._connect(connection, precautions)
-            return _send_and_read(connection, packed, count)
+            self._connect(connection, self._precautions[writes], question if writes else ())
+            return self._send_behind(() if writes else question, connection, packed, count)
         except ConnectionError as error:
             if self._endpoint.may_be_about_certificate(without_frames(error)):
                 self._endpoint.check_certificate(self._timeout_s)
             raise
 
-    def _connect(self, connection: Any, precautions: Precautions) -> None:
+    def _send_behind(self, question: Sequence[Args], connection: Any, packed: list[bytes], count: int) -> list[Any]:
+        """Send the check's question and the commands in one write. Gives the commands' replies, if the check passes."""
+        if not question:
+            return _send_and_read(connection, packed, count)
+        try:
+            replies = _send_and_read(
+                connection, [b"".join([packed_together(question), *packed])], len(question) + count
+            )
+            self.check.accept(replies[: len(question)])
+        except BaseException:
+            connection.disconnect()  # Only a connection that has passed may stay open.
+            raise
+        return replies[len(question) :]
+
+    def _connect(self, connection: Any, precautions: Precautions, question: Sequence[Args]) -> None:
         try:
             connection.connect()
             if isinstance(sock := getattr(connection, "_sock", None), socket.socket):
                 limit_unsent_bytes(sock)
-            if precautions.ping_new_connection:
+            if question:  # Its reply also does a PING's job.
+                self._send_behind(question, connection, [], 0)
+            elif precautions.ping_new_connection:
                 _send_and_read(connection, PING, 1)
         except RedisError as error:
             unsent(error)

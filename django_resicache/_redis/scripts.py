@@ -13,6 +13,8 @@ from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
+import hiredis
+
 Args = tuple[Any, ...]  # One Redis command: its name, and then its arguments.
 
 _sources: dict[bytes, str] = {}  # By SHA-1.
@@ -53,6 +55,15 @@ class Script:
 
     def __call__(self, keys: Sequence[bytes], *args: Any) -> Args:
         return (b"EVALSHA", self.sha, len(keys), *keys, *args)
+
+
+def is_ours(args: Args) -> bool:
+    """Whether this EVALSHA runs a `Script`, whose source `spelled_out` has."""
+    return args[1] in _sources
+
+
+def packed_together(commands: Sequence[Args]) -> bytes:
+    return b"".join(map(hiredis.pack_command, commands))
 
 
 def spelled_out(args: Args) -> Args:

@@ -15,11 +15,12 @@ from django_resicache._core.steps import Steps
 
 from .async_pool import AsyncPool
 from .breaker import Breaker
+from .checking import NO_CHECK, CheckFailed, ServerCheck
 from .endpoint import Endpoint
 from .errors import LoadingReply, is_silence, note_away_since, unsent
 from .executor import Mode, batches, checked
 from .pool import Pool
-from .scripts import Args, Bulky, spelled_out
+from .scripts import Args, Bulky, is_ours, spelled_out
 
 pack_command: Callable[[Args], bytes] = hiredis.pack_command
 
@@ -46,6 +47,9 @@ class PoolPair:
         self.aexchange: Callable[[list[bytes], int, bool], Awaitable[list[Any]]] = (
             self._async_pool.exchange if endpoint.supports_async else self._on_thread
         )
+
+    def use(self, check: ServerCheck) -> None:
+        self._pool.check = self._async_pool.check = check
 
     def _on_thread(self, packed: list[bytes], count: int, writes: bool) -> Awaitable[list[Any]]:
         return asyncio.to_thread(self.exchange, packed, count, writes)
@@ -89,35 +93,64 @@ class Server:
         )
         self.exact = PoolPair(endpoint, limits.socket_timeout)
         self.protected = PoolPair(endpoint, limits.fallback_after)
+        self.check = NO_CHECK
+        # For while the check fails. Kept apart, so that every open connection in the two above has passed it.
+        self._unchecked_exact = PoolPair(endpoint, limits.socket_timeout)
+        self._unchecked_protected = PoolPair(endpoint, limits.fallback_after)
         self._probe_pool = Pool(endpoint, limits.fallback_after)
         self._reconnected_at_s = -math.inf
         self._last_went_away: float | None = None
         if provider := endpoint.keywords.get("credential_provider"):
             provider.on_next(self._use_new_token)
 
+    def use(self, check: ServerCheck) -> None:
+        """Call this before the first command."""
+        self.check = check
+        self.exact.use(check)
+        self.protected.use(check)
+
     def send(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
+        if self.check.failing:
+            return self.check.send(commands, mode)
+        return self._send(commands, mode, self.protected if mode.protected else self.exact)
+
+    def send_unchecked(self, commands: Sequence[Args], mode: Mode) -> Steps[list[Any]]:
+        """For the check's own use."""
+        return self._send(commands, mode, self._unchecked_protected if mode.protected else self._unchecked_exact)
+
+    def disconnect_unchecked(self) -> None:
+        self._unchecked_exact.disconnect()
+        self._unchecked_protected.disconnect()
+
+    def _send(self, commands: Sequence[Args], mode: Mode, pools: PoolPair) -> Steps[list[Any]]:
         if len(commands) > COMMANDS_PER_WRITE:
             every: list[Any] = []
             for batch in batches(commands, COMMANDS_PER_WRITE):
-                every += yield from self._send_rest(batch, mode, some_ran=bool(every))
+                every += yield from self._send_rest(batch, mode, pools, some_ran=bool(every))
             return every
 
         if self.breaker.silent_since is not None:
             yield from self.breaker.admit(mode)
-        pools = self.protected if mode.protected else self.exact
         try:
             replies: list[Any] = yield Exchange(pools, pack(commands), len(commands), mode.writes)
+        except CheckFailed:
+            pass
         except RedisError as error:
             self.failed(error, pools)
             raise
-        for reply in replies:
-            if isinstance(reply, RedisError):
-                return (yield from self.mend(commands, replies, mode))
-        return replies
+        else:
+            for reply in replies:
+                if isinstance(reply, RedisError):
+                    return (yield from self._mend(commands, replies, mode, pools))
+            return replies
+        if pools is self.exact or pools is self.protected:
+            return (yield from self.check.send(commands, mode))
+        # The failure was an earlier exchange's, which a caller made by itself and handed on to these steps.
+        return (yield from self._send(commands, mode, pools))
 
-    def _send_rest(self, commands: Sequence[Args], mode: Mode, *, some_ran: bool) -> Steps[list[Any]]:
+    def _send_rest(self, commands: Sequence[Args], mode: Mode, pools: PoolPair, *, some_ran: bool) -> Steps[list[Any]]:
         try:
-            return (yield from self.send(commands, mode))
+            return (yield from self._send(commands, mode, pools))
         except RedisError as error:
             if some_ran:
                 unsent(error, certain=False)
@@ -135,7 +168,7 @@ class Server:
                 self._last_went_away = self.breaker.silent_since or time.monotonic()
                 note_away_since(error, self._last_went_away)
 
-    def mend(self, commands: Sequence[Args], replies: list[Any], mode: Mode) -> Steps[list[Any]]:
+    def _mend(self, commands: Sequence[Args], replies: list[Any], mode: Mode, pools: PoolPair) -> Steps[list[Any]]:
         """Act on the errors among the replies, and send again the scripts that the server did not know."""
         if loading := [reply for reply in replies if isinstance(reply, LoadingReply)]:
             raise self._still_loading(loading[0], mode, none_ran=len(loading) == len(replies))
@@ -145,11 +178,11 @@ class Server:
         if any(isinstance(reply, ReadOnlyError) for reply in replies):
             self._reconnect()  # Demoted. A new connection may reach the new primary under the same name.
         # A script that the server did not know has not run, so it is safe to send again.
-        unknown = [i for i, reply in enumerate(replies) if isinstance(reply, NoScriptError)]
+        unknown = [i for i, reply in enumerate(replies) if isinstance(reply, NoScriptError) and is_ours(commands[i])]
         if unknown:
             first_use = {commands[i][1]: i for i in reversed(unknown)}
             again = [spelled_out(commands[i]) if first_use[commands[i][1]] == i else commands[i] for i in unknown]
-            answers = yield from self._send_rest(again, mode, some_ran=len(unknown) < len(commands))
+            answers = yield from self._send_rest(again, mode, pools, some_ran=len(unknown) < len(commands))
             for i, reply in zip(unknown, answers, strict=True):
                 replies[i] = reply
         return replies
@@ -161,6 +194,7 @@ class Server:
 
     def close(self) -> None:
         self.breaker.close()
+        self.check.close()
         self._disconnect()
 
     def _ping(self) -> None:
@@ -182,6 +216,7 @@ class Server:
     def _disconnect(self) -> None:
         self.exact.disconnect()
         self.protected.disconnect()
+        self.disconnect_unchecked()
 
 
 def pack(commands: Sequence[Args]) -> list[bytes]:

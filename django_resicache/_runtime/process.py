@@ -29,6 +29,7 @@ from .background import Background
 from .celery.broker import call_at_child_exit
 from .celery.publisher import Publisher
 from .heartbeat import Heartbeat
+from .identity import Identities
 from .journal import Journal
 from .journal.gate import BreakerEvents
 from .local.store import Forgetting, Links, LocalStore
@@ -81,6 +82,8 @@ class Runtime:
         self.journal = Journal(self.topology, self.events, options.journal_size, self.names, options.fallback_after)
         self.outbox: Outbox | None = None
         self.local = LocalTier(options.local, self.codec) if options.local else None
+        if config.protects:
+            self.topology.check_servers(Identities(self.topology, self.names, self.events, self.local).new_check)
         self.retrying = Retrying(self.journal, limits.socket_timeout)
         self.executor = self.over(self.retrying)
         self.store = LeaseStore(self.executor, self.events, ignore_exceptions=options.ignore_exceptions)

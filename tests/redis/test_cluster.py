@@ -10,6 +10,7 @@ from redis.exceptions import ConnectionError, ResponseError
 from tests.support.callers import Loader, Stepper, lease_name, runtime_of
 from tests.support.commands import resicache_json
 from tests.support.deployments import Cluster, Migration, cluster_command
+from tests.support.recoveries import stores_again
 from tests.support.servers import eventually, skip_without_binary
 from tests.support.traffic import Traffic
 
@@ -44,7 +45,7 @@ def test_a_key_with_braces_is_loaded_and_revoked(cache, backend, cluster, key):
 
 def test_calls_with_many_keys_span_the_slots(cache, cluster):
     cache.set_many(ROWS)
-    assert all(primary.client.dbsize() for primary in cluster.primaries)
+    assert all(primary.names() for primary in cluster.primaries)
     assert cache.get_many([*ROWS, "absent"]) == ROWS
     assert cache.delete_many([*ROWS, "absent"]) == len(ROWS)
     assert cache.get_or_set_many(ROWS, lambda keys: {key: ROWS[key] for key in keys}, tags=["a", "b"]) == ROWS
@@ -170,7 +171,7 @@ def test_a_failover_under_load(make_cache, own_cluster, drive):
     backend = make_cache(location=own_cluster.location, CLUSTER=True)
     cache = drive(backend)
     cache.get_or_set("k", lambda: "old")
-    eventually(replica.client.dbsize)
+    eventually(lambda: KEY in replica.names())
     raw = get_redis_connection()
     assert raw.exists(KEY)
     with Traffic(cache).running() as traffic:
@@ -180,6 +181,8 @@ def test_a_failover_under_load(make_cache, own_cluster, drive):
         cluster_command(replica, "FAILOVER", "TAKEOVER")  # Saves waiting for the node timeout and an election.
         eventually(lambda: runtime_of(backend).topology.primary_of(KEY).endpoint.address[1] == replica.port, 30)
         assert cache.drain(30)
+    cache.get("k")
+    stores_again(cache)
     assert (cache.get_or_set("k", lambda: "new"), cache.get("k")) == ("new", "new")
     assert cache.get("counter") <= traffic.seen["counted"] + traffic.seen["refused"]
     cache.clear()

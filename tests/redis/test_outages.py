@@ -15,6 +15,7 @@ from django.views.decorators.cache import cache_page
 
 from tests.support.callers import Loader, Stepper, in_thread, make_due, runtime_of
 from tests.support.outages import breaker_opens, cut_off, no_patience, recovers, stop_replaying
+from tests.support.recoveries import stores_again
 from tests.support.relay import Relay
 from tests.support.servers import HOST, eventually
 
@@ -31,6 +32,8 @@ def connect(make_cache, drive):
 
 def assert_caches(cache):
     recovers(cache)
+    cache.get_or_set("first call", Loader())
+    stores_again(cache)
     assert [cache.get_or_set("again", Loader(value)) for value in ("first", "second")] == ["first", "first"]
 
 
@@ -170,6 +173,7 @@ def test_the_call_after_a_restart_a_closed_connection_or_a_script_flush_works(ow
     ]
     for call, expected in calls:
         call()
+        stores_again(cache)  # Or the sweep after one restart would meet the next.
         own.client.flushall()
         fault(own)
         assert call() == expected
@@ -262,7 +266,7 @@ def test_a_full_server_serves_hits_and_takes_invalidations(own, connect):
 def test_a_server_that_fills_up_during_a_load_keeps_nobody_waiting(own, connect):
     cache = connect(own)
     assert cache.get_or_set("k", lambda: own.client.config_set("maxmemory", 1) and "mine") == "mine"
-    assert own.client.keys() == []
+    assert not own.names()
 
 
 def test_eviction_causes_only_misses(own, connect):

@@ -88,7 +88,7 @@ def test_a_process_that_only_sets_goes_on_revoking_and_removes_stale_copies(cach
     start_load(other, server)
     cache.set("k", 2)
     cache.set("stored", 3)
-    assert set(server.client.keys()) == {b":1:first", b":1:k", b":1:stored"}
+    assert server.names() == {b":1:first", b":1:k", b":1:stored"}
 
 
 def test_a_first_call_runs_once_and_gives_its_own_reply(make_cache, drive):

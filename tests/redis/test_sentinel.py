@@ -6,6 +6,7 @@ from redis.exceptions import AuthenticationError, ConnectionError
 
 from tests.support.callers import Loader, runtime_of
 from tests.support.deployments import Sentinel, replicate
+from tests.support.recoveries import stores_again
 from tests.support.servers import HOST, eventually, free_port, skip_without_binary
 from tests.support.traffic import Traffic
 
@@ -42,6 +43,7 @@ def test_a_failover_under_load(make_cache, site, drive, how):
         if how == "planned":  # The old primary is still there, and would accept this.
             cache.invalidate("k")
         assert cache.drain(30)
+    stores_again(cache)
     assert (cache.get_or_set("k", lambda: "new"), cache.get("k"), cache.get("session")) == ("new", "new", "alive")
     assert int(replica.client.get(":1:counter")) <= traffic.seen["counted"] + traffic.seen["refused"]
     assert get_redis_connection().info("server")["tcp_port"] == replica.port

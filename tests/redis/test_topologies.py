@@ -64,6 +64,7 @@ def test_a_lagging_replica_never_brings_a_deleted_value_back(make_cache, start_s
     primary = start_server(*SYNC_AT_ONCE)
     with Relay(primary.port) as relay:
         replica = start_server("--replicaof", HOST, relay.port)
+        replicate(primary)
         cache = drive(make_cache(location=[primary.url, replica.url]))
         cache.get_or_set("k", lambda: "old")
         replicate(primary)
@@ -86,7 +87,7 @@ def test_a_set_goes_to_a_replica_only_if_replica_read_only_is_off(make_cache, st
     primary.kill()
     with pytest.raises(ConnectionError):
         drive(make_cache(location=[primary.url, replica.url])).set("k", 1)
-    assert not replica.client.dbsize()
+    assert not replica.names()
     drive(make_cache(location=[primary.url, replica.url], REPLICA_READ_ONLY=False)).set("k", 1)
     assert replica.client.get(":1:k") == b"1"
 
@@ -98,7 +99,7 @@ def test_shards_agree_with_django_redis_on_where_keys_live(cache, deployment, sh
     keys = [*ROWS, *(form.format(n) for n in range(10) for form in ("{{u{}}}:a", "a{{}}{}", "{{a}}{{{}}}", "é{}}}{{"))]
     values = {key: [key] for key in keys}
     cache.set_many(values)
-    assert all(shard.client.dbsize() for shard in shared_deployment("shards").primaries)
+    assert all(shard.names() for shard in shared_deployment("shards").primaries)
     assert {key: theirs.get(key) for key in keys} == values
     assert cache.delete_many(keys) == len(keys)
     theirs.set_many(values)
@@ -109,12 +110,12 @@ def test_a_dead_shard_costs_only_its_own_keys(make_cache, start_server, drive):
     alive, dead = start_server(), start_server()
     cache = drive(make_cache(location=[alive.url, dead.url], CLIENT_CLASS="django_redis.client.ShardClient"))
     cache.set_many(ROWS)
-    kept = {name.decode().removeprefix(":1:") for name in alive.client.keys("*")}
+    kept = {name.decode().removeprefix(":1:") for name in alive.names()}
     dead.kill()
     assert {key for key in ROWS if cache.get_or_set(key, Loader()) != "loaded"} == kept
     with pytest.raises(ConnectionError):
         cache.delete_many(ROWS)
-    assert not alive.client.dbsize()
+    assert not alive.names()
 
 
 @pytest.mark.topologies("tls")

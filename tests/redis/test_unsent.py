@@ -51,7 +51,7 @@ def test_a_write_that_could_not_connect_to_a_frozen_server_did_not_run(make_cach
     cache = drive(make_cache(location=own.url, SOCKET_TIMEOUT=0.2, FALLBACK_AFTER=0.1, **options))
     with own.frozen():
         assert certainly_did_not_run(failure_of(cache.incr, "n", ignore_key_check=True))
-    assert own.client.keys() == []
+    assert not own.names()
 
 
 def test_a_write_whose_reply_was_lost_may_have_run(make_cache, relay, drive):

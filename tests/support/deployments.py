@@ -33,7 +33,7 @@ class Deployment(ExitStack):
             primary.client.flushall()
 
     def names(self):
-        return {name for primary in self.primaries for name in primary.client.keys("*")}
+        return {name for primary in self.primaries for name in primary.names()}
 
 
 def replicate(primary):

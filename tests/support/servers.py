@@ -43,7 +43,13 @@ def skip_without_binary():
         raise SkipTest("needs redis-server or valkey-server on PATH")
 
 
-class RedisServer:
+class _Server:
+    def names(self):
+        """Its keys, but for the records of its identity, which any connection leaves."""
+        return {name for name in self.client.keys("*") if b"~resicache~identity" not in name}
+
+
+class RedisServer(_Server):
     """`arguments` go on the command line, and `config` in a file of its own, which Sentinel needs."""
 
     def __init__(self, *arguments, config="", port=None):
@@ -97,7 +103,7 @@ class RedisServer:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-class RedisInDocker:
+class RedisInDocker(_Server):
     """For a machine with no Redis of its own. It can't be frozen or restarted."""
 
     def __enter__(self):

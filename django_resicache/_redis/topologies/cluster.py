@@ -3,6 +3,7 @@
 import random
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
@@ -17,7 +18,7 @@ from django_resicache._redis.scripts import spelled_out
 from django_resicache._redis.server import Limits, Server
 
 from .discovery import Address, Discovered
-from .slots import in_same_slot
+from .slots import in_same_slot, in_slot
 from .topology import send_to_each
 
 MOST_REDIRECTS = 5
@@ -28,6 +29,11 @@ def _parse(ranges: list[Any], asked: Endpoint) -> Iterator[tuple[int, int, Addre
     """The first slot, the last slot and the primary of each range. No host means the one that was asked."""
     for first, last, (host, port, *_), *_ in ranges:
         yield first, last, (host.decode() if host else asked.address[0], port)
+
+
+def _slots_of(server: Server, ranges: list[Any], asked: Endpoint) -> list[range]:
+    address = server.endpoint.address
+    return [range(first, last + 1) for first, last, owner in sorted(_parse(ranges, asked)) if owner == address]
 
 
 def _health(server: Server) -> tuple[bool, float]:
@@ -44,6 +50,8 @@ class Cluster(Discovered):
         self._seeds = seeds
         self._owners: list[Server | None] = [None] * SLOTS
         self._primaries: list[Server] = []
+        # Each server's slots, from a whole map. `_owners` also has single slots from redirects.
+        self._slots: WeakKeyDictionary[Server, list[range]] = WeakKeyDictionary()
 
     def _discover(self) -> Collection[Address]:
         known = sorted(self.servers(), key=_health)
@@ -62,8 +70,22 @@ class Cluster(Discovered):
         for first, last, address in _parse(ranges, asked):
             primaries[address] = self._server(address)
             owners[first : last + 1] = [primaries[address]] * (last - first + 1)
+        for server in primaries.values():
+            self._slots[server] = _slots_of(server, ranges, asked)
         self._owners, self._primaries = owners, list(primaries.values())
         return primaries
+
+    def names_on(self, server: Server, name: bytes) -> Sequence[bytes] | None:
+        if not (own := self._slots.get(server)):
+            return None if own is None else []
+        # The highest slot first, since resharding takes a server's slots from the lowest up.
+        names = in_slot(own[-1][-1], name), in_slot(own[0][0], name)
+        return [name for name in names if any(key_slot(name) in slots for slots in own)]  # A hash tag defeats padding.
+
+    def locate(self, server: Server, mode: Mode) -> Steps[None]:
+        (ranges,) = yield from server.send_unchecked([_ASK_SLOTS], mode)
+        if not isinstance(ranges, RedisError):
+            self._slots[server] = _slots_of(server, ranges, server.endpoint)
 
     def primary_of(self, key: bytes) -> Server | None:
         return self._owners[key_slot(key)]

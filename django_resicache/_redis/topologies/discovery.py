@@ -4,13 +4,14 @@ import math
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from redis.exceptions import RedisError, TimeoutError
 
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Signal, Steps, Wait, new_signal
 from django_resicache._core.worker import Worker
+from django_resicache._redis.checking import NO_CHECK, ServerCheck
 from django_resicache._redis.endpoint import Endpoint
 from django_resicache._redis.errors import unsent
 from django_resicache._redis.executor import Mode
@@ -32,6 +33,7 @@ class Discovered(Topology):
         self._template, self._limits, self._events = template, limits, events
         self._lock = threading.Lock()  # Guards `_servers`.
         self._servers: dict[Address, Server] = {}
+        self._new_check: Callable[[Server], ServerCheck] = lambda server: NO_CHECK
         self._known = False
         self._error: RedisError | None = None
         self._used_at_s = self._due_at_s = -math.inf
@@ -52,15 +54,18 @@ class Discovered(Topology):
         if not self._known:
             raise unsent(copy_of(self._error or TimeoutError("The servers are not known yet.")))
 
+    def check_servers(self, new_check: Callable[[Server], ServerCheck]) -> None:
+        self._new_check = new_check
+
     def keep_current(self) -> None:
         self._used_at_s = time.monotonic()
 
     def _server(self, address: Address) -> Server:
         with self._lock:
             if address not in self._servers:
-                self._servers[address] = Server(
-                    self._template.at(*address), self._limits, self._events, self._refresh_soon
-                )
+                server = Server(self._template.at(*address), self._limits, self._events, self._refresh_soon)
+                server.use(self._new_check(server))
+                self._servers[address] = server
             return self._servers[address]
 
     def _refresh_soon(self) -> None:

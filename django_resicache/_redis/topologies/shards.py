@@ -30,6 +30,9 @@ class Shards(Topology):
     def primary_of(self, key: bytes) -> Server:
         return self._by_url[self.url_of(key)]
 
+    def shard_of(self, server: Server) -> str:
+        return f"{server.name}/{server.endpoint.keywords.get('db', 0)}"
+
     def send(self, commands: Sequence[Command], mode: Mode) -> Steps[list[Any]]:
         return send_to_each(commands, [self.primary_of(keys[0]) for keys, _ in commands], mode)
 

@@ -40,7 +40,11 @@ def in_same_slot(key: bytes, name: bytes) -> bytes:
 
     Braces can't do that for a key such as `a{}b`. But the checksum is linear, so the right pad is one look-up.
     """
-    slot = key_slot(key)
+    return in_slot(key_slot(key), name)
+
+
+def in_slot(slot: int, name: bytes) -> bytes:
+    """`name`, padded into the slot. Padding can't move a name that has a hash tag."""
     return name if key_slot(name) == slot else name + _pads()[slot ^ crc_hqx(name + bytes(_PAD), 0) % SLOTS]
 
 

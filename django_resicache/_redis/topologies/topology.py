@@ -11,6 +11,7 @@ from redis.exceptions import ReadOnlyError, RedisError
 
 from django_resicache._core.events import Events
 from django_resicache._core.steps import Steps
+from django_resicache._redis.checking import ServerCheck
 from django_resicache._redis.executor import Command, Mode, batches
 from django_resicache._redis.scripts import Args
 from django_resicache._redis.server import Server
@@ -39,6 +40,23 @@ class Topology(ABC):
     @abstractmethod
     def primary_of(self, key: bytes) -> Server | None:
         """None if the servers have not been discovered yet."""
+
+    def check_servers(self, new_check: Callable[[Server], ServerCheck]) -> None:
+        """Give each server a check, those that are discovered later too. Call this before the first command."""
+        for server in self.servers():
+            server.use(new_check(server))
+
+    def shard_of(self, server: Server) -> str:
+        """Tells apart servers that may hold different keys of the same name. A failover doesn't change it."""
+        return ""
+
+    def names_on(self, server: Server, name: bytes) -> Sequence[bytes] | None:
+        """Names that start with `name` and that this server takes, the best first. None if `locate` must run first."""
+        return [name]
+
+    def locate(self, server: Server, mode: Mode) -> Steps[None]:
+        """Bring `names_on` up to date for this server."""
+        yield from ()
 
     def keep_current(self) -> None:  # noqa: B027
         """Go on following changes of primary, though no call is being made."""
