@@ -27,6 +27,8 @@ def reread(table: Table, engine: Engine, write: Write) -> None:
     eager = dataclasses.replace(settings, policy={**settings.policy, "wait_timeout": 0})
 
     def load() -> None:
+        if engine.runtime.journal.has_pending:  # The writer may just have waited for Redis in vain.
+            return
         try:
             Reader(table, eager, table.model, None, database, cacheable=True).warm(write.pks or ())
         except Exception as error:  # The commit stands, and the next read loads the row.

@@ -14,7 +14,7 @@ from django_resicache._store import marks
 from tests import ROOT
 from tests.counters.models import Post
 from tests.models.helpers import just_after_commit
-from tests.shop.models import Category, Product
+from tests.shop.models import Category, Product, Stock
 from tests.support.callers import runtime_of
 from tests.support.postgres import elsewhere
 from tests.support.rows import cached, queries, sql
@@ -102,6 +102,16 @@ def test_a_frozen_redis_delays_a_write_once_and_fails_none(database, make_cache,
     assert cached_prices() == {1: 2}
     eventually(lambda: cache.get_or_set("k", lambda: 1) and cache.get("k"))
     assert cached_prices() == {1: 2}
+
+
+@pytest.mark.databases("default")
+def test_write_through_does_not_wait_for_a_frozen_redis_again(database, make_cache, start_server):
+    server = start_server()
+    make_cache("default", location=server.url)
+    Stock.objects.create(pk=1)
+    with server.frozen(), queries(database, 3):  # BEGIN, UPDATE and COMMIT.
+        Stock.objects.filter(pk=1).update(count=1)
+    assert cached(Stock, pk=1).count == 1
 
 
 def test_signals_and_fields_run_outside_the_transaction(database, monkeypatch):
