@@ -43,7 +43,7 @@ def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> No
 def is_unused_test_database(connection: Any, engine: Engine) -> bool:
     """No site reads a test database. So until this process uses the cache, nobody needs to be told of a write."""
     counts = engine.runtime.events.counts
-    return not (counts["miss"] or counts["bloom_built"]) and is_test_database(connection)
+    return not (counts["hit"] or counts["miss"] or counts["bloom_built"]) and is_test_database(connection)
 
 
 def is_test_database(connection: Any) -> bool:

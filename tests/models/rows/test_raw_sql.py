@@ -201,3 +201,11 @@ def test_a_cascade_that_only_the_database_knows(database, how):
         else:
             category.delete()
         assert cached(Tariff, pk=2) is None
+
+
+@pytest.mark.databases("default")
+def test_a_process_that_has_had_only_hits_ends_a_test_databases_rows(database, make_cache):
+    make_cache("default")
+    assert price() == 0
+    sql(database, RAISE)
+    assert price() == 2
