@@ -48,7 +48,7 @@ test-servers: $(VENV)/.test
 # In an environment of their own, since some of them hold Django back.
 test-neighbours: redis
 	@$(MAKE) --no-print-directory VENV=$(VENV)-neighbours $(VENV)-neighbours/.neighbours
-	$(VENV)-neighbours/bin/python -m pytest tests/neighbours $(ARGS)
+	$(VENV)-neighbours/bin/python -m pytest tests/neighbours tests/outbox/test_processes.py $(ARGS)
 
 chaos: $(VENV)/.test redis
 	$(BIN)/python -m tests.chaos $(ARGS)

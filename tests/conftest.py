@@ -18,6 +18,7 @@ from .support.callers import ThroughAsync
 from .support.deployments import DEPLOYMENTS, replicate
 from .support.mariadb import MariaDBServer, mariadb_available
 from .support.postgres import any_postgres, postgres_available
+from .support.recoveries import identity_timings  # noqa: F401 - a fixture
 from .support.relay import Relay
 from .support.servers import RedisServer, any_redis, skip_without_binary
 

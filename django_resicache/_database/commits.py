@@ -60,8 +60,11 @@ class Marks:
             for runtime, invalidation in invalidations.items()
             if not run(mark(runtime, invalidation, self._writer))
         }
+        self.save_undelivered(connection)
+
+    def save_undelivered(self, connection: Any) -> None:
         for runtime in self._undelivered:
-            save_undelivered(connection, runtime, invalidations[runtime])
+            save_undelivered(connection, runtime, self._invalidations[runtime])
 
     def clear(self) -> None:
         for runtime, invalidation in self._invalidations.items():

@@ -106,6 +106,7 @@ class RawWrites:
         marks = Marks(self._connection, ended)
         try:
             yield
+            marks.save_undelivered(self._connection)  # Again: the first row may have been delivered before the commit.
         finally:
             if self._connection.vendor == "sqlite" and _RETURNING.search(write.sql):
                 # It commits only when its rows have been fetched, which we don't see. So its marks are left to lapse.

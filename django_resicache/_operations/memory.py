@@ -17,6 +17,7 @@ from django_resicache._operations.masking import SessionIds
 from django_resicache._redis.executor import PRIMARY_READ, checked
 from django_resicache._runtime.drivers import run
 from django_resicache._store import names
+from django_resicache._store.identity import RECORD
 from django_resicache._store.scanning import Selection
 
 MOST_GROUPS = 2000
@@ -133,7 +134,8 @@ def _scan(
             warn("KEY_FUNCTION does not tell this alias's keys from others, so this is the whole database.")
     strict = selection.strict  # The glob for the prefix "shop" also finds the keys of "shop:eu".
     for found in keyspace.scan(selection.glob):
-        yield [name for name in found if strict is None or strict.fullmatch(name.partition(names.MARKER)[0])]
+        keys = [name for name in found if RECORD not in name]  # Any connection leaves that one, this command's too.
+        yield [name for name in keys if strict is None or strict.fullmatch(name.partition(names.MARKER)[0])]
 
 
 def _measure(keyspace: Keyspace, found: Sequence[bytes]) -> list[tuple[bytes, int, int]]:

@@ -50,6 +50,8 @@ def new_writer() -> str:
 
 def mark(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[bool]:
     """Just before a commit: end the entries and tags, and let nobody store under them. False if that has failed."""
+    if runtime.journal.has_pending and _has_silent_server(runtime, invalidation):
+        return False  # This process has just waited for that server in vain. A write is not delayed twice.
     try:
         yield from marks.leave(runtime.executor, list(invalidation.keys), list(invalidation.tags), writer)
     except RedisError as error:
@@ -59,6 +61,11 @@ def mark(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[boo
     finally:
         runtime.written(invalidation.keys | invalidation.tags)
     return True
+
+
+def _has_silent_server(runtime: Runtime, invalidation: Invalidation) -> bool:
+    servers = map(runtime.topology.primary_of, invalidation.keys | invalidation.tags)
+    return any(server and server.breaker.silent_since is not None for server in servers)
 
 
 def clear(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[None]:

@@ -133,12 +133,12 @@ def test_clear_removes_its_own_prefix_only(make_cache, drive, server, prefix):
         neighbour.get_or_set("k", Loader(), stale_if_error=60, tags=["t"])
     server.client.lpush("celery", "message")
     server.client.sadd("_kombu.binding.celery", "binding")
-    before = set(server.client.keys())
+    before = server.names()
     cache = drive(make_cache(params={"KEY_PREFIX": prefix}))
     cache.set("line\nbreak", 1, version=5)
     cache.get_or_set("k", Loader(), stale_if_error=60, tags=["t"])
     cache.clear()
-    assert set(server.client.keys()) == before
+    assert server.names() == before
 
 
 @pytest.mark.parametrize("function", [lambda key, *_: key, lambda key, *_: f"p:{hash(key)}"], ids=["identity", "hash"])

@@ -50,13 +50,13 @@ def test_any_key_and_value_make_the_round_trip(cache, server, size, timeout):
         assert cache.set(key, value, timeout) is True
         assert cache.get(key) == cache.get_or_set(key, Loader()) == value
         assert (cache.ttl(key) is None) == (timeout is None)
-    assert (cache.get("canary"), server.client.dbsize()) == (1, 6)
+    assert (cache.get("canary"), len(server.names())) == (1, 6)
 
 
 def test_a_large_value_goes_under_an_empty_final_key(make_cache, drive, server):
     cache = drive(make_cache(params={"KEY_FUNCTION": lambda key, prefix, version: key}))
     cache.set("", RESP * 10_000)
-    assert (cache.get(""), server.client.keys()) == (RESP * 10_000, [b""])
+    assert (cache.get(""), server.names()) == (RESP * 10_000, {b""})
 
 
 def test_a_call_that_timed_out_leaves_its_reply_to_nobody(make_cache, relay, other, drive):

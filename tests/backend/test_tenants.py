@@ -53,7 +53,7 @@ def test_every_async_call_does_what_its_sync_twin_does(tenants, server):
         server.client.flushall()
         tenants.set("k", 1, None, tags="k")
         answer = call(name)
-        return list(answer) if name == "iter_keys" else answer, tenants.get("k"), sorted(server.client.keys())
+        return list(answer) if name == "iter_keys" else answer, tenants.get("k"), server.names()
 
     for name, arguments in ARGUMENTS.items():
         expected = outcome(lambda name, arguments=arguments: getattr(tenants, name)(*arguments), name)

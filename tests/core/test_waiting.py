@@ -16,7 +16,7 @@ from django_resicache._database import blocking
 from django_resicache._runtime.drivers import arun
 from django_resicache._runtime.heartbeat import Heartbeat
 from django_resicache._store.names import TAG
-from tests.support.callers import Loader, Stepper, raw_client, runtime_of
+from tests.support.callers import Loader, Stepper, lease_name, raw_client, runtime_of
 from tests.support.postgres import elsewhere
 from tests.support.rows import sql
 from tests.support.servers import eventually
@@ -83,7 +83,8 @@ def test_a_key_that_is_never_stored_passes_the_cache_by_for_a_moment(backend, ot
     monkeypatch.setattr(contention, "PASS_BY_S", 100)
     for _ in range(contention.WASTED_UNTIL_PASSED_BY):
         backend.get_or_set("k", lambda: other.delete("k"))
-    assert backend.get_or_set("k", lambda: raw_client(backend, "k").dbsize()) == 0, "it took no lease"
+    lease = lease_name(backend, "k")
+    assert backend.get_or_set("k", lambda: raw_client(backend, "k").exists(lease)) == 0, "it took no lease"
     monkeypatch.setattr(contention, "PASS_BY_S", 0)
     assert backend.get_or_set("k", Loader()) == backend.get("k") == "loaded"
 
@@ -135,7 +136,7 @@ def test_a_load_that_starves_the_heartbeat_is_still_stored(backend):
     runtime_of(backend).heartbeat.close()
     slow = start(backend).past_load()
     client = raw_client(backend, "k")
-    for name in client.keys("*"):  # Half a minute passes.
+    for name in client.keys("*~resicache~[lt]*"):  # Half a minute passes.
         client.pexpire(name, client.pttl(name) - 30_000)
     assert any(TAG in name for name in client.keys("*"))
     assert (slow.finish(), backend.get("k")) == ("value", "value")

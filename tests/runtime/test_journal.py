@@ -373,7 +373,7 @@ def test_a_shard_that_is_away_neither_spares_nor_disturbs_the_other(make_cache, 
         dead.kill()
         with no_patience(), pytest.raises(redis.ConnectionError):
             cache.clear()
-        assert alive.client.dbsize() == 0
+        assert not alive.names()
         (sweep,) = runtime_of(cache).journal._backlog.all_sweeps()
         eventually(lambda sweep=sweep: sweep.finished_servers)
         cache.set(keys[0], "new", None)
@@ -392,7 +392,7 @@ def test_a_sweep_that_may_not_ask_the_time_is_kept(make_cache, start_server):
     assert not cache.drain()
     server.client.execute_command("ACL", "SETUSER", "default", "+time")
     assert cache.drain()
-    assert server.client.dbsize() == 0
+    assert not server.names()
 
 
 @pytest.mark.parametrize("then_delete", [False, True])

@@ -130,3 +130,13 @@ def test_a_reader_just_after_the_commit_gets_nothing_old(backend, other, databas
     assert seen == ["new"]
     runtime_of(other).flights.contention.records.clear()
     assert (read("stored"), other.get("k")) == ("stored", "stored")
+
+
+@on_one_server
+def test_a_mark_does_not_wait_for_a_server_that_has_just_failed_the_invalidation(backend, make_cache, relay, target):
+    cache = make_cache(location=relay.url, FALLBACK_AFTER=0.2)
+    cache.get_or_set("connects", Loader())
+    with relay.partitioned():
+        cache.invalidate("k")
+        marking = Stepper(mark(runtime_of(cache), target, "a"))
+        assert (marking.done, marking.result) == (True, False)

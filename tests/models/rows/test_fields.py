@@ -77,7 +77,7 @@ def test_an_encrypted_column_is_nowhere_decrypted_in_redis(database, server):
     with queries(database, 0):
         assert cached(Person, secret="swordfish").secret == cached(Person, pk=person.pk).secret == "swordfish"
     assert cached(Person, secret="marlin") is None
-    stored = b"".join(key + server.client.get(key) for key in server.client.scan_iter())
+    stored = b"".join(key + server.client.get(key) for key in server.names())
     assert b"c3dvcmRmaXNo" in stored
     assert b"swordfish" not in stored
     assert b"marlin" not in stored

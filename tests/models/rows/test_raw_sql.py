@@ -5,10 +5,12 @@ from django.db import connections, migrations, transaction
 from django.db.migrations.state import ProjectState
 
 from django_resicache._database import links
+from django_resicache._outbox.model import Outbox
 from tests.database.test_transactions import created
 from tests.models.helpers import unseen_sql
 from tests.shop.models import Category, Heading, Label, Product, Tariff
 from tests.support.callers import runtime_of
+from tests.support.outages import cut_off
 from tests.support.postgres import elsewhere
 from tests.support.rows import cached, queries, sql
 
@@ -201,6 +203,19 @@ def test_a_cascade_that_only_the_database_knows(database, how):
         else:
             category.delete()
         assert cached(Tariff, pk=2) is None
+
+
+def test_an_undelivered_mark_is_in_the_outbox_after_the_statement(database, make_cache, relay):
+    def deliver_early(execute, *statement):
+        unseen_sql(database, f"DELETE FROM {Outbox._meta.db_table}")
+        return execute(*statement)
+
+    make_cache("default", location=relay.url)
+    price()
+    with cut_off(relay):
+        with connections[database].execute_wrapper(deliver_early):
+            sql(database, RAISE)
+        assert Outbox.objects.exists()
 
 
 @pytest.mark.databases("default")

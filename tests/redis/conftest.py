@@ -1,1 +1,0 @@
-from tests.support.recoveries import identity_timings  # noqa: F401 - a fixture
