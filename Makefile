@@ -28,7 +28,7 @@ help:
 	@echo "make test-quick       run a part of them that takes seconds, on one Redis and SQLite"
 	@echo "make test-servers     run them on Valkey and the newest Redis"
 	@echo "make test-neighbours  run the backend under other Django packages, gunicorn and uvicorn"
-	@echo "make chaos            check the promises over 1,000,000 operations and 100 faults"
+	@echo "make chaos            check the promises over 1,000,000 operations and 200 faults"
 	@echo "make lint             run ruff, mypy and import-linter"
 	@echo "make docs             build the manual in site/"
 	@echo "make bench            run the benchmarks and draw docs/speed.svg; BENCHMARKS=speed runs one"
@@ -50,7 +50,7 @@ test-neighbours: redis
 	@$(MAKE) --no-print-directory VENV=$(VENV)-neighbours $(VENV)-neighbours/.neighbours
 	$(VENV)-neighbours/bin/python -m pytest tests/neighbours tests/outbox/test_processes.py $(ARGS)
 
-chaos: $(VENV)/.test redis
+chaos: $(VENV)/.test redis postgres
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(VENV)/.lint

@@ -2,7 +2,7 @@ import argparse
 import json
 import sys
 
-from .checker import Promises
+from .promises import Promises
 from .report import HEADING, sample_line, summary
 from .run import Plan, run
 from .subjects import SUBJECTS
@@ -17,9 +17,12 @@ def main():
     parser.add_argument("--only", action="append", default=[], metavar="FAULT", help="may be repeated")
     parser.add_argument("--options", type=json.loads, default={}, metavar="JSON", help="added to the alias's OPTIONS")
     parser.add_argument("--staleness", type=float, metavar="SECONDS", help="by default, the subject's own bound")
+    parser.add_argument("--mark-lifetime", type=float, default=Promises.mark_lifetime, metavar="SECONDS")
     given = vars(parser.parse_args())
     staleness = given.pop("staleness")
-    promises = Promises(staleness=SUBJECTS[given["subject"]].staleness if staleness is None else staleness)
+    if staleness is None:
+        staleness = SUBJECTS[given["subject"]].staleness
+    promises = Promises(staleness=staleness, mark_lifetime=given.pop("mark_lifetime"))
     print(HEADING)
     result = run(Plan(**given, promises=promises), lambda sample: print(sample_line(sample), flush=True))
     print(*summary(result), sep="\n")

@@ -4,32 +4,12 @@ import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from enum import Enum
 from itertools import accumulate
 from typing import NamedTuple
 
-from .history import Event, Kind
-
-READS = {Kind.READ_LOADED, Kind.READ_WRITTEN}
-INVALIDATIONS = {Kind.SET, Kind.DELETE, Kind.INVALIDATE, Kind.INVALIDATE_TAGS, Kind.DELETE_PATTERN}
-WRONG_PASSWORD = "wrong password"
-
-
-class Rule(str, Enum):
-    ACKNOWLEDGED = "stale after an acknowledged invalidation"
-    OWN_JOURNAL = "stale after the process's own undelivered invalidation"
-    REPLAYED = "stale after another's undelivered invalidation was due"
-    INCR = "incr applied twice"
-    RAISED = "raised in an outage"
-    WRONG_VALUE = "wrong value"
-    HANG = "hang"
-
-
-@dataclass(frozen=True)
-class Promises:
-    replay: float = 2  # From the heal until an undelivered invalidation binds other processes.
-    staleness: float = 0  # How much later an in-process tier may hear of another process's invalidation.
-    hang: float = 15
+from .history import READS, Event, Kind
+from .promises import INVALIDATIONS, WRONG_PASSWORD, Bound, Circumstances, Promises, Rule
+from .writes import Writes
 
 
 class Violation(NamedTuple):
@@ -43,16 +23,11 @@ class Verdict:
     violations: list = field(default_factory=list)
     # How many reads had each rule as their tightest bound. A rule with none was not put to the test.
     tested: Counter = field(default_factory=Counter)
+    excused: Counter = field(default_factory=Counter)  # Stale reads within each of the documented limits.
+    writes: Counter = field(default_factory=Counter)  # By what became of them.
+    row_reads: Counter = field(default_factory=Counter)  # For each second of the run.
+    row_hits: Counter = field(default_factory=Counter)
     slowest: float = 0
-
-
-class _Bound(NamedTuple):
-    """Calls that start after `since` may get nothing older than `floor`."""
-
-    since: float
-    floor: float
-    rule: Rule
-    invalidation: Event
 
 
 class _Timeline:
@@ -66,81 +41,77 @@ class _Timeline:
         return self._tightest[position - 1] if position else None
 
 
-def replay_due(failed_at, faults, seconds):
-    """The end of the first `seconds` without a fault. `faults` are in order of their start."""
-    calm_since = failed_at
-    for fault in faults:
-        if fault.began >= calm_since + seconds:
-            break
-        calm_since = max(calm_since, fault.healed)
-    return calm_since + seconds
+class _Bounds:
+    def __init__(self, bounds):
+        by_scope = defaultdict(list)
+        for bound in bounds:
+            for kind in bound.reads:
+                by_scope[bound.cause.row, kind, bound.process].append(bound)
+        self._timelines = {scope: _Timeline(found) for scope, found in by_scope.items()}
 
-
-def _bounds(event, faults, deaths, promises):
-    """Each with the process that it binds; None stands for all."""
-    if event.acknowledged:
-        yield None, _Bound(event.ended + promises.staleness, event.began, Rule.ACKNOWLEDGED, event)
-        if promises.staleness:
-            yield event.process, _Bound(event.ended, event.began, Rule.ACKNOWLEDGED, event)
-        return
-    yield event.process, _Bound(event.ended, event.began, Rule.OWN_JOURNAL, event)
-    due = replay_due(event.ended, faults, promises.replay)
-    if deaths.get(event.process, math.inf) > due:
-        yield None, _Bound(due + promises.staleness, event.began, Rule.REPLAYED, event)
-
-
-class _Invalidations:
-    def __init__(self, events, faults, deaths, promises):
-        bounds = defaultdict(list)
-        self._written = {}
-        for event in events:
-            if event.kind not in INVALIDATIONS:
-                continue
-            if event.kind == Kind.SET and event.acknowledged:
-                self._written[event.row, event.version] = event.ended
-            # A failed `set` is replayed against loaded entries only: any other may be a session.
-            spares_written = event.kind == Kind.SET and not event.acknowledged
-            for process, bound in _bounds(event, faults, deaths, promises):
-                for kind in [Kind.READ_LOADED] if spares_written else READS:
-                    bounds[event.row, kind, process].append(bound)
-        self._timelines = {scope: _Timeline(found) for scope, found in bounds.items()}
-
-    def bound_on(self, read):
+    def on(self, read) -> Bound | None:
         timelines = (self._timelines.get((read.row, read.kind, process)) for process in (None, read.process))
         bounds = [bound for timeline in timelines if timeline and (bound := timeline.at(read.began))]
         return max(bounds, key=lambda bound: bound.floor, default=None)
 
-    def birth_of(self, read):
+
+class _Judge:
+    def __init__(self, events, circumstances):
+        self._faults, self._writes, self._set_by = circumstances.faults, Writes(circumstances), {}
+        bounds = []
+        for event in events:
+            self._writes.note(event)
+            if event.kind in INVALIDATIONS:
+                bounds += circumstances.bounds_of_invalidation(event)
+            if event.kind == Kind.SET and event.acknowledged:
+                self._set_by[event.row, event.version] = event.ended
+        bounds += self._writes.bounds()
+        self._promised = _Bounds(bound for bound in bounds if isinstance(bound.rule, Rule))
+        self._excused = _Bounds(bound for bound in bounds if not isinstance(bound.rule, Rule))
+        self.verdict = Verdict(writes=self._writes.outcomes())
+
+    def _birth_of(self, read):
         """The latest moment at which the value can have come to be."""
-        if read.kind == Kind.READ_LOADED:
+        if read.kind in (Kind.READ_LOADED, Kind.READ_ROW):
             return read.version
         # A `set` that was never acknowledged may arrive at any time.
-        return self._written.get((read.row, read.version), math.inf)
+        return self._set_by.get((read.row, read.version), math.inf)
+
+    def judge_read(self, read):
+        verdict, birth = self.verdict, self._birth_of(read)
+        if read.kind == Kind.READ_ROW:
+            verdict.row_reads[int(read.began)] += 1
+            verdict.row_hits[int(read.began)] += read.hit
+            if self._writes.was_rolled_back(read):
+                verdict.violations.append(Violation(Rule.WRONG_VALUE, read))
+        if bound := self._promised.on(read):
+            verdict.tested[bound.rule] += 1
+        if bound and birth < bound.floor:
+            verdict.violations.append(Violation(bound.rule, read, bound.cause))
+        elif (excused := self._excused.on(read)) and birth < excused.floor:
+            verdict.excused[excused.rule] += 1
+
+    def broken_alone(self, event):
+        if event.kind == Kind.INCR and event.acknowledged and event.version > event.row:
+            return Rule.INCR
+        if event.kind == Kind.REJECTED:
+            # A shared connection attempt may report just after the heal.
+            faults = (fault for fault in self._faults if fault.name == WRONG_PASSWORD)
+            return None if any(f.began < event.ended and event.began < f.healed + 1 for f in faults) else Rule.RAISED
+        return {Kind.RAISED: Rule.RAISED, Kind.WRONG_VALUE: Rule.WRONG_VALUE}.get(event.kind)
 
 
-def _broken_alone(event, faults):
-    if event.kind == Kind.INCR and event.acknowledged and event.version > event.row:
-        return Rule.INCR
-    if event.kind == Kind.REJECTED:
-        # A shared connection attempt may report just after the heal.
-        excused = (f.name == WRONG_PASSWORD and f.began < event.ended and event.began < f.healed + 1 for f in faults)
-        return None if any(excused) else Rule.RAISED
-    return {Kind.RAISED: Rule.RAISED, Kind.WRONG_VALUE: Rule.WRONG_VALUE}.get(event.kind)
-
-
-def check(events, faults=(), deaths=None, promises=None):
-    """`events` is iterated twice. `deaths` gives the time at which each process ended."""
+def check(events, faults=(), deaths=None, exits=None, promises=None):
+    """`events` is iterated twice. `deaths` gives the time at which each process was killed, and `exits` it ended."""
     faults, promises = sorted(faults, key=lambda fault: fault.began), promises or Promises()
-    invalidations, verdict = _Invalidations(events, faults, deaths or {}, promises), Verdict()
+    judge = _Judge(events, Circumstances(faults, deaths or {}, exits or {}, promises))
+    verdict = judge.verdict
     for event in events:
         verdict.slowest = max(verdict.slowest, event.ended - event.began)
         if event.ended - event.began > promises.hang:
             verdict.violations.append(Violation(Rule.HANG, event))
-        if event.kind not in READS:
-            if rule := _broken_alone(event, faults):
-                verdict.violations.append(Violation(rule, event))
-        elif bound := invalidations.bound_on(event):
-            verdict.tested[bound.rule] += 1
-            if invalidations.birth_of(event) < bound.floor:
-                verdict.violations.append(Violation(bound.rule, event, bound.invalidation))
+        if event.kind in READS:
+            judge.judge_read(event)
+        elif rule := judge.broken_alone(event):
+            verdict.violations.append(Violation(rule, event))
     return verdict

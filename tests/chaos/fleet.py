@@ -2,12 +2,14 @@
 
 import multiprocessing
 import os
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .worker import Board, work
+from .board import Board
+from .worker import install_site, work
 
 
 class Usage(NamedTuple):
@@ -32,48 +34,76 @@ def usage_of(pid):
 class Member(NamedTuple):
     process: multiprocessing.Process
     board: Board
+    url: str
     is_async: bool
 
 
 class Fleet:
-    """Two veterans behind the relay, which live through the run, and two victims that reach Redis directly."""
+    """The site's five processes.
 
-    def __init__(self, plan, relayed_url, direct_url, folder):
+    Two veterans are behind the relay, and live through the run. Two victims reach Redis directly, and are killed and
+    paused. The leaver is behind the relay, and ends during partitions.
+    """
+
+    def __init__(self, plan, relayed_url, direct_url, database, folder):
         # The run has threads, so it must not fork; a fork server still replaces a victim quickly.
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([work.__module__, "django_resicache.cache"])
-        self._plan, self._direct_url, self._folder = plan, direct_url, folder
+        self._context.set_forkserver_preload([work.__module__, "django_resicache.cache", "django.db.models"])
+        self._plan, self._database, self._folder = plan, database, folder
         self.faulty = self._context.RawValue("b")
-        self.deaths, self.crashes, self.stuck = {}, [], set()
+        self.deaths, self.exits, self.crashes, self.stuck = {}, {}, [], set()
         self._everyone = []
-        self.veterans = [self._start(relayed_url, is_async) for is_async in (False, True)]
-        self.victims = [self._start(direct_url, is_async) for is_async in (False, True)]
+        installer = self._context.Process(target=install_site, args=(plan, direct_url, database))
+        installer.start()
+        installer.join()
+        assert installer.exitcode == 0, "the site's tables could not be made"
+        self.members = [self._start(url, is_async) for url in (relayed_url, direct_url) for is_async in (False, True)]
+        self.members.append(self._start(relayed_url, is_async=False))
 
     def _start(self, url, is_async):
         plan, board = self._plan, Board(self._context, self.faulty)
         seed = f"{plan.seed}.{len(self._everyone)}"
-        arguments = plan.subject, url, plan.options, is_async, seed, board, self._folder
-        member = Member(self._context.Process(target=work, args=arguments, daemon=True), board, is_async)
+        arguments = plan, url, self._database, is_async, seed, board, self._folder
+        member = Member(self._context.Process(target=work, args=arguments, daemon=True), board, url, is_async)
         member.process.start()
         self._everyone.append(member)
         return member
 
     @property
-    def members(self):
-        return self.veterans + self.victims
+    def veterans(self):
+        return self.members[:2]
+
+    @property
+    def victims(self):
+        return self.members[2:4]
+
+    @property
+    def leaver(self):
+        return self.members[4]
 
     def operations(self):
         return sum(sum(member.board.operations) for member in self._everyone)
 
-    def replace(self, victim, died_after):
-        victim.process.kill()
-        victim.process.join()
-        self.deaths[victim.process.pid] = died_after
-        self.victims[self.victims.index(victim)] = self._start(self._direct_url, victim.is_async)
+    def replace_killed(self, member, died_after):
+        member.process.join(self._plan.promises.hang)
+        assert member.process.exitcode == -signal.SIGKILL, f"a worker's exit code is {member.process.exitcode}"
+        self.deaths[member.process.pid] = died_after
+        self._replace(member)
+
+    def recycle(self, member):
+        """Has it finish its calls and exit."""
+        member.board.stop.value = True
+        member.process.join(self._plan.promises.hang)
+        assert member.process.exitcode == 0, f"a worker's exit code is {member.process.exitcode}"
+        self.exits[member.process.pid] = time.monotonic()
+        self._replace(member)
+
+    def _replace(self, member):
+        self.members[self.members.index(member)] = self._start(member.url, member.is_async)
 
     def watch(self):
         """Notes crashes, and calls that never end and so leave no event. Gives whether there are none."""
-        for process, board, _ in self.members:
+        for process, board, *_ in self.members:
             if process.exitcode and process.pid not in self.crashes:
                 self.crashes.append(process.pid)
             overdue = time.monotonic() - self._plan.promises.hang

@@ -2,22 +2,37 @@
 
 import os
 import struct
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 
 class Kind(IntEnum):
-    READ_LOADED = 0  # A protected call gave a value that a loader made.
-    READ_WRITTEN = 1  # It gave one that `set` wrote.
-    SET = 2
-    DELETE = 3
-    INVALIDATE = 4
-    INVALIDATE_TAGS = 5
-    DELETE_PATTERN = 6
-    INCR = 7
-    RAISED = 8  # A call that must not raise in an outage did.
-    REJECTED = 9  # A call reported a wrong password.
-    WRONG_VALUE = 10  # Another row's value, or none.
+    READ_LOADED = auto()  # A protected call gave a value that a loader made.
+    READ_WRITTEN = auto()  # It gave one that `set` wrote with no tag.
+    READ_TAGGED = auto()  # It gave one that `set` wrote with a tag.
+    READ_ROW = auto()  # It gave one that came from the database.
+    SET = auto()
+    DELETE = auto()
+    INVALIDATE = auto()
+    INVALIDATE_TAGS = auto()
+    DELETE_PATTERN = auto()
+    INCR = auto()
+    RAISED = auto()  # A call that must not raise in an outage did.
+    REJECTED = auto()  # A call reported a wrong password.
+    WRONG_VALUE = auto()  # Another row's value, or none.
+    # The steps of a write to the database. Its row and version tell it from others.
+    WRITE = auto()
+    ROLLING_BACK = auto()
+    MARK = auto()
+    COMMITTED = auto()
+    CLEAR = auto()
+    RETURNED = auto()
+    # A process's breaker opened, and closed.
+    CUT_OFF = auto()
+    RECONNECTED = auto()
+
+
+READS = {Kind.READ_LOADED, Kind.READ_WRITTEN, Kind.READ_TAGGED, Kind.READ_ROW}
 
 
 class Event(NamedTuple):
@@ -30,15 +45,26 @@ class Event(NamedTuple):
     ended: float
     acknowledged: bool = True
     version: float = 0  # Read or written. For `incr` it is the result, and `row` is the attempts on that counter.
+    hit: bool = False  # A READ_ROW made no query.
+
+
+class Harm(Enum):
+    """What a fault does, as far as the promises care."""
+
+    DISRUPTS = auto()
+    EVICTS = auto()
+    LOSES_WRITES = auto()  # Redis goes back to data from no earlier than the fault's start.
+    ENDS_A_PROCESS = auto()  # And the others can reach Redis.
 
 
 class Fault(NamedTuple):
     name: str
     began: float
     healed: float
+    harm: Harm = Harm.DISRUPTS
 
 
-_RECORD = struct.Struct("<BIIdd?d")
+_RECORD = struct.Struct("<BIIdd?d?")
 
 
 class Recorder:
@@ -48,8 +74,8 @@ class Recorder:
         self._process = os.getpid()
         self._file = os.open(folder / f"{self._process}.events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
-    def record(self, kind, row, began, ended, acknowledged=True, version=0):
-        os.write(self._file, _RECORD.pack(kind, self._process, row, began, ended, acknowledged, version))
+    def record(self, kind, row, began, ended, acknowledged=True, version=0, hit=False):
+        os.write(self._file, _RECORD.pack(kind, self._process, row, began, ended, acknowledged, version, hit))
 
 
 class Recorded:

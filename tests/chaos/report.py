@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from .checker import Rule
 from .history import Kind
+from .promises import Excuse, Rule
 
 HEADING = "seconds  operations  faults  connections   sync, then async worker: MB/threads/sockets"
 EXAMPLES = 4
@@ -31,15 +31,28 @@ def _example(violation, faults):
         yield f"    {fault.name}: {fault.began - zero:+.4f} to {fault.healed - zero:+.4f}"
 
 
+def _use_of_the_cache(verdict):
+    reads, hits = verdict.row_reads, verdict.row_hits
+    warm = sum(hits[second] * 2 > reads[second] for second in reads)
+    yield f"{reads.total():,} reads of the database's rows, {hits.total() / reads.total():.1%} with no query"
+    yield f"most of them made no query in {warm} of {len(reads)} seconds"
+    for outcome, count in verdict.writes.most_common():
+        yield f"writes, {outcome}: {count:,}"
+
+
 def summary(result):
     verdict = result.verdict
     kinds = ", ".join(f"{name} {count}" for name, count in sorted(Counter(f.name for f in result.faults).items()))
     yield f"{result.operations:,} operations, {len(result.faults)} faults ({kinds})"
     yield f"slowest call {verdict.slowest:.2f} s; {len(result.stuck)} stuck; {len(result.crashes)} workers crashed"
+    if verdict.row_reads:
+        yield from _use_of_the_cache(verdict)
     for rule in Rule:
         found = [violation for violation in verdict.violations if violation.rule is rule]
         tested = f" of {verdict.tested[rule]:,} reads" if rule in verdict.tested else ""
         yield f"{rule.value}: {len(found):,}{tested}"
         for violation in found[:: max(1, len(found) // EXAMPLES)][:EXAMPLES]:
             yield from _example(violation, result.faults)
+    for excuse in Excuse:
+        yield f"excused, as {excuse.value}: {verdict.excused[excuse]:,}"
     yield "passed" if result.passed else "FAILED"

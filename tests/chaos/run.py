@@ -3,27 +3,33 @@
 import random
 import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.postgres import any_postgres
 from tests.support.relay import Relay
 from tests.support.servers import eventually
 
-from .checker import Promises, Verdict, check
+from .checker import Verdict, check
 from .faults import USER, Faults, make_server, url_of
 from .fleet import Fleet, usage_of
 from .history import Fault, Recorded
+from .promises import Promises
+from .subjects import SUBJECTS
+from .witness import witnessing
 
 
 @dataclass(frozen=True)
 class Plan:
     subject: str = "resicache"
     operations: int = 1_000_000
-    faults: int = 100
+    faults: int = 200
     seed: int = 1
     only: tuple = ()  # Names of faults; by default, all.
     durations: tuple = (0.15, 0.4, 1.3)  # The last outlasts both kinds of call's timeout.
+    calm_s: float | None = None  # After each burst. By default, until every delivery is due, and beyond.
     options: dict = field(default_factory=dict)
     promises: Promises = field(default_factory=Promises)
 
@@ -55,10 +61,17 @@ def _shuffled_rounds(names, chance):
         yield from chance.sample(names, len(names))
 
 
+def _one_round(names, subject):
+    if not subject.ours:  # It has no writers.
+        return [name for name in names if not name.startswith("writer")]
+    return [*names, "writer killed at random", "writer killed at random"]
+
+
 def _inject(plan, server, relay, fleet, on_sample):
     chance = random.Random(plan.seed)  # The schedule's own: how much a fault draws depends on timing.
     faults = Faults(server, relay, fleet, random.Random(plan.seed)).by_name
-    names = _shuffled_rounds(list(plan.only or faults), chance)
+    names = _shuffled_rounds(list(plan.only) or _one_round(faults, SUBJECTS[plan.subject]), chance)
+    calm_s = plan.promises.outbox + plan.promises.staleness + 0.7 if plan.calm_s is None else plan.calm_s
     done, samples, start = [], [], time.monotonic()
 
     def unmet():
@@ -70,10 +83,11 @@ def _inject(plan, server, relay, fleet, on_sample):
             time.sleep(chance.uniform(0.05, 0.4))
             name, began = next(names), time.monotonic()
             fleet.faulty.value = True
-            faults[name](chance.choice(plan.durations))
+            harm, inject = faults[name]
+            inject(chance.choice(plan.durations))
             fleet.faulty.value = False
-            done.append(Fault(name, began, time.monotonic()))
-        time.sleep(plan.promises.replay + plan.promises.staleness + 0.7)  # Until every replay is due, and beyond.
+            done.append(Fault(name, began, time.monotonic(), harm))
+        time.sleep(calm_s)
         connections = sum(client["user"] == USER for client in server.client.client_list())
         usages = [usage_of(member.process.pid) for member in fleet.veterans]
         samples.append(Sample(time.monotonic() - start, fleet.operations(), len(done), connections, usages))
@@ -82,13 +96,16 @@ def _inject(plan, server, relay, fleet, on_sample):
 
 
 def run(plan, on_sample=lambda sample: None):
-    with tempfile.TemporaryDirectory(prefix="chaos-") as name, make_server() as server, Relay(server.port) as relay:
-        folder = Path(name)
-        fleet = Fleet(plan, url_of(relay.port), url_of(server.port), folder)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))
+        server, database = stack.enter_context(make_server()), stack.enter_context(any_postgres()).settings
+        relay = stack.enter_context(Relay(server.port))
+        fleet = Fleet(plan, url_of(relay.port), url_of(server.port), database, folder)
         try:
             eventually(lambda: all(any(m.board.operations) for m in fleet.members), 60, "every worker has begun")
-            faults, samples = _inject(plan, server, relay, fleet, on_sample)
+            with witnessing(database, folder):
+                faults, samples = _inject(plan, server, relay, fleet, on_sample)
         finally:
             fleet.stop()
-        verdict = check(Recorded(folder), faults, fleet.deaths, plan.promises)
+        verdict = check(Recorded(folder), faults, fleet.deaths, fleet.exits, plan.promises)
     return Result(verdict, fleet.operations(), faults, samples, fleet.stuck, fleet.crashes)

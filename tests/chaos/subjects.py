@@ -3,10 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from django_resicache._redis.checking import NO_CHECK
 from django_resicache._redis.executor import ExecutorWrapper
 from django_resicache._redis.tracking import Tracking
+from django_resicache._runtime import process
+from django_resicache._runtime.identity import Identities
 from django_resicache._runtime.journal import Journal
-from django_resicache._store import entries
+from django_resicache._store import entries, identity, marks
+
+
+def set_mark_lifetime(seconds):
+    marks.LIFE_MS = identity.QUIET_MS = int(seconds * 1000)
+
+
+def _no_steps(*arguments, **options):
+    yield from ()
 
 
 class _WrongCompanions(ExecutorWrapper):
@@ -24,6 +35,22 @@ def _remove_revocation():
 
 def _remove_journal():
     Journal.record = lambda self, *_: self._events.emit("journalled")
+
+
+def _remove_marks():
+    marks.leave = _no_steps
+
+
+def _remove_outbox():
+    process.Config.add_outbox = lambda self, runtime: None
+
+
+def _remove_identity_check():
+    Identities.new_check = lambda self, server: NO_CHECK
+
+
+def _remove_quiet_time():
+    identity.QUIET_MS = 0
 
 
 def _remove_announcements():
@@ -53,5 +80,9 @@ SUBJECTS = {
     "django-redis": Subject(ours=False),
     "no-revocation": Subject(patch=_remove_revocation),
     "no-journal": Subject(patch=_remove_journal),
+    "no-marks": Subject(patch=_remove_marks),
+    "no-outbox": Subject(patch=_remove_outbox),
+    "no-identity": Subject(patch=_remove_identity_check),
+    "no-quiet-time": Subject(patch=_remove_quiet_time),
     "local-deaf": Subject(patch=_remove_announcements, staleness=1),
 }

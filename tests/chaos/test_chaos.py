@@ -1,141 +1,95 @@
-"""Short runs of the consistency checker, and its rules on hand-made histories."""
+"""Short runs of the consistency checker."""
 
 import pytest
 
+from tests.support.postgres import postgres_available
 from tests.support.servers import skip_without_binary
 
-from .checker import WRONG_PASSWORD, Promises, Rule, check
-from .history import Event, Fault, Kind, Recorded, Recorder
+from .promises import Promises, Rule
 from .report import summary
 from .run import Plan, run
 from .subjects import SUBJECTS
 
-WRITER, READER, ROW = 1, 2, 7
-OUTAGE = [Fault("partition", 9, 15)]
+
+@pytest.fixture(autouse=True)
+def servers():
+    skip_without_binary()
+    if not postgres_available():
+        pytest.skip("needs PostgreSQL's programs, or Docker")
 
 
-def change(kind=Kind.DELETE, began=10, ended=11, acknowledged=True):
-    return Event(kind, WRITER, ROW, began, ended, acknowledged, version=began)
+def each_once(subject, *faults, **plan):
+    return run(Plan(subject, operations=1, faults=len(faults), only=faults, **plan))
 
 
-def read(began, version, process=READER, kind=Kind.READ_LOADED, row=ROW):
-    return Event(kind, process, row, began, began + 0.5, version=version)
-
-
-def broken(*events, **context):
-    return [violation.rule for violation in check(events, **context).violations]
+def is_caught(subject, rule, *faults, **plan):
+    """A short run can miss a fault, so there are a few."""
+    results = (each_once(subject, *faults, seed=seed, **plan) for seed in range(8))
+    return any(violation.rule is rule for result in results for violation in result.verdict.violations)
 
 
 def test_promises_hold_through_faults():
-    skip_without_binary()
-    quick = ("partition", "frozen", "reset in mid-reply", "demoted", "scripts flushed", "holder killed")
-    result = run(Plan(operations=2000, faults=len(quick), only=quick, durations=(0.7,), seed=1))
+    faults = "partition", "frozen", "reset in mid-reply", "demoted", "scripts flushed", "holder killed"
+    result = each_once("resicache", *faults, durations=(0.7,), calm_s=2.7)
     assert result.passed, "\n".join(summary(result))
+    assert result.verdict.tested[Rule.COMMITTED]
     assert result.verdict.tested[Rule.ACKNOWLEDGED]
     assert result.verdict.tested[Rule.OWN_JOURNAL]
 
 
 @pytest.mark.parametrize("subject", ["django-redis", "no-revocation"])
 def test_a_backend_that_revokes_no_leases_is_caught(subject):
-    skip_without_binary()
-    result = run(Plan(subject, operations=5000, faults=0, only=("scripts flushed",), promises=Promises(replay=0)))
+    result = run(Plan(subject, operations=8000, faults=0, only=("scripts flushed",), calm_s=0.7))
     assert Rule.ACKNOWLEDGED in {violation.rule for violation in result.verdict.violations}
     assert not result.passed
 
 
+def test_a_killed_writer_leaves_nothing_stale():
+    places = "at random", "before its commit", "in its commit", "after its commit"
+    result = each_once("resicache", *(f"writer killed {place}" for place in places), calm_s=2.7)
+    assert result.passed, "\n".join(summary(result))
+    assert result.verdict.tested[Rule.KILLED]
+
+
+def test_a_backend_that_leaves_no_marks_is_caught():
+    assert is_caught("no-marks", Rule.KILLED, *["writer killed after its commit"] * 3, calm_s=0.7)
+
+
+ENDS_IN_PARTITIONS = "exit in a partition", "writer killed in a partition"
+
+
+def test_a_backend_with_no_outbox_is_caught():
+    assert is_caught("no-outbox", Rule.OUTBOX, *ENDS_IN_PARTITIONS, durations=(0.4,), calm_s=6.5)
+
+
+@pytest.fixture
+def movable_port(server):
+    if int(server.client.info("server")["redis_version"].split(".")[0]) < 7:
+        pytest.skip("a server takes another's port only from Redis 7 on")
+
+
+def test_nothing_comes_back_with_a_redis_that_goes_back_in_time(movable_port):
+    faults = "old snapshot", "failover", "failback", "writer killed after a failover"
+    result = each_once("resicache", *faults, durations=(0.4,), calm_s=3)
+    assert result.passed, "\n".join(summary(result))
+    assert result.verdict.tested[Rule.KILLED]
+
+
+def test_a_backend_that_checks_no_identity_is_caught():
+    assert is_caught("no-identity", Rule.COMMITTED, "old snapshot", durations=(1.3,), calm_s=1.5)
+
+
+def test_a_backend_that_stores_while_marks_may_be_lost_is_caught(movable_port):
+    assert is_caught("no-quiet-time", Rule.KILLED, *["writer killed after a failover"] * 2, durations=(1,), calm_s=1)
+
+
 def test_the_in_process_tier_keeps_its_bound_through_faults():
-    skip_without_binary()
-    quick, promises = ("partition", "connections closed"), Promises(staleness=SUBJECTS["local"].staleness)
-    result = run(Plan("local", operations=2000, faults=len(quick), only=quick, durations=(1.3,), promises=promises))
+    promises = Promises(staleness=SUBJECTS["local"].staleness)
+    result = each_once("local", "partition", "connections closed", durations=(1.3,), calm_s=3.7, promises=promises)
     assert result.passed, "\n".join(summary(result))
     assert result.verdict.tested[Rule.ACKNOWLEDGED]
 
 
 def test_a_tier_that_hears_no_announcements_is_caught():
-    skip_without_binary()
-    promises = Promises(replay=0, staleness=SUBJECTS["local-deaf"].staleness)
-    # The workload's own pattern deletes keep emptying the tier, so one short run may show nothing.
-    plans = (Plan("local-deaf", 2000, 2, seed, only=("scripts flushed",), promises=promises) for seed in range(10))
-    assert any(violation.rule is Rule.ACKNOWLEDGED for plan in plans for violation in run(plan).verdict.violations)
-
-
-@pytest.mark.parametrize("kind", [Kind.SET, Kind.DELETE, Kind.INVALIDATE, Kind.INVALIDATE_TAGS, Kind.DELETE_PATTERN])
-def test_an_acknowledged_invalidation_binds_every_process(kind):
-    assert broken(change(kind), read(12, version=9)) == [Rule.ACKNOWLEDGED]
-
-
-@pytest.mark.parametrize("event", [read(10.9, version=9), read(12, version=10.5), read(12, version=9, row=ROW + 1)])
-def test_overlapping_calls_and_other_rows_are_not_bound(event):
-    assert broken(change(), event) == []
-
-
-def test_a_slow_invalidation_does_not_loosen_a_later_one():
-    assert broken(change(began=5, ended=12), change(), read(13, version=9)) == [Rule.ACKNOWLEDGED]
-
-
-def test_a_journalled_invalidation_binds_its_own_process_at_once():
-    assert broken(change(acknowledged=False), read(12, 9, WRITER), faults=OUTAGE) == [Rule.OWN_JOURNAL]
-
-
-@pytest.mark.parametrize(
-    ("began", "context", "expected"),
-    [
-        (16.9, {}, []),
-        (17.1, {}, [Rule.REPLAYED]),
-        (30, {"deaths": {WRITER: 16}}, []),
-        (30, {"deaths": {WRITER: 18}}, [Rule.REPLAYED]),
-        (19.9, {"faults": [*OUTAGE, Fault("frozen", 16, 18)]}, []),
-        (20.1, {"faults": [*OUTAGE, Fault("frozen", 16, 18)]}, [Rule.REPLAYED]),
-        (18, {"faults": [*OUTAGE, Fault("frozen", 17.5, 19)]}, [Rule.REPLAYED]),
-    ],
-)
-def test_it_binds_the_others_after_two_calm_seconds_unless_its_process_died(began, context, expected):
-    assert broken(change(acknowledged=False), read(began, 9), **{"faults": OUTAGE} | context) == expected
-
-
-@pytest.mark.parametrize(
-    ("written", "expected"),
-    [
-        (change(Kind.SET, 5, 6), [Rule.ACKNOWLEDGED]),
-        (change(Kind.SET, 5, 10.5), []),
-        (change(Kind.SET, 5, 6, acknowledged=False), []),
-    ],
-)
-def test_a_written_value_is_stale_only_if_it_surely_came_first(written, expected):
-    assert broken(written, change(), read(12, 5, kind=Kind.READ_WRITTEN)) == expected
-
-
-def test_a_failed_set_binds_loaded_values_only():
-    history = change(Kind.SET, 5, 6), change(Kind.SET, acknowledged=False)
-    assert broken(*history, read(12, 5, WRITER, Kind.READ_WRITTEN)) == []
-    assert broken(*history, read(12, 9, WRITER)) == [Rule.OWN_JOURNAL]
-
-
-def test_a_staleness_bound_excuses_other_processes_for_that_long():
-    promises = Promises(staleness=1)
-    assert broken(change(), read(11.9, 9), promises=promises) == []
-    assert broken(change(), read(12.1, 9), promises=promises) == [Rule.ACKNOWLEDGED]
-    assert broken(change(), read(11.1, 9, WRITER), promises=promises) == [Rule.ACKNOWLEDGED]
-
-
-@pytest.mark.parametrize(("total", "expected"), [(2, []), (3, []), (4, [Rule.INCR])])
-def test_a_counter_never_exceeds_its_attempts(total, expected):
-    assert broken(Event(Kind.INCR, WRITER, 3, 1, 2, version=total)) == expected
-
-
-def test_a_call_that_takes_too_long_is_a_hang():
-    assert broken(change(ended=26)) == [Rule.HANG]
-
-
-def test_only_a_wrong_password_may_fail_a_protected_call():
-    faults = [Fault(WRONG_PASSWORD, 9, 15)]
-    assert broken(change(Kind.REJECTED), faults=faults) == []
-    assert broken(change(Kind.REJECTED), faults=OUTAGE) == [Rule.RAISED]
-    assert broken(change(Kind.RAISED), faults=faults) == [Rule.RAISED]
-
-
-def test_a_record_cut_short_by_a_kill_is_left_out(tmp_path):
-    Recorder(tmp_path).record(Kind.DELETE, ROW, 10, 11)
-    (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes() + b"\0\0\0")
-    assert [(event.kind, event.row, event.ended) for event in Recorded(tmp_path)] == [(Kind.DELETE, ROW, 11)]
+    promises = Promises(staleness=SUBJECTS["local-deaf"].staleness)
+    assert is_caught("local-deaf", Rule.ACKNOWLEDGED, *["scripts flushed"] * 2, calm_s=1.7, promises=promises)

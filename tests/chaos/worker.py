@@ -1,51 +1,25 @@
 """One process of the site: a few callers, on threads or on an event loop."""
 
 import asyncio
+import io
 import logging
-import os
 import threading
-import time
-import traceback
-from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
 
 import django
+from asgiref.sync import ThreadSensitiveContext
 from django.conf import settings
 from django.core.cache import caches
+from django.core.management import call_command
 
 from django_resicache._runtime.drivers import arun, run
 
+from .board import CALLERS
 from .history import Recorder
-from .subjects import SUBJECTS
+from .probes import Probes
+from .subjects import SUBJECTS, set_mark_lifetime
 from .workload import Caller
-
-CALLERS = 4
-
-
-class Board:
-    """Memory that a worker shares with the run. It has no locks, which a killed worker would keep."""
-
-    def __init__(self, context, faulty):
-        self.faulty = faulty
-        self.stop = context.RawValue("b")
-        self.signal = context.RawValue("i")  # The worker's next loader sends this to its own process.
-        self.operations = context.RawArray("q", CALLERS)
-        self.busy_since = context.RawArray("d", CALLERS)
-
-    def obey_signal(self):
-        if number := self.signal.value:
-            self.signal.value = 0
-            os.kill(os.getpid(), number)
-
-    @contextmanager
-    def operating(self, caller):
-        self.busy_since[caller] = time.monotonic()
-        try:
-            yield
-        except Exception:  # One that no operation expects. The run reports the exit status.
-            traceback.print_exc()
-            os._exit(1)
-        self.busy_since[caller] = 0
-        self.operations[caller] += 1
 
 
 def _call(caller, number, board):
@@ -55,32 +29,53 @@ def _call(caller, number, board):
 
 
 async def _acall(caller, number, board):
-    while not board.stop.value:
-        with board.operating(number):
-            await arun(caller.next_operation())
-        await asyncio.sleep(0)  # A call that is answered in the process need not yield to the loop.
+    async with ThreadSensitiveContext():  # A thread for its sync code, as a request has under ASGI.
+        while not board.stop.value:
+            with board.operating(number):
+                await arun(caller.next_operation())
+            await asyncio.sleep(0)  # A call that is answered in the process need not yield to the loop.
 
 
 async def _acall_all(callers, board):
     await asyncio.gather(*(_acall(caller, number, board) for number, caller in enumerate(callers)))
 
 
-def work(subject_name, url, options, is_async, seed, board, folder):
-    subject = SUBJECTS[subject_name]
-    subject.patch()
-    settings.configure(CACHES={"default": subject.alias(url, options)}, SECRET_KEY="for tests only")
+def _set_up(plan, url, database):
+    subject = SUBJECTS[plan.subject]
+    settings.configure(
+        CACHES={"default": subject.alias(url, plan.options)},
+        DATABASES={"default": database},
+        INSTALLED_APPS=["django_resicache", "tests.chaos"],
+        SECRET_KEY="for tests only",
+    )
     django.setup()
     logging.disable()
-    recorder, is_async = Recorder(folder), is_async and subject.ours
+    set_mark_lifetime(plan.promises.mark_lifetime)
+    subject.patch()
+
+
+def install_site(plan, url, database):
+    _set_up(replace(plan, subject="resicache"), url, database)  # Another backend can't migrate cached models.
+    call_command("migrate", run_syncdb=True, verbosity=0)
+    import_module("tests.chaos.tables").create_rows()
+    call_command("resicache", "bloom", "rebuild", stdout=io.StringIO())
+
+
+def work(plan, url, database, is_async, seed, board, folder):
+    _set_up(plan, url, database)
+    ours, recorder = SUBJECTS[plan.subject].ours, Recorder(folder)
+    Probes(board, recorder).install()
+    # Models can't be imported before Django is set up.
+    make = import_module("tests.chaos.database_workload").DatabaseCaller if ours else Caller
     callers = [
-        Caller(caches.create_connection("default"), subject.ours, board, recorder, f"{seed}.{number}", is_async)
+        make(caches.create_connection("default"), ours, board, recorder, f"{seed}.{number}", is_async and ours)
         for number in range(CALLERS)
     ]
-    if is_async:
+    if is_async and ours:
         asyncio.run(_acall_all(callers, board))
-        return
-    threads = [threading.Thread(target=_call, args=(caller, n, board)) for n, caller in enumerate(callers)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    else:
+        threads = [threading.Thread(target=_call, args=(caller, n, board)) for n, caller in enumerate(callers)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()

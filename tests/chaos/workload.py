@@ -12,6 +12,7 @@ from redis.exceptions import AuthenticationError, RedisError
 
 from django_resicache._core.steps import Either
 
+from .board import Place
 from .history import Kind
 
 GROUP = 4  # Rows that share a tag and a key prefix. Those of odd groups carry the tag.
@@ -42,10 +43,15 @@ class Caller:
         self._cache, self._ours, self._board, self._recorder = cache, ours, board, recorder
         self._random, self._is_async = random.Random(seed), is_async
         self._name, self._incrs = f"{os.getpid()}:{seed}", 0
-        mix = {self._get_or_set: 82, self._delete: 2, self._set: 1.5, self._delete_pattern: 0.2, self._incr: 3}
-        if ours:
-            mix |= {self._get_or_set_many: 8, self._invalidate: 2.3, self._invalidate_tags: 1}
+        mix = self._mix()
         self._operations, self._weights = list(mix), list(mix.values())
+
+    def _mix(self):
+        """Each operation, with its weight."""
+        mix = {self._get_or_set: 82, self._delete: 2, self._set: 1.5, self._delete_pattern: 0.2, self._incr: 3}
+        if self._ours:
+            mix |= {self._get_or_set_many: 8, self._invalidate: 2.3, self._invalidate_tags: 1}
+        return mix
 
     def next_operation(self):
         return self._random.choices(self._operations, self._weights)[0]()
@@ -67,7 +73,7 @@ class Caller:
     def _loader(self, result):
         def query():
             value = result(time.monotonic())
-            self._board.obey_signal()
+            self._board.obey_signal(Place.LOADER)
             if self._ours and self._random.random() < 0.01:
                 raise LoaderFailed
             return value, self._random.choices([0, 0.002, 0.03], [80, 18, 2])[0]
@@ -165,7 +171,8 @@ class Caller:
 
     def _set(self):
         row, version = self._row_to_change(), time.monotonic()
-        call = self._call("set", key_of(row), (row, Kind.READ_WRITTEN.value, version), 300, **self._tags(row))
+        kind = Kind.READ_TAGGED if self._tags(row) else Kind.READ_WRITTEN
+        call = self._call("set", key_of(row), (row, kind.value, version), 300, **self._tags(row))
         return self._change(Kind.SET, [row], call, version)
 
     def _incr(self):
