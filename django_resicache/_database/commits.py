@@ -62,6 +62,10 @@ class Marks:
         }
         self.save_undelivered(connection)
 
+    @property
+    def are_delivered(self) -> bool:
+        return not self._undelivered
+
     def save_undelivered(self, connection: Any) -> None:
         for runtime in self._undelivered:
             save_undelivered(connection, runtime, self._invalidations[runtime])

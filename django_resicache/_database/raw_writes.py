@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Protocol
+
+from django.db import connections
+from django.db.transaction import atomic
 
 from django_resicache._runtime.invalidation import Invalidation, deliver_later
 from django_resicache._runtime.process import Runtime
@@ -104,9 +107,11 @@ class RawWrites:
     @contextmanager
     def _marked(self, write: RawWrite, ended: dict[Runtime, Invalidation]) -> Iterator[None]:
         marks = Marks(self._connection, ended)
+        needs_transaction = not marks.are_delivered and self._may_wrap(write)
         try:
-            yield
-            marks.save_undelivered(self._connection)  # Again: the first row may have been delivered before the commit.
+            with atomic(self._connection.alias) if needs_transaction else nullcontext():
+                yield
+                marks.save_undelivered(self._connection)  # Again: the first row may have been delivered by now.
         finally:
             if self._connection.vendor == "sqlite" and _RETURNING.search(write.sql):
                 # It commits only when its rows have been fetched, which we don't see. So its marks are left to lapse.
@@ -114,6 +119,15 @@ class RawWrites:
                     deliver_later(runtime, invalidation)
             else:
                 marks.clear()
+
+    def _may_wrap(self, write: RawWrite) -> bool:
+        """Whether it does the same in a transaction, where it would commit together with its row in the outbox."""
+        connection = self._connection
+        if write.change & (Change.SCHEMA | Change.ANY_TABLE) or ";" in write.sql.rstrip("; \n"):
+            return False
+        if connection.vendor == "sqlite" and _RETURNING.search(write.sql):
+            return False
+        return connections[connection.alias] is connection and not connection.in_atomic_block
 
     def _note_schema_change(self, write: RawWrite) -> None:
         is_script = write.change & Change.ANY_TABLE and not write.sql.lstrip().upper().startswith(("CALL", "EXEC"))

@@ -17,7 +17,7 @@ from django.db.backends.signals import connection_created
 
 from django_resicache._core.load.scope import Scope
 from django_resicache._core.steps import Steps
-from django_resicache._runtime.invalidation import Invalidation, deliver
+from django_resicache._runtime.invalidation import Invalidation, deliver, deliver_later, has_waited_in_vain
 from django_resicache._runtime.process import Runtime
 
 from . import cursors, raw_writes, sessions
@@ -219,8 +219,10 @@ def on_commit(database: str, function: Callable[[], None]) -> bool:
 
 def invalidate_now_and_at_commit(runtime: Runtime, invalidation: Invalidation) -> Steps[None]:
     """Twice, because until the commit another connection can still load the old data."""
-    for watcher in watchers():
-        watcher.commits.invalidate_at_commit(runtime, invalidation)
+    waits = [watcher.commits.invalidate_at_commit(runtime, invalidation) for watcher in watchers()]
+    if any(waits) and has_waited_in_vain(runtime, invalidation):
+        deliver_later(runtime, invalidation)
+        invalidation = Invalidation()
     return deliver(runtime, invalidation)
 
 

@@ -50,8 +50,8 @@ def new_writer() -> str:
 
 def mark(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[bool]:
     """Just before a commit: end the entries and tags, and let nobody store under them. False if that has failed."""
-    if runtime.journal.has_pending and _has_silent_server(runtime, invalidation):
-        return False  # This process has just waited for that server in vain. A write is not delayed twice.
+    if has_waited_in_vain(runtime, invalidation):
+        return False
     try:
         yield from marks.leave(runtime.executor, list(invalidation.keys), list(invalidation.tags), writer)
     except RedisError as error:
@@ -63,7 +63,10 @@ def mark(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[boo
     return True
 
 
-def _has_silent_server(runtime: Runtime, invalidation: Invalidation) -> bool:
+def has_waited_in_vain(runtime: Runtime, invalidation: Invalidation) -> bool:
+    """Whether one of its servers has just failed to answer this process. A write is not delayed twice."""
+    if not runtime.journal.has_pending:
+        return False
     servers = map(runtime.topology.primary_of, invalidation.keys | invalidation.tags)
     return any(server and server.breaker.silent_since is not None for server in servers)
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 import pytest
 from redis.exceptions import RedisError
 
+from django_resicache._operations import doctor
+from django_resicache._operations.keyspace import Keyspace
 from django_resicache._redis.executor import PRIMARY_READ
 from django_resicache._runtime import identity as identity_check
 from django_resicache._runtime.drivers import run
@@ -398,3 +400,11 @@ def test_a_bloom_filter_that_comes_back_denies_no_newer_row(start_server, make_c
     restart(server)
     recovers(cache)
     assert Ticket.objects.get_cached(pk=ticket.pk) == ticket
+
+
+def test_the_doctor_does_not_take_a_recovery_for_missing_rights(start_server, make_cache, monkeypatch):
+    monkeypatch.setattr(identity, "QUIET_MS", 30_000)
+    server = start_server()
+    go_back(server, make_cache("default", location=server.url))
+    findings = list(doctor._rights(Keyspace("default")))
+    assert [finding.status for finding in findings] == ["warning"]

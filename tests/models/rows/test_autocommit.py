@@ -10,7 +10,7 @@ from django.db import IntegrityError, connections, transaction
 from django.db.models.signals import post_save, pre_save
 from django.test.utils import CaptureQueriesContext
 
-from django_resicache._store import marks
+from django_resicache._store import marks, tags
 from tests import ROOT
 from tests.counters.models import Post
 from tests.models.helpers import just_after_commit
@@ -102,6 +102,20 @@ def test_a_frozen_redis_delays_a_write_once_and_fails_none(database, make_cache,
     assert cached_prices() == {1: 2}
     eventually(lambda: cache.get_or_set("k", lambda: 1) and cache.get("k"))
     assert cached_prices() == {1: 2}
+
+
+@pytest.mark.databases("default")
+def test_a_frozen_redis_delays_invalidations_once_however_often(database, make_cache, start_server, monkeypatch):
+    server = start_server()
+    cache = make_cache("default", location=server.url)
+    cache.get_or_set("k", lambda: "old", tags=["b"])
+    attempts, send = [], tags.invalidate
+    monkeypatch.setattr(tags, "invalidate", lambda *given: attempts.append(given) or send(*given))
+    with server.frozen(), transaction.atomic(database):
+        cache.invalidate_tags("a")
+        cache.invalidate_tags("b")
+        assert len(attempts) == 1
+    assert cache.get_or_set("k", lambda: "new", tags=["b"]) == "new"
 
 
 @pytest.mark.databases("default")

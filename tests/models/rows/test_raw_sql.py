@@ -224,3 +224,23 @@ def test_a_process_that_has_had_only_hits_ends_a_test_databases_rows(database, m
     assert price() == 0
     sql(database, RAISE)
     assert price() == 2
+
+
+@pytest.mark.databases("postgres", "mariadb")
+def test_an_unmarked_raw_write_commits_only_with_its_outbox_row(database, make_cache, start_server, monkeypatch):
+    """A row that is saved before the statement may be delivered while that runs, and the writer may then die."""
+    server = start_server()
+    make_cache("default", location=server.url)
+    Product.objects.update(price=1)
+    assert Product.objects.get_cached(pk=1).price == 1
+    seen = []
+
+    def save(connection, runtime, invalidation):
+        price = elsewhere(lambda: Product.objects.get(pk=1).price).result(20)
+        seen.append((connection.in_atomic_block, price))
+
+    monkeypatch.setattr("django_resicache._database.commits.save_undelivered", save)
+    server.kill()
+    sql(database, "UPDATE shop_product SET price = 2")
+    assert seen[-1] == (True, 1)
+    assert Product.objects.get(pk=1).price == 2
