@@ -2,6 +2,8 @@
 
 import atexit
 import dataclasses
+import functools
+import multiprocessing.util
 import os
 import sys
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -181,8 +183,7 @@ class Config:
             self.add_outbox(built)  # Before another thread can read through it.
             if (runtime := self.runtimes.setdefault(pid, built)) is not built:
                 built.close()
-            if "celery" in sys.modules:
-                call_at_child_exit(_drain_at_exit)
+            _drain_at_child_exit()
             if self.options.stats:
                 runtime.reporter.start()
         return runtime
@@ -272,6 +273,20 @@ def outbox_state_of(alias: str) -> dict[str, float]:
     """As this process last saw it. Every process sees the same table, so these are not to be added up."""
     states = [runtime.outbox.state() for runtime in runtimes() if runtime.outbox and runtime.events.alias == alias]
     return {name: max((state[name] for state in states), default=0) for name in ("outbox_depth", "outbox_age_seconds")}
+
+
+def _drain_at_child_exit() -> None:
+    """The children of Celery and of `multiprocessing` skip the `atexit` functions that they inherit."""
+    if "celery" in sys.modules:
+        call_at_child_exit(_drain_at_exit)
+    if multiprocessing.parent_process():
+        atexit.unregister(_drain_at_exit)  # A child that was spawned would otherwise wait for Redis twice.
+        _finalize_once(os.getpid())
+
+
+@functools.cache
+def _finalize_once(pid: int) -> None:
+    multiprocessing.util.Finalize(None, _drain_at_exit, exitpriority=0)
 
 
 @atexit.register

@@ -58,6 +58,12 @@ def test_a_backend_that_leaves_no_marks_is_caught():
 ENDS_IN_PARTITIONS = "exit in a partition", "writer killed in a partition"
 
 
+def test_what_a_process_could_not_deliver_outlives_it():
+    result = each_once("resicache", *ENDS_IN_PARTITIONS, durations=(0.4,), calm_s=6.5)
+    assert result.passed, "\n".join(summary(result))
+    assert result.verdict.tested[Rule.OUTBOX]
+
+
 def test_a_backend_with_no_outbox_is_caught():
     assert is_caught("no-outbox", Rule.OUTBOX, *ENDS_IN_PARTITIONS, durations=(0.4,), calm_s=6.5)
 
