@@ -10,7 +10,7 @@ from pathlib import Path
 
 from redis.exceptions import ConnectionError
 
-from tests.support.deployments import SYNC_AT_ONCE
+from tests.support.deployments import SYNC_AT_ONCE, replicate
 from tests.support.servers import HOST, RedisServer, eventually, free_port
 
 from .board import Place
@@ -195,7 +195,7 @@ class Faults:
         # It shares the primary's folder, so that a later restart finds its snapshot.
         arguments = "--dir", self._server.folder, "--key-load-delay", 0, "--replicaof", HOST, self._server.port
         with make_server(*arguments) as replica:
-            _wait_for_sync(replica.client)
+            replicate(self._server)
             replica.client.replicaof("NO", "ONE")
             yield replica
 
@@ -228,13 +228,9 @@ class Faults:
                 admin.config_set("port", free_port())
                 admin.client_kill_filter(user=USER)
                 admin.replicaof(HOST, replica.port)
-                _wait_for_sync(admin)
+                eventually(lambda: admin.info("replication")["master_link_status"] == "up", 30, "it has the copy")
                 admin.replicaof("NO", "ONE")
                 admin.config_set("port", self._server.port)
-
-
-def _wait_for_sync(client):
-    eventually(lambda: client.info("replication")["master_link_status"] == "up", 30, "a replica catches up")
 
 
 def _ticks(seconds, interval):
