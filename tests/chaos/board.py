@@ -1,6 +1,7 @@
 """Memory that a worker shares with the run."""
 
 import os
+import signal
 import threading
 import time
 import traceback
@@ -41,7 +42,7 @@ class Board:
         if delay_s:
             threading.Timer(delay_s, os.kill, (os.getpid(), self.signal.value)).start()
         else:
-            os.kill(os.getpid(), self.signal.value)
+            signal.raise_signal(self.signal.value)  # After `os.kill`, this thread could run on before it is stopped.
         return True
 
     @contextmanager
