@@ -8,6 +8,8 @@ import asyncio
 import inspect
 import re
 import socket
+import subprocess
+import sys
 
 import django
 import pytest
@@ -410,3 +412,11 @@ def test_connection_methods_are_called_on_the_instance(monkeypatch):
             transaction.set_rollback(own.force_debug_cursor)
     assert set(called) == {"commit", "rollback", "set_autocommit", "make_cursor", "make_debug_cursor"}
     assert connection_created._live_receivers(type(own))[0][0].__module__ == "django_resicache._database.watching"
+
+
+def test_child_finalizers():
+    program = """
+from multiprocessing import get_context, util
+get_context("fork").Process(target=lambda: util.Finalize(None, print, ["ended"], exitpriority=0)).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "ended\n"
