@@ -213,13 +213,13 @@ def test_a_cdns_cookies_and_listed_headers_are_not_credentials(site, settings):
     assert not is_hit(site.get(x_api_secret="6"))
 
 
-def test_a_personal_page_does_not_keep_disturbing_the_anonymous_one(site, backend):
+def test_a_personal_page_does_not_keep_disturbing_the_anonymous_one(site, backend, server):
     site.serve(cache_page(60), username)
     ann = site.visitor("ann")
     ann.get()
     backend.clear()
     assert status(ann.get()) == "fwd=bypass; detail=user"
-    assert backend.client.get_client().dbsize() == 0
+    assert not server.names()
 
 
 def test_a_conditional_request_fills_the_cache(site):
