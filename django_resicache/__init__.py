@@ -1,3 +1,19 @@
 """A Django cache backend for Redis: no stampedes, no stale fills, and no hang when Redis is down."""
 
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+
+__all__ = ["add_tags"]
+
+if TYPE_CHECKING:
+    from ._backend.nesting import add_tags
+
+
+def __getattr__(name: str) -> object:
+    """On first use, since importing this package must not import Django's cache or redis-py."""
+    if name == "add_tags":
+        from ._backend.nesting import add_tags
+
+        return add_tags
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -52,6 +52,7 @@ class ResiCache(RedisCache[Any]):
         config = config_for(server, params)
         super().__init__(server, dict(config.options.params))  # type: ignore[arg-type]
         self._engine = build_engine(self, config)
+        self._tracks = bool(config.tracked_as)
         self._calls = self._async_calls = ExactCalls(self._engine)
         if self._engine.has_key_function:
             self._async_calls = cast(ExactCalls, PreparedOnSiteThread(self._calls))
@@ -97,6 +98,7 @@ class ResiCache(RedisCache[Any]):
         version: Version = None,
         *,
         tags: Tags = (),
+        track: bool = True,
         **options: Unpack[PolicyOptions],
     ) -> Any:
         """The cached value, or else `default`, which is then stored.
@@ -108,18 +110,21 @@ class ResiCache(RedisCache[Any]):
             timeout: Seconds or a `timedelta`. `None` is for ever.
             version: Django's key version.
             tags: One tag or several. `invalidate_tags` ends the entry, and one that lacks any of them is a miss.
+            track: With the option `TRACK`, False says that this value may be as old as its timeout.
             options: Policy options in lower case, such as `jitter=0`.
         """
         engine, tags = self._engine, tag_names(tags) if tags else ()
         changes = policy.parse(options) if options else None
         if not callable(default):
             return run(self._get_or_add(key, default, timeout, version, tags, sync=True)).value
-        found = None
+        found, accept = None, engine.acceptor(None, track) if self._tracks else None
         if not profilers.is_watching(self):  # Here as well as behind the door, so that a hit builds no request.
-            found = take(fast_path.protected_read(engine, key, version, tags))
+            found = take(fast_path.protected_read(engine, key, version, tags, (), accept))
             if type(found) is not Handover:
                 return found
-        return loads.load(engine, LoadRequest([key], default, timeout, version, tags, changes), found).value
+        return loads.load(
+            engine, LoadRequest([key], default, timeout, version, tags, changes, track=track), found
+        ).value
 
     async def aget_or_set(
         self,
@@ -129,6 +134,7 @@ class ResiCache(RedisCache[Any]):
         version: Version = None,
         *,
         tags: Tags = (),
+        track: bool = True,
         **options: Unpack[PolicyOptions],
     ) -> Any:
         """As `get_or_set`. The callable may be a coroutine function."""
@@ -136,12 +142,14 @@ class ResiCache(RedisCache[Any]):
         changes = policy.parse(options) if options else None
         if not callable(default):
             return (await arun(self._get_or_add(key, default, timeout, version, tags, sync=False))).value
-        found = None
+        found, accept = None, engine.acceptor(None, track) if self._tracks else None
         if not (engine.has_key_function or profilers.is_watching(self)):
-            found = await atake(fast_path.protected_read(engine, key, version, tags))
+            found = await atake(fast_path.protected_read(engine, key, version, tags, (), accept))
             if type(found) is not Handover:
                 return found
-        return (await loads.aload(engine, LoadRequest([key], default, timeout, version, tags, changes), found)).value
+        return (
+            await loads.aload(engine, LoadRequest([key], default, timeout, version, tags, changes, track=track), found)
+        ).value
 
     def _get_or_add(
         self, key: str, default: Any, timeout: Any, version: Version, tags: tuple[str, ...], *, sync: bool
@@ -169,6 +177,7 @@ class ResiCache(RedisCache[Any]):
         version: Version = None,
         *,
         tags: Tags = (),
+        track: bool = True,
         **options: Unpack[PolicyOptions],
     ) -> dict[str, Any]:
         """As `get_or_set` for many keys, with one load for all that are missing. Gives the values by key.
@@ -177,7 +186,7 @@ class ResiCache(RedisCache[Any]):
             keys: The cache keys.
             loader: Takes the missing keys and returns a dict. Keys that it leaves out are left out here too.
         """
-        return loads.load(self._engine, _bulk_request(keys, loader, timeout, version, tags, options)).values
+        return loads.load(self._engine, _bulk_request(keys, loader, timeout, version, tags, track, options)).values
 
     async def aget_or_set_many(
         self,
@@ -187,10 +196,13 @@ class ResiCache(RedisCache[Any]):
         version: Version = None,
         *,
         tags: Tags = (),
+        track: bool = True,
         **options: Unpack[PolicyOptions],
     ) -> dict[str, Any]:
         """As `get_or_set_many`. The loader may be a coroutine function."""
-        return (await loads.aload(self._engine, _bulk_request(keys, loader, timeout, version, tags, options))).values
+        return (
+            await loads.aload(self._engine, _bulk_request(keys, loader, timeout, version, tags, track, options))
+        ).values
 
     def invalidate(self, key: str, version: Version = None) -> None:
         """Delete the key now, and again when the surrounding transaction commits. In an outage it is journalled."""
@@ -528,9 +540,10 @@ def _bulk_request(
     timeout: Any,
     version: Version,
     tags: Tags,
+    track: bool,
     options: Mapping[str, Any],
 ) -> LoadRequest:
     listed = list(key_list(keys))
     if not callable(loader):
         raise TypeError(f"The loader must be a callable that takes the missing keys, not {type(loader).__name__}.")
-    return LoadRequest(listed, loader, timeout, version, tag_names(tags), policy.parse(options), bulk=True)
+    return LoadRequest(listed, loader, timeout, version, tag_names(tags), policy.parse(options), bulk=True, track=track)

@@ -9,11 +9,13 @@ from django.core.cache.backends.base import DEFAULT_TIMEOUT, default_key_func
 from redis.exceptions import RedisError
 
 from django_resicache._core import parsing
-from django_resicache._core.load.ports import Read
+from django_resicache._core.envelope import LOADED, Entry
+from django_resicache._core.load.ports import Accept, Read
 from django_resicache._core.load.protocol import Fetch
+from django_resicache._core.load.scope import TRACKED
 from django_resicache._core.load.unprotected import fetch_unprotected
 from django_resicache._core.steps import Steps
-from django_resicache._database.watching import invalidate_now_and_at_commit
+from django_resicache._database.watching import invalidate_now_and_at_commit, will_end
 from django_resicache._redis import globs
 from django_resicache._redis.caller_client import CallerClient
 from django_resicache._runtime.invalidation import Invalidation, deliver
@@ -89,6 +91,19 @@ class Engine:
             "KEY_FUNCTION gives no pattern that finds only this alias's keys. "
             'Set the option CLEAR_PATTERN, to "*" if the database holds nothing else.'
         )
+
+    def acceptor(self, accept: Accept | None, track: bool) -> Accept | None:
+        """A call's own test of an entry, with the one that tracking adds."""
+        if not (track and self.config.tracked_as):
+            return accept
+        if accept is None:
+            return self._suits_tracked_call
+        return lambda entry: self._suits_tracked_call(entry) and accept(entry)
+
+    def _suits_tracked_call(self, entry: Entry) -> bool:
+        if entry.flags & LOADED and (TRACKED, self.config.tracked_as) not in entry.facts:
+            return False  # It was loaded before these tables were tracked.
+        return not (entry.tokens and will_end(self.runtime, entry.tokens))
 
     def invalidate(self, keys: Iterable[str], version: int | None = None) -> Steps[None]:
         """Now, and again when the surrounding transaction commits."""

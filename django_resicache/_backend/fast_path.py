@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from django_resicache._core.envelope import Undecodable
 from django_resicache._core.load.ports import Accept, Read
+from django_resicache._core.load.scope import scopes
 from django_resicache._core.steps import Steps, advance
 from django_resicache._core.validity import Stored, Verdict, is_plainly_fresh, judge
 from django_resicache._redis.scripts import Bulky
@@ -19,7 +20,7 @@ from django_resicache._redis.server import Exchange, PoolPair, pack, pack_comman
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.entries import SHORTEST_PLAIN_SET_MS, plain_set
 from django_resicache._store.leases import as_stored
-from django_resicache._store.names import LEASE, STALE
+from django_resicache._store.names import KEY_TAG, LEASE, STALE
 
 from .django_pages import PREFIXES
 from .engine import Engine
@@ -122,7 +123,7 @@ def put(engine: Engine, key: str, value: Any, timeout: Any, version: int | None)
         return NOT_TRIED  # The companions have other names, or the steps must ask whether they do.
     name = engine.names.key(key, version)
     raw = runtime.codec.encode(name, value, ttl_ms or 0)
-    plain, revocation = plain_set(name, name + LEASE, name + STALE, raw, ttl_ms or 0)
+    plain, revocation = plain_set(name, (name + LEASE, name + STALE, name + KEY_TAG), raw, ttl_ms or 0)
     packed = pack((plain, revocation)) if type(plain) is Bulky else [pack_command(plain) + pack_command(revocation)]
     return server.exact, packed, 2, _was_set, runtime, name
 
@@ -143,6 +144,8 @@ def protected_read(
     data_tags: Sequence[bytes] = (),
     accept: Accept | None = None,
 ) -> Attempt:
+    if scopes.get():  # The loads around this call must learn of it, which only the steps see to.
+        return NOT_TRIED
     runtime, name = engine.runtime, engine.names.key(key, version)
     tags = (*engine.names.tags(tag_names), *data_tags) if tag_names else data_tags
     if runtime.local is not None:  # Only the steps' read fills the tier, so a miss there goes to them.
@@ -154,12 +157,15 @@ def protected_read(
     server = runtime.topology.only
     if not server or server.breaker.silent_since or runtime.journal.has_pending:
         return NOT_TRIED
-    packed = [pack_command((b"MGET", name, *tags)) + pack_command((b"PTTL", name))]
-    return server.protected, packed, 2, _fresh_value, runtime, (name, tags, accept)
+    read_tags = runtime.hints.by_key.get(name, tags)
+    packed = [pack_command((b"MGET", name, *read_tags)) + pack_command((b"PTTL", name))]
+    return server.protected, packed, 2, _fresh_value, runtime, (name, read_tags, tags, accept)
 
 
-def _fresh_value(runtime: Runtime, detail: tuple[bytes, Sequence[bytes], Accept | None], replies: list[Any]) -> Any:
-    (name, tags, accept), (found, ttl_ms) = detail, replies
+def _fresh_value(
+    runtime: Runtime, detail: tuple[bytes, Sequence[bytes], Sequence[bytes], Accept | None], replies: list[Any]
+) -> Any:
+    (name, read_tags, tags, accept), (found, ttl_ms) = detail, replies
     if type(found) is not list or type(ttl_ms) is not int:
         return NOT_TRIED  # Redis answered with an error.
     raw, codec = found[0], runtime.codec
@@ -167,7 +173,7 @@ def _fresh_value(runtime: Runtime, detail: tuple[bytes, Sequence[bytes], Accept 
     if is_plain and (value := codec.decode_plain(raw, _UNSURE)) is not _UNSURE:
         runtime.events.count("hit")
         return value
-    tokens = dict(zip(tags, found[1:], strict=True))
+    tokens = dict(zip(read_tags, found[1:], strict=True))
     if raw and ttl_ms != -2:
         try:
             entry = codec.open(name, raw)

@@ -10,10 +10,11 @@ from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.db import Error as DatabaseError
 
 from django_resicache._core.load.ports import Loaded, Result
-from django_resicache._core.load.scope import Scope
+from django_resicache._core.load.scope import Scope, lose_track, running_scopes
 from django_resicache._core.steps import Steps
 from django_resicache._database import blocking, watching
 from django_resicache._database.fitness import EarlierWrites
+from django_resicache._runtime import dependencies
 from django_resicache._runtime.process import Runtime
 
 from . import reloads
@@ -47,6 +48,14 @@ class SiteLoader:
 
     def load(self, keys: Sequence[bytes], scope: Scope) -> "Load":
         return Load(self, keys, scope)
+
+    def finish_scope(self, scope: Scope, enclosing: Sequence[Scope]) -> Steps[None]:
+        names = tuple(sorted(scope.added_tags))
+        tags = yield from on_site_thread(lambda: [tag for name in names for tag in self.runtime.names.tags((name,))])
+        # An outer load may have read the data, and passed it in.
+        loads = [*enclosing, scope]
+        yield from dependencies.take_afterwards(self.runtime, loads, tags, read_since=loads[0].began)
+        yield from dependencies.keep_bounded(loads)
 
     def may_block_loads(self) -> Steps[bool]:
         return blocking.may_block_others(on_site_thread)
@@ -127,6 +136,7 @@ class Load:
     def _result(self, key: bytes, given: Any, *, absent: bool = False) -> Result:
         runtime = self._loader.runtime
         if isinstance(given, Private):
+            lose_track([scope for scope in running_scopes() if scope is not self.scope])
             runtime.events.emit("fill_skipped", key)
             return Result(given.value, timeout_ms=0)
         value, timeout_ms = given, self._loader.timeout_ms

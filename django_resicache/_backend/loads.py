@@ -7,9 +7,10 @@ from functools import partial
 from django_resicache._core.load.ports import Plan, Read, Unavailable
 from django_resicache._core.load.protocol import Fetch
 from django_resicache._core.steps import Steps, advance
+from django_resicache._runtime import dependencies
 from django_resicache._runtime.drivers import arun, run
 
-from . import fast_path, profilers
+from . import fast_path, nesting, profilers
 from .deferred import DeferredLoad
 from .engine import Engine
 from .fast_path import NOT_TRIED, Handover
@@ -60,7 +61,9 @@ def _fast_path_for(engine: Engine, request: LoadRequest) -> fast_path.Attempt:
         return NOT_TRIED
     key = request.keys[0]
     data_tags = request.data_tags[key] if request.data_tags else ()
-    return fast_path.protected_read(engine, key, request.version, request.tags, data_tags, request.accept)
+    return fast_path.protected_read(
+        engine, key, request.version, request.tags, data_tags, engine.acceptor(request.accept, request.track)
+    )
 
 
 def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read: Read | None = None) -> Steps[Outcome]:
@@ -70,9 +73,11 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
     else:
         keys, plan = _plan(engine, request, sync)
     call, outcome = Fetch(engine.runtime, plan), Outcome({})
+    if call.enclosing and request.has_public_keys:
+        yield from nesting.depend_on_keys(engine.runtime, call.enclosing, list(keys))
     if request.extra_read:
         try:
-            read = engine.runtime.store.read_behind(request.extra_read, list(keys), plan.tags_of(list(keys)))
+            read = engine.runtime.store.read_behind(request.extra_read, list(keys), call.tags_to_read(list(keys)))
             outcome.extra_reply, already_read = yield from read
         except Unavailable:
             call.go_offline()
@@ -82,6 +87,8 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
         values = yield from steps
     else:
         values = yield from advance(steps, steps.send, None, stop_at=(Load,))
+    if call.enclosing:
+        yield from dependencies.keep_bounded(call.enclosing)
     if isinstance(values, Load):
         outcome.deferred = DeferredLoad(call, steps, values)
     elif request.bulk:
@@ -105,7 +112,8 @@ def _plan(engine: Engine, request: LoadRequest, sync: bool) -> tuple[dict[bytes,
         SiteLoader(runtime, request.loader, timeout_ms, blocks_thread=sync, bulk_keys=keys if request.bulk else None),
         timeout_ms,
         runtime.policy.replace(request.policy) if request.policy else runtime.policy,
-        accept=request.accept,
+        accept=engine.acceptor(request.accept, request.track),
         bulk=request.bulk,
         may_exist=request.may_exist,
+        tracked_as=engine.config.tracked_as if request.track else None,
     )

@@ -27,6 +27,9 @@ class LoadRequest:
     data_tags: Mapping[str, Sequence[bytes]] | None = None  # More tags for each key, by their names in Redis.
     accept: Accept | None = None
     may_exist: MayExist | None = None
+    track: bool = True  # Whether it follows the tables that it reads, if the alias has `TRACK`.
+    # False if only tags ever end its entries. An outer load then takes no tag for each key, and saves a round trip.
+    has_public_keys: bool = True
     refresh: bool = False  # Replace whatever is stored.
     extra_read: Command | None = None  # Pipelined in front of the first read, to save a round trip.
 

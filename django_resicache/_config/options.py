@@ -11,6 +11,8 @@ from django.utils.module_loading import import_string
 from django_resicache._core import parsing, policy
 from django_resicache._core.policy import Policy
 
+ALL_MODELS = "__all__"
+
 _CLIENTS = {"DefaultClient": "default", "SentinelClient": "sentinel", "ShardClient": "shard"}
 
 
@@ -95,6 +97,15 @@ def _sentinels(value: Any) -> list[tuple[str, int]]:
         raise ValueError('must be a list of (host, port) or "host:port"') from None
 
 
+def _model_names(value: Any) -> tuple[str, ...]:
+    if value is False:
+        return ()
+    try:
+        return (ALL_MODELS,) if value is True else tuple(sorted({name.lower() for name in parsing.names(value)}))
+    except ValueError:
+        raise ValueError(f'must be "{ALL_MODELS}", or a list of app labels and "app.Model" names') from None
+
+
 def _celery_app(value: Any) -> Any:
     if not (isinstance(value, str) or hasattr(value, "send_task")):
         raise ValueError("must be a Celery app or its dotted path")
@@ -117,6 +128,8 @@ _OURS: dict[str, Callable[[Any], Any]] = {
     "SIGNING": _signing,
     "ASSUME_NO_EVICTION": parsing.flag,
     "JOURNAL_SIZE": parsing.count,
+    **dict.fromkeys(("TRACK", "TRACK_IGNORE", "QUERIES"), _model_names),
+    "REPLICA_LAG": parsing.wait,
 }
 _DJANGO_REDIS: dict[str, Callable[[Any], Any]] = {
     "CLIENT_CLASS": _client,
@@ -155,6 +168,10 @@ class Options:
     signing: bool | str = False
     assume_no_eviction: bool = False
     journal_size: int = 100_000
+    track: tuple[str, ...] = ()  # In lower case, as the next two are.
+    track_ignore: tuple[str, ...] = ()
+    queries: tuple[str, ...] = ()
+    replica_lag: float = 5
 
     @property
     def redis(self) -> dict[str, Any]:

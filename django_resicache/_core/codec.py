@@ -97,5 +97,5 @@ def _integer(raw: bytes | memoryview) -> int | None:
 
 def _signed_part(key: bytes, entry: Entry) -> bytes:
     # The timeout and the window are left out: `touch` rewrites them inside Redis.
-    tags = envelope.pack_tokens(entry.tokens)
+    tags = envelope.pack_tokens(entry.tokens + entry.facts)
     return b"".join((b"%d:%d:%d:" % (len(key), len(tags), entry.flags & ABSENT), key, tags, entry.payload))

@@ -37,6 +37,10 @@ _WINDOW = struct.Struct(">I14x")
 
 Tokens = tuple[tuple[bytes, bytes], ...]  # Tag keys, each with the token that it held.
 
+# Among the stored tags, a name that starts with one of these is not a key in the entry's own Redis.
+FOREIGN = b"\0"  # A tag of another alias: this byte, the alias, this byte again, and the tag's key.
+FACT = b"\1"  # No tag, but something about the load. Its token is a digest, which readers compare with their own.
+
 
 class Undecodable(Exception):
     """Stored bytes that must be treated as a miss."""
@@ -53,6 +57,7 @@ class Entry:
     load_ms: int = 0
     flags: int = 0
     tokens: Tokens = ()
+    facts: Tokens = ()
     signature: bytes = b""
     ttl_ms: int = -1  # As Redis reported it with the read; negative if there is none, or nobody asked.
     stale_ms: int = 0  # For a stale copy: how long ago its entry expired.
@@ -85,9 +90,9 @@ def pack_tokens(tokens: Tokens) -> bytes:
 def pack(entry: Entry) -> bytes:
     """The bytes to store, under a new value version."""
     flags, extras = entry.flags & ~(TAGGED | SIGNED), b""
-    if entry.tokens or entry.signature:
-        flags |= TAGGED * bool(entry.tokens) | SIGNED * bool(entry.signature)
-        extras = FENCE + entry.signature + pack_tokens(entry.tokens)
+    if (tokens := entry.tokens + entry.facts) or entry.signature:
+        flags |= TAGGED * bool(tokens) | SIGNED * bool(entry.signature)
+        extras = FENCE + entry.signature + pack_tokens(tokens)
     window_ms, load_ms = min(entry.window_ms, _LONGEST_SPAN_MS), min(entry.load_ms, _LONGEST_SPAN_MS)
     return b"".join((entry.payload, extras, trailer(entry.timeout_ms, flags, window_ms, load_ms, len(extras))))
 
@@ -136,7 +141,11 @@ def unpack(raw: bytes) -> Entry:
     if extras:
         tags_start = end - extras + 1 + (SIGNATURE_SIZE if flags & SIGNED else 0)
         entry.signature = raw[end - extras + 1 : tags_start]
-        entry.tokens = _unpack_tokens(raw, tags_start, end)
+        tokens = _unpack_tokens(raw, tags_start, end)
+        tags = len(tokens)
+        while tags and tokens[tags - 1][0].startswith(FACT):
+            tags -= 1
+        entry.tokens, entry.facts = tokens[:tags], tokens[tags:]
     return entry
 
 

@@ -10,8 +10,10 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
+from django_resicache._core.envelope import Tokens
+from django_resicache._core.load.scope import alias_prefix
 from django_resicache._runtime.drivers import run
-from django_resicache._runtime.invalidation import Invalidation, clear, deliver, deliver_later, mark, new_writer
+from django_resicache._runtime.invalidation import Guard, Invalidation, clear, deliver, deliver_later, mark, new_writer
 from django_resicache._runtime.process import Runtime
 
 from .statements import UNKNOWN
@@ -31,6 +33,7 @@ class Invalidations:
     def __init__(self) -> None:
         self._keys: dict[Runtime, set[bytes]] = {}
         self._tags: dict[Runtime, set[bytes]] = {}
+        self._guards: dict[Runtime, set[Guard]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._keys)
@@ -38,12 +41,24 @@ class Invalidations:
     def add(self, runtime: Runtime, invalidation: Invalidation) -> None:
         self._keys.setdefault(runtime, set()).update(invalidation.keys)
         self._tags.setdefault(runtime, set()).update(invalidation.tags)
+        self._guards.setdefault(runtime, set()).update(invalidation.guards)
+
+    def ends_any(self, owner: Runtime, tokens: Tokens) -> bool:
+        """Whether it ends one of the tags of an entry of this alias."""
+        for runtime, tags in self._tags.items():
+            prefix = b"" if runtime is owner else alias_prefix(runtime)
+            if any(name.startswith(prefix) and name[len(prefix) :] in tags for name, _ in tokens):
+                return True
+        return False
 
     def count(self, runtime: Runtime) -> int:
         return len(self._keys.get(runtime, ())) + len(self._tags.get(runtime, ()))
 
     def by_runtime(self) -> dict[Runtime, Invalidation]:
-        return {runtime: Invalidation.of(keys=keys, tags=self._tags[runtime]) for runtime, keys in self._keys.items()}
+        return {
+            runtime: Invalidation.of(keys=keys, tags=self._tags[runtime], guards=self._guards[runtime])
+            for runtime, keys in self._keys.items()
+        }
 
     def deliver(self) -> None:
         for runtime, invalidation in self.by_runtime().items():
@@ -154,6 +169,13 @@ class Commits:
             transaction.note_write(UNKNOWN)
         if self._tracker.in_test_case:
             self._test_writes.add(runtime, invalidation)
+
+    def will_end(self, runtime: Runtime, tokens: Tokens) -> bool:
+        """Whether the next commit will invalidate an entry that has these tokens."""
+        transaction = self._tracker.last_seen
+        if transaction is None or _Waiting not in transaction.states or self._tracker.current() is not transaction:
+            return False
+        return transaction.state(_Waiting).invalidations.ends_any(runtime, tokens)
 
     def count_waiting(self, runtime: Runtime) -> int:
         """How many keys and tags the next commit will invalidate."""

@@ -86,6 +86,14 @@ class Fitness:
             if any(opened_s < scope.began for opened_s in self._iterators.values()) and self._uses_snapshots():
                 scope.unfit = True
 
+    def snapshot_moment(self) -> float | None:
+        """The earlier moment that the next statement may see, by the monotonic clock. None if it sees the present."""
+        moments = list(self._iterators.values()) if self._iterators and self._uses_snapshots() else []
+        transaction = self._tracker.current()
+        if transaction and transaction.first_read_s is not None and self._has_snapshot(transaction):
+            moments.append(transaction.first_read_s)
+        return min(moments, default=None)
+
     def check_writes(self, transaction: Transaction, sql: str, access: Access) -> None:
         """Before a statement runs, since the catalogue can't be asked while its rows are being fetched."""
         running = scopes.get()

@@ -4,6 +4,7 @@ No SQL is parsed: every word is taken for a possible table, whatever its quotes,
 `links` leads to others. Triggers, and functions that a statement calls, are not followed.
 """
 
+import functools
 import re
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -13,9 +14,12 @@ from .changes import Change
 from .links import EVERY_TABLE, Edges, Links, folded
 from .statements import names_in
 
+LONGEST_REMEMBERED_SQL = 20_000
+
 _QUALIFIER = re.compile(r"(?:`([^`]+)`|([\w$]+))\s*\.\s*(?=`?([\w$]+))")
 
 
+@functools.lru_cache(maxsize=4096)
 def bare_name(db_table: str) -> str:
     """A model's `db_table` may have quotes and a schema."""
     return folded(re.split(r'["`]\.["`]', db_table)[-1].strip('"`'))
@@ -62,6 +66,16 @@ def is_view(connection: Any, db_table: str) -> bool:
     return known is None or bare_name(db_table) in known.views
 
 
+def is_read_indirectly(connection: Any, sql: str, db_table: str) -> bool:
+    """Whether the statement may also read the table through a view, or as a part of another table."""
+    known, name = _links_of(connection), bare_name(db_table)
+    if known is None:
+        return True
+    if name not in known.shown_in and EVERY_TABLE not in known.shown_in:
+        return False
+    return not {name, EVERY_TABLE}.isdisjoint(_follow(_names(sql) - {name}, known.sources))
+
+
 def other_databases(connection: Any, sql: str, db_table: str) -> set[str]:
     """On MySQL, the prefix of a table's name is a database."""
     if connection.vendor != "mysql":
@@ -80,6 +94,11 @@ def must_write_first(connection: Any) -> bool:
 
 
 def _names(sql: str) -> set[str]:
+    return _remembered_names(sql) if len(sql) <= LONGEST_REMEMBERED_SQL else _remembered_names.__wrapped__(sql)
+
+
+@functools.lru_cache(maxsize=2048)
+def _remembered_names(sql: str) -> set[str]:
     return set(map(folded, names_in(sql)))
 
 

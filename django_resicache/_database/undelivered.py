@@ -16,4 +16,4 @@ def save_undelivered(connection: BaseDatabaseWrapper, runtime: Runtime, invalida
     is_test_case = any(block._from_testcase for block in connection.atomic_blocks)  # type: ignore[attr-defined]
     if runtime.outbox is None or is_test_case or not invalidation:
         return False
-    return runtime.outbox.insert(connection, invalidation.keys | invalidation.tags)
+    return runtime.outbox.insert(connection, invalidation.names)

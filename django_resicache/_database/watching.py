@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 from django.db import connections
 from django.db.backends.signals import connection_created
 
-from django_resicache._core.load.scope import Scope
+from django_resicache._core.envelope import Tokens
+from django_resicache._core.load.scope import Scope, scopes
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.invalidation import Invalidation, deliver, deliver_later, has_waited_in_vain
 from django_resicache._runtime.process import Runtime
@@ -28,6 +29,10 @@ from .statements import UNKNOWN, Access, access_of, begins_transaction, savepoin
 from .transactions import Outcome, Tracker, Transaction
 
 T = TypeVar("T")
+
+
+# Each is called before a statement that a load sends, with the SQL and its parameters.
+read_listeners: list[Callable[["Watcher", str, Any], None]] = []
 
 
 class Watcher:
@@ -68,6 +73,7 @@ class Watcher:
     @contextmanager
     def unwrapped_statement(self, sql: str) -> Iterator[None]:
         """The block runs a statement that no execute wrapper sees."""
+        self._tell_readers(sql, None)
         self._statement(UNKNOWN, lambda: None)
         change = change_of(sql) if raw_writes.listeners else Change.NONE
         with self.raw_writes.running(sql, change) if change else nullcontext():
@@ -77,6 +83,8 @@ class Watcher:
         if self._has_sessions:
             execute = partial(sessions.execute, execute)
         text, run = text_of(sql, self.connection), partial(execute, sql, params, many, context)
+        if read_listeners:
+            self._tell_readers(text, params)
         if self.tracker.is_begun_by_sql and (end := transaction_end(text)):
             results: list[T] = []
             finish = self._commit if end == "COMMIT" else self._rollback
@@ -88,6 +96,11 @@ class Watcher:
         result = self._statement(text, run)
         self.tracker.sent_begin |= begins_transaction(text)
         return result
+
+    def _tell_readers(self, sql: str, params: Any) -> None:
+        if scopes.get() and _access_of_all(sql) is not Access.NONE:
+            for listener in read_listeners:
+                listener(self, sql, params)
 
     def _statement(self, sql: str, run: Callable[[], T]) -> T:
         """Every statement passes through here, in a transaction or not."""
@@ -196,6 +209,11 @@ def has_written(database: str) -> bool:
     """Whether the caller has uncommitted writes on this database alias."""
     watcher = _in_context.get().get(database)
     return watcher is not None and watcher.tracker.has_written()
+
+
+def will_end(runtime: Runtime, tokens: Tokens) -> bool:
+    """Whether the caller has uncommitted writes that an entry with these tokens doesn't show."""
+    return any(watcher.commits.will_end(runtime, tokens) for watcher in _in_context.get().values())
 
 
 def load_begins(scope: Scope) -> list[EarlierWrites]:

@@ -10,8 +10,8 @@ from django_resicache._aliases import engine_of
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._operations.keyspace import Progress, no_progress
 from django_resicache._runtime.drivers import run
+from django_resicache._tracking.equality import is_exact
 from django_resicache.models._bloom import upkeep
-from django_resicache.models._rows.equality import is_exact
 from django_resicache.models._tables import Table, registry
 
 

@@ -47,7 +47,7 @@ class Heartbeat:
                 with suppress(Unavailable, RedisError):
                     self._give_up(scope, leases)
             elif began < started_by:
-                running[scope] = leases, tokens
+                running[scope] = leases, tokens + tuple(scope.own_tokens().items())
         if running:
             with suppress(Unavailable, RedisError):
                 self._renew(running)
@@ -59,12 +59,12 @@ class Heartbeat:
         all_tokens = tuple({token for _, tokens in loads.values() for token in tokens})
         revoked = set(run(self._store.renew(all_leases, all_tokens)))
         for scope, (leases, _) in loads.items():
-            keys, flights = {lease.key for lease in leases if lease in revoked}, scope.owner
+            keys, flights = {lease.key for lease in leases if lease in revoked}, scope.owner.flights
             flights.abandon(f.key for f in scope.flights if f.key in keys and flights.active.get(f.key) is f)
 
     def _give_up(self, scope: Scope, leases: Sequence[Lease]) -> None:
         """Its response was dropped before it was rendered, as when a middleware answers instead."""
         self._loads.pop(scope, None)
         for flight in scope.flights:
-            scope.owner.end(flight)
+            scope.owner.flights.end(flight)
         run(self._store.release(leases, Release.SCATTER, SCATTER_MS))

@@ -18,6 +18,7 @@ from .journal import Failed
 from .process import Runtime
 
 T = TypeVar("T")
+Guard = tuple[bytes, frozenset[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,13 +27,30 @@ class Invalidation:
 
     keys: frozenset[bytes] = frozenset()
     tags: frozenset[bytes] = frozenset()
+    # For writes whose rows are known: a table's bulk tag, and the ids of the columns whose row tags are among `tags`.
+    # The bulk tag is ended only if readers use another column. See lua/guard_tags.lua.
+    guards: frozenset[Guard] = frozenset()
 
     @classmethod
-    def of(cls, *, keys: Iterable[bytes] = (), tags: Iterable[bytes] = ()) -> "Invalidation":
-        return cls(frozenset(keys), frozenset(tags))
+    def of(
+        cls, *, keys: Iterable[bytes] = (), tags: Iterable[bytes] = (), guards: Iterable[Guard] = ()
+    ) -> "Invalidation":
+        return cls(frozenset(keys), frozenset(tags), frozenset(guards))
+
+    @property
+    def names(self) -> frozenset[bytes]:
+        """All that it may end. A late delivery simply ends them all."""
+        return self.keys | self.tags | {tag for tag, _ in self.guards}
+
+    def columns_by_guard(self) -> dict[bytes, str]:
+        """Of several writes to one table, only the columns that they all supplied."""
+        supplied: dict[bytes, frozenset[str]] = {}
+        for tag, columns in self.guards:
+            supplied[tag] = supplied.get(tag, columns) & columns
+        return {tag: ",".join(columns) for tag, columns in supplied.items() if tag not in self.tags}
 
     def __or__(self, other: "Invalidation") -> "Invalidation":
-        return Invalidation(self.keys | other.keys, self.tags | other.tags)
+        return Invalidation(self.keys | other.keys, self.tags | other.tags, self.guards | other.guards)
 
     def __len__(self) -> int:
         return len(self.keys) + len(self.tags)
@@ -53,13 +71,15 @@ def mark(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[boo
     if has_waited_in_vain(runtime, invalidation):
         return False
     try:
-        yield from marks.leave(runtime.executor, list(invalidation.keys), list(invalidation.tags), writer)
+        yield from marks.leave(
+            runtime.executor, list(invalidation.keys), list(invalidation.tags), invalidation.columns_by_guard(), writer
+        )
     except RedisError as error:
         with suppress(RedisError):  # Even wrong settings are only logged: they must not fail the site's transaction.
             runtime.store.report_or_raise(error)
         return False
     finally:
-        runtime.written(invalidation.keys | invalidation.tags)
+        runtime.written(invalidation.names)
     return True
 
 
@@ -67,31 +87,38 @@ def has_waited_in_vain(runtime: Runtime, invalidation: Invalidation) -> bool:
     """Whether one of its servers has just failed to answer this process. A write is not delayed twice."""
     if not runtime.journal.has_pending:
         return False
-    servers = map(runtime.topology.primary_of, invalidation.keys | invalidation.tags)
+    servers = map(runtime.topology.primary_of, invalidation.names)
     return any(server and server.breaker.silent_since is not None for server in servers)
 
 
 def clear(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[None]:
     """After the commit, or its failure: as `deliver`, and lift the writer's marks."""
-    lift = marks.lift(runtime.executor, list(invalidation.keys), list(invalidation.tags), writer)
-    yield from _deliver(runtime, invalidation, lift)
+    yield from _deliver(runtime, invalidation, _lift(runtime, invalidation, writer))
+
+
+def _lift(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[None]:
+    guards = invalidation.columns_by_guard()
+    return marks.lift(runtime.executor, list(invalidation.keys), list(invalidation.tags), guards, writer)
 
 
 def deliver_later(runtime: Runtime, invalidation: Invalidation) -> None:
     """Leave it to the journal's thread, for a caller who has just waited for Redis in vain."""
-    names = invalidation.keys | invalidation.tags
+    names = invalidation.names
     runtime.journal.record(Failed.INVALIDATE, names, time.monotonic())
     runtime.written(names)
 
 
 def _deliver(runtime: Runtime, invalidation: Invalidation, steps: Steps[None]) -> Steps[None]:
     try:
-        yield from journalled(runtime, Failed.INVALIDATE, invalidation.keys | invalidation.tags, steps)
+        yield from journalled(runtime, Failed.INVALIDATE, invalidation.names, steps)
     except RedisError as error:
         runtime.store.report_or_raise(error)
 
 
 def _delete(runtime: Runtime, invalidation: Invalidation) -> Steps[None]:
+    if invalidation.guards:
+        yield from _lift(runtime, invalidation, writer="")
+        return
     if invalidation.tags:
         yield from tags.invalidate(runtime.executor, list(invalidation.tags), PROTECTED_WRITE)
     if invalidation.keys:

@@ -10,19 +10,23 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Protocol
 
 from django.conf import settings
-from django.core.cache import BaseCache
+from django.core.cache import BaseCache, caches
 from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_resicache._config import options as options_parser
 from django_resicache._config.codecs import build_codec
 from django_resicache._core.codec import Codec
+from django_resicache._core.digests import digest
+from django_resicache._core.envelope import TOKEN_SIZE
 from django_resicache._core.events import Events
 from django_resicache._core.load.flights import Flights
+from django_resicache._core.load.hints import TagHints
 from django_resicache._redis.connections import Connections
 from django_resicache._redis.executor import Executor
 from django_resicache._redis.retrying import Retrying
 from django_resicache._redis.server import Limits
+from django_resicache._store import tags
 from django_resicache._store.leases import LeaseStore
 from django_resicache._store.names import Names
 from django_resicache._store.scanning import Selection
@@ -95,6 +99,7 @@ class Runtime:
             self._links = Links(self.topology, self.local, self.events, prefix, options.local.max_silence)
             self.store = LocalStore(self.executor, self.events, self.local, self._links, ignore_exceptions=ignore)
         self.flights = Flights()
+        self.hints = TagHints()
         self.background = Background(self.events)
         self.heartbeat = Heartbeat(self.store)
         self.keep_alive = self.heartbeat.keep_alive
@@ -112,7 +117,7 @@ class Runtime:
         }
 
     def over(self, executor: Executor) -> Executor:
-        """The link that calls should use."""
+        """The executor that calls should use."""
         return executor if self.local is None else Forgetting(executor, self.local)
 
     def written(self, keys: Collection[bytes] | Selection) -> None:
@@ -169,7 +174,10 @@ class Config:
         # With PROTECT off, the backend behaves as django-redis does. `BareEngine` has the rest of that.
         self.protects = self.codec.wraps
         if not self.protects:
-            self.options = dataclasses.replace(self.options, journal_size=0, local=None)
+            self.options = dataclasses.replace(self.options, journal_size=0, local=None, track=(), queries=())
+        # Recorded in tracked entries. One that was loaded under other settings may not follow all the tables.
+        tracking = repr((self.options.track, self.options.track_ignore))
+        self.tracked_as = bytes.fromhex(digest(tracking))[:TOKEN_SIZE] if self.options.track else None
         # A child keeps its parent's runtime but never uses it: closing its sockets could disturb the parent.
         # The pid is compared instead of using a fork hook, because uWSGI forks without running those.
         self.runtimes: dict[int, Runtime] = {}
@@ -258,6 +266,20 @@ def _alias_of(location: Any, params: Mapping[str, Any]) -> str | None:
         and {name: value for name, value in entry.items() if name not in ("BACKEND", "LOCATION")} == params
     ]
     return min(matches, key=lambda alias: "resicache" not in settings.CACHES[alias]["BACKEND"].lower(), default=None)
+
+
+def runtime_of(alias: str) -> Runtime | None:
+    """None if there is no such alias, or it runs another backend."""
+    engine = getattr(caches[alias], "_engine", None) if alias in settings.CACHES else None
+    return engine.runtime if engine else None
+
+
+def _executor_of(alias: str) -> Executor | None:
+    runtime = runtime_of(alias)
+    return runtime.executor if runtime else None
+
+
+tags.other_aliases.find = _executor_of
 
 
 def runtimes() -> list[Runtime]:

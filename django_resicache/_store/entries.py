@@ -1,4 +1,4 @@
-"""Reading and writing entries. Every write revokes the entry's lease and removes its stale copy.
+"""Reading and writing entries. Every write revokes the entry's lease, removes its stale copy and ends its key's tag.
 
 In a write, a `ttl_ms` of 0 is no expiry.
 """
@@ -16,7 +16,7 @@ from django_resicache._redis.executor import EXACT_SET, EXACT_WRITE, Command, Ex
 from django_resicache._redis.scripts import Args, Bulky, Script
 from django_resicache._redis.topologies.slots import is_cross_slot
 
-from .names import LEASE, STALE
+from .names import KEY_TAG, LEASE, STALE
 
 SET = Script(__package__, "set")
 ADD = Script(__package__, "add")
@@ -32,16 +32,16 @@ BYTES_PER_SCRIPT = 256 * 1024
 
 
 def companions(executor: Executor, keys: Sequence[bytes]) -> list[bytes]:
-    """Each entry's lease and stale copy, in the order that lua/writing.lua expects."""
+    """What a write deletes beside each entry."""
     companion = executor.companion
     names: list[bytes] = []
     for key in keys:
-        names += companion(key, LEASE), companion(key, STALE)
+        names += companion(key, LEASE), companion(key, STALE), companion(key, KEY_TAG)
     return names
 
 
 def revocation(executor: Executor, key: bytes) -> list[Command]:
-    """Commands that delete the entry's lease and stale copy, and leave the entry."""
+    """Commands that delete the entry's companions, and leave the entry."""
     return [((key,), (b"DEL", name)) for name in companions(executor, [key])]
 
 
@@ -70,18 +70,17 @@ def write_one(executor: Executor, script: Script, key: bytes, *args: Any, mode: 
     return checked((yield from write(executor, script, [((key,), args)], mode)))[0]
 
 
-def plain_set(key: bytes, lease: bytes, stale: bytes, raw: bytes, ttl_ms: int) -> tuple[Args, Args]:
+def plain_set(key: bytes, companions: Sequence[bytes], raw: bytes, ttl_ms: int) -> tuple[Args, Args]:
     """Cheaper than the script, which copies the value twice. Until the DEL, the new entry refuses every commit."""
     plain = (b"SET", key, raw, b"PX", b"%d" % ttl_ms) if ttl_ms else (b"SET", key, raw)
-    return Bulky(plain) if len(raw) > BYTES_PER_SCRIPT else plain, (b"DEL", lease, stale)
+    return Bulky(plain) if len(raw) > BYTES_PER_SCRIPT else plain, (b"DEL", *companions)
 
 
 def set_one(executor: Executor, key: bytes, raw: bytes, ttl_ms: int) -> Steps[None]:
     if executor.may_split_keys or 0 < ttl_ms < SHORTEST_PLAIN_SET_MS:
         yield from write_one(executor, SET, key, ttl_ms, raw, mode=EXACT_SET)
     else:
-        lease, stale = companions(executor, [key])
-        commands = [((key,), args) for args in plain_set(key, lease, stale, raw, ttl_ms)]
+        commands = [((key,), args) for args in plain_set(key, companions(executor, [key]), raw, ttl_ms)]
         checked((yield from executor.send(commands, EXACT_SET)))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -28,7 +28,7 @@ from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration
 from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Executor, ask, checked
 from django_resicache._redis.scripts import Script
 
-from . import entries, tags
+from . import entries, recent, tags
 from .names import LEASE, MARKS
 from .names import STALE as STALE_COPY
 
@@ -162,7 +162,8 @@ class LeaseStore:
     def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]:
         commands = []
         for (key, token, _), seen, raw, ttl_ms, stale_ms in fills:
-            names = [key, *entries.companions(self._executor, [key])]
+            # Not the key's tag: a reload doesn't invalidate what was built from the earlier value.
+            names = [key, self._lease(key), self._executor.companion(key, STALE_COPY)]
             commands.append(
                 (
                     (key,),
@@ -185,6 +186,14 @@ class LeaseStore:
     @_protected
     def take_tags(self, names: Sequence[bytes], /) -> Steps[Tokens]:
         return tags.take(self._executor, names, TAG_LIFE_DURING_LOAD_MS, PROTECTED_WRITE)
+
+    @_protected
+    def take_with_ages(self, names: Mapping[bytes, str], /) -> Steps[dict[bytes, tags.Taken]]:
+        return tags.take_with_ages(self._executor, names, TAG_LIFE_DURING_LOAD_MS, PROTECTED_WRITE)
+
+    @_protected
+    def ms_since_invalidation(self, names: Sequence[bytes], /) -> Steps[int]:
+        return recent.ms_since_invalidation(self._executor, names)
 
     @_protected
     def cover_tags(self, tokens: Tokens, ttl_ms: int) -> Steps[set[bytes]]:

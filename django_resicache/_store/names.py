@@ -16,8 +16,11 @@ LEASE = companions.declare("lease")
 STALE = companions.declare("stale")
 TASK = companions.declare("task")
 MARKS = companions.declare("marks")
+KEY_TAG = companions.declare("key")  # A tag that ends with its key's value, for the loads that were given that value.
 # These belong to the alias, and not to one entry.
 TAG = MARKER + b"tag:"
+DATA_TAG = TAG + b"data:"
+RECENT = MARKER + b"recent"
 BEHIND = MARKER + b"behind:"
 STATS = MARKER + b"stats:"
 

@@ -77,7 +77,8 @@ class Selection:
         # All the leases first: a load could otherwise commit to a key that the scan for values has passed.
         glob = globs.closed(self.glob)
         passes: list[Pass] = [(glob + LEASE + b"*", companion), (glob, anything)]
-        return passes if globs.ends_with_star(glob) else [*passes, (glob + MARKER + b"*", anything)]
+        # The other companions last: a key's tag that ended before its value could be taken again for that value.
+        return [*passes, (glob + MARKER + b"*", companion)]
 
 
 def visit(

@@ -3,15 +3,17 @@
 lua/tag_value.lua has the layout of a tag's value.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from django_resicache._core.envelope import Tokens, new_token
+from django_resicache._core.envelope import FOREIGN, TOKEN_SIZE, Tokens, new_token
 from django_resicache._core.steps import Steps
-from django_resicache._redis.executor import Executor, Mode, checked
+from django_resicache._redis.executor import Command, Executor, Mode, checked
 from django_resicache._redis.scripts import Args, Script
 from django_resicache._redis.topologies.slots import is_cross_slot
 
+from . import recent
 from .entries import get_many
 
 TAKE = Script(__package__, "take_tags")
@@ -20,47 +22,101 @@ END = Script(__package__, "end_tags")
 MARGIN_MS = 500  # By which a tag outlives its entries, which are written a moment later.
 
 
+class OtherAliases:
+    """An entry can depend on another alias's tags. The runtime, which knows the aliases, replaces `find`."""
+
+    find: Callable[[str], Executor | None] = staticmethod(lambda alias: None)
+
+
+other_aliases = OtherAliases()
+
+
 def _tag_ttl_ms(ttl_ms: int) -> int:
     """The TTL for the tag of an entry with this one. For both, 0 is no expiry."""
     return ttl_ms + MARGIN_MS if ttl_ms else 0
 
 
-def read(executor: Executor, tags: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes]]:
+def _by_alias(own: Executor, names: Sequence[bytes]) -> Iterator[tuple[Executor, dict[bytes, bytes]]]:
+    """Each alias's executor, with the stored name of each of its tags. An alias that is gone has none."""
+    by_alias: dict[bytes | None, dict[bytes, bytes]] = defaultdict(dict)
+    for name in names:
+        if name.startswith(FOREIGN):
+            _, alias, tag = name.split(FOREIGN, 2)
+            by_alias[alias][tag] = name
+        else:
+            by_alias[None][name] = name
+    for owner, tags in by_alias.items():
+        if executor := own if owner is None else other_aliases.find(owner.decode()):
+            yield executor, tags
+
+
+def read(executor: Executor, names: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes]]:
     """Each tag's value, which starts with its token. It is empty if the tag is absent."""
-    if not tags:
-        return {}
-    return {tag: token or b"" for tag, token in (yield from get_many(executor, tags, mode)).items()}
+    values = dict.fromkeys(names, b"")
+    for via, tags in _by_alias(executor, names):
+        for tag, value in (yield from get_many(via, list(tags), mode)).items():
+            values[tags[tag]] = value or b""
+    return values
+
+
+class Taken(NamedTuple):
+    token: bytes  # Empty if the tag is marked.
+    age_ms: int  # 0 but for data tags.
+
+
+def take_with_ages(
+    executor: Executor, tags: Mapping[bytes, str], ttl_ms: int, mode: Mode, *, create: bool = True
+) -> Steps[dict[bytes, Taken]]:
+    """`tags` has, for a table's bulk tag, the ids of the columns that the reader relies on, with commas between."""
+    new, has_columns = new_token() if create else b"", any(tags.values())
+
+    def script(group: Sequence[bytes]) -> Args:
+        return TAKE(group, _tag_ttl_ms(ttl_ms), new, *(tags[tag] for tag in group if has_columns))
+
+    return {
+        tag: Taken(reply[:TOKEN_SIZE], int(reply[TOKEN_SIZE:] or 0))
+        for group, replies in (yield from run_on_groups(executor, list(tags), script, mode))
+        for tag, reply in zip(group, replies, strict=True)
+    }
 
 
 def take(executor: Executor, tags: Sequence[bytes], ttl_ms: int, mode: Mode) -> Steps[Tokens]:
     """The tags' tokens. A tag that is absent is created. One that is marked gives an empty token."""
-    tokens = yield from _take(executor, tags, ttl_ms, new_token(), mode)
-    return tuple((tag, tokens[tag]) for tag in tags)
+    taken = yield from take_with_ages(executor, dict.fromkeys(tags, ""), ttl_ms, mode)
+    return tuple((tag, taken[tag].token) for tag in tags)
 
 
 def cover(executor: Executor, tokens: Tokens, ttl_ms: int, mode: Mode) -> Steps[set[bytes]]:
     """Make the tags outlast an entry with this TTL. Gives those that have been invalidated, and creates none."""
-    found = yield from _take(executor, [tag for tag, _ in tokens], ttl_ms, b"", mode)
-    return {tag for tag, token in tokens if not token or found[tag] != token}
-
-
-def _take(executor: Executor, tags: Sequence[bytes], ttl_ms: int, new: bytes, mode: Mode) -> Steps[dict[bytes, bytes]]:
-    replies = yield from run_on_groups(executor, tags, lambda group: TAKE(group, _tag_ttl_ms(ttl_ms), new), mode)
-    return {tag: token for group, tokens in replies for tag, token in zip(group, tokens, strict=True)}
+    found: dict[bytes, bytes] = {}
+    for via, tags in _by_alias(executor, [name for name, _ in tokens]):
+        taken = yield from take_with_ages(via, dict.fromkeys(tags, ""), ttl_ms, mode, create=False)
+        found |= {tags[tag]: token for tag, (token, _) in taken.items()}
+    return {name for name, token in tokens if not token or found.get(name) != token}
 
 
 def invalidate(executor: Executor, tags: Sequence[bytes], mode: Mode) -> Steps[None]:
     """Marks stay: their writers have yet to commit."""
-    yield from run_on_groups(executor, tags, lambda group: END(group, new_token(), b"", 0), mode)
+    yield from run_on_groups(
+        executor, tags, lambda group: END(group, new_token(), b"", 0), mode, first=recent.noting(tags)
+    )
 
 
 def run_on_groups(
-    executor: Executor, keys: Sequence[bytes], args_for: Callable[[Sequence[bytes]], Args], mode: Mode
+    executor: Executor,
+    keys: Sequence[bytes],
+    args_for: Callable[[Sequence[bytes]], Args],
+    mode: Mode,
+    *,
+    first: Sequence[Command] = (),
 ) -> Steps[list[tuple[Sequence[bytes], Any]]]:
-    """Run a script on as many keys at a time as the server allows. Gives each group with its reply."""
+    """Run a script on as many keys at a time as the server allows. Gives each group with its reply.
+
+    `first` are commands to send ahead, in the same exchange.
+    """
     groups = list(executor.groups(keys))
-    replies = yield from executor.send([(group, args_for(group)) for group in groups], mode)
+    replies = yield from executor.send([*first, *((group, args_for(group)) for group in groups)], mode)
     if any(map(is_cross_slot, replies)):  # It has just turned out to be a sharding proxy.
         groups = [[key] for key in keys]
-        replies = yield from executor.send([(group, args_for(group)) for group in groups], mode)
-    return list(zip(groups, checked(replies), strict=True))
+        replies = yield from executor.send([*first, *((group, args_for(group)) for group in groups)], mode)
+    return list(zip(groups, checked(replies)[len(first) :], strict=True))

@@ -24,7 +24,7 @@ def test_a_commit_between_a_plain_sets_two_commands_is_refused(backend, other, s
         make_due(backend, "k")
     load = Stepper.get_or_set(backend, "k", Loader("stale"), 300, early_expiration="sync").past_load()
     raw, lease = runtime_of(other).codec.encode(b":1:k", value, 60_000), lease_name(other, "k")
-    write, revocation = entries.plain_set(b":1:k", lease, b"stale copy", raw, 60_000)
+    write, revocation = entries.plain_set(b":1:k", [lease], raw, 60_000)
     server.client.execute_command(*write)
     assert server.client.exists(lease)
     load.finish()

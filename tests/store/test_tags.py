@@ -146,7 +146,7 @@ def test_a_tag_outlives_its_longest_entry(backend, servers):
     assert client.ttl(name) == -1
 
 
-def test_invalidation_is_one_command_however_many_entries(backend, servers):
+def test_invalidation_deletes_one_key_however_many_entries(backend, servers):
     def commands(entries):
         backend.set_many(dict.fromkeys(map(str, range(entries)), 1), tags="t")
         for client in servers:
@@ -156,7 +156,8 @@ def test_invalidation_is_one_command_however_many_entries(backend, servers):
         return sorted((name, stat["calls"]) for name, stat in stats if "config" not in name)
 
     commands(1)  # Opens the connection.
-    assert commands(10) == commands(1000) == [("cmdstat_evalsha", 1), ("cmdstat_getrange", 1), ("cmdstat_unlink", 1)]
+    assert commands(10) == commands(1000)
+    assert ("cmdstat_unlink", 1) in commands(1000)
 
 
 def test_tag_keys_are_hidden_and_cleared(backend, servers):

@@ -10,7 +10,10 @@ from django_resicache._core.steps import Steps
 
 from .flights import Ending, Shared
 from .ports import SCATTER_MS, Fill, Lease, Loaded, Release, Result, Unavailable
+from .scope import TRACKED, Scope, hand_up, lose_track
 from .state import KeyState, Progress
+
+YOUNG_TOKEN_LIFE_MS = 86_400_000  # For a call that has no timeout of its own to keep them for, such as a page's.
 
 
 def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
@@ -18,12 +21,12 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
     try:
         tokens = yield from _take_tags(progress, states)
         try:
-            loaded = yield from _load(progress, states, tokens)
+            scope, loaded = yield from _load(progress, states, tokens)
         except Exception as error:
             if not (yield from _recover(progress, states, error)):
                 raise
         else:
-            yield from _store(progress, states, dict(tokens), loaded)
+            yield from _store(progress, states, dict(tokens), scope, loaded)
     except (GeneratorExit, Exception):
         raise  # A closing generator can't yield, and `_recover` has dealt with a failure.
     except BaseException:
@@ -41,14 +44,17 @@ def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
             progress.go_offline()
             return ()
         if marked := {tag for tag, token in tokens if not token}:
-            yield from _refuse(progress, [state for state in states if state.token], marked)
+            yield from _refuse(progress, _carrying(progress, states, marked))
         return tuple((tag, token) for tag, token in tokens if token)
     return ()
 
 
-def _refuse(progress: Progress, states: Sequence[KeyState], tags: set[bytes], load_ms: int = 0) -> Steps[None]:
-    """Give up storing the keys that carry one of these tags, which are marked or have been invalidated."""
-    refused = [state for state in states if not tags.isdisjoint(progress.plan.tags_by_key[state.key])]
+def _carrying(progress: Progress, states: Sequence[KeyState], tags: set[bytes]) -> list[KeyState]:
+    return [state for state in states if state.token and not tags.isdisjoint(progress.plan.tags_by_key[state.key])]
+
+
+def _refuse(progress: Progress, refused: Sequence[KeyState], load_ms: int = 0) -> Steps[None]:
+    """Give up storing these keys, because a tag of theirs is marked or has been invalidated."""
     progress.events.emit("fill_refused", count=len(refused))
     for state in refused:
         progress.note_wasted_load(state)
@@ -56,16 +62,24 @@ def _refuse(progress: Progress, states: Sequence[KeyState], tags: set[bytes], lo
     yield from _release(progress, refused, Release.SCATTER, load_ms)
 
 
-def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Steps[Loaded]:
+def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Steps[tuple[Scope, Loaded]]:
     if early_reloads := sum(state.still_good is not None for state in states):
         progress.events.emit("early_reload", count=early_reloads)
-    scope, leases = progress.new_scope(states), progress.leases(states)
+    if progress.enclosing:
+        hand_up(progress.enclosing, progress.services, tokens)
+        if any(state.stores and not state.token for state in states):  # A mark or an outage has refused it.
+            lose_track(progress.enclosing)
+    scope, leases, loader = progress.new_scope(states), progress.leases(states), progress.plan.loader
     for flight in scope.flights:
         flight.load_began = scope.began
     with progress.services.keep_alive(leases, tokens, scope):
-        loaded: Loaded = yield progress.plan.loader.load([state.key for state in states], scope)
+        loaded: Loaded = yield loader.load([state.key for state in states], scope)
     progress.events.emit("load", states[0].key, seconds=loaded.seconds)
-    return loaded
+    if scope.added_tags and scope.complete:
+        yield from loader.finish_scope(scope, progress.enclosing)
+    if not scope.complete:
+        lose_track(progress.enclosing)
+    return scope, loaded
 
 
 def _release(progress: Progress, states: Sequence[KeyState], how: Release, load_ms: int = 0) -> Steps[None]:
@@ -95,6 +109,7 @@ def _recover(progress: Progress, states: Sequence[KeyState], error: Exception) -
     if len(copies) < len(cold):
         return False
     for state in cold:
+        lose_track(progress.enclosing)
         progress.events.emit("stale_served", state.key, error=error)
         progress.answer_from(state, copies[state.key])
     return True
@@ -109,7 +124,9 @@ def _stale_copies(progress: Progress, states: Sequence[KeyState]) -> Steps[dict[
     return {}
 
 
-def seal(progress: Progress, key: bytes, result: Result, tokens: Tokens, load_ms: int) -> tuple[bytes, int] | None:
+def seal(
+    progress: Progress, key: bytes, result: Result, *, tokens: Tokens = (), facts: Tokens = (), load_ms: int = 0
+) -> tuple[bytes, int] | None:
     """The bytes and the TTL to store, if the result is to be stored."""
     policy = progress.plan.policy
     timeout_ms = policy.cap_null(result.timeout_ms) if result.value is None else result.timeout_ms
@@ -118,28 +135,38 @@ def seal(progress: Progress, key: bytes, result: Result, tokens: Tokens, load_ms
     ttl_ms, window_ms = policy.lifetime(timeout_ms, load_ms)
     flags = LOADED | ABSENT if result.absent else LOADED
     entry = Entry(result.payload, timeout_ms=ttl_ms, window_ms=window_ms, load_ms=load_ms, flags=flags, tokens=tokens)
+    entry.facts = facts
     return progress.services.codec.seal(key, entry), ttl_ms
 
 
 def _store(
-    progress: Progress, states: Sequence[KeyState], tokens: Mapping[bytes, bytes], loaded: Loaded
+    progress: Progress, states: Sequence[KeyState], named: Mapping[bytes, bytes], scope: Scope, loaded: Loaded
 ) -> Steps[None]:
+    """`named` has the tokens of the tags that the call named. The scope has what the load came across."""
     plan, load_ms = progress.plan, int(loaded.seconds * 1000)
+    found = scope.own_tokens() if scope.tokens else {}
+    facts = tuple(scope.context.items()) + (((TRACKED, plan.tracked_as),) if plan.tracked_as else ())
+    tokens_of = {}
+    if (yield from _may_store(progress, states, named, found, scope)):
+        for state in states:
+            if state.token:
+                own = {tag: named[tag] for tag in plan.tags_by_key[state.key]}
+                tokens_of[state] = tuple((own | found).items())
+
     fills = {}
-    for state in states:
-        if state.token:
-            own_tokens = tuple((tag, tokens[tag]) for tag in plan.tags_by_key[state.key])
-            if sealed := seal(progress, state.key, loaded.results[state.key], own_tokens, load_ms):
-                raw, ttl_ms = sealed
-                stale_ms = int(plan.policy.stale_if_error * 1000) if ttl_ms else 0
-                fills[state] = Fill(Lease(state.key, state.token, progress.holder), state.seen, raw, ttl_ms, stale_ms)
+    for state, tokens in tokens_of.items():
+        if sealed := seal(progress, state.key, loaded.results[state.key], tokens=tokens, facts=facts, load_ms=load_ms):
+            raw, ttl_ms = sealed
+            stale_ms = int(plan.policy.stale_if_error * 1000) if ttl_ms else 0
+            fills[state] = Fill(Lease(state.key, state.token, progress.holder), state.seen, raw, ttl_ms, stale_ms)
+            progress.services.hints.note(state.key, tokens, plan.tags_by_key[state.key])
     if unstored := [state for state in states if state not in fills]:
         yield from _release(progress, unstored, Release.SCATTER, load_ms)
 
     winners: dict[bytes, Entry] = {}
     try:
-        if fills and tokens:
-            fills = yield from _drop_invalidated(progress, fills, tokens, load_ms)
+        if fills and (named or found):
+            fills = yield from _drop_invalidated(progress, fills, named, found, load_ms)
         if fills:
             winners = yield from _commit(progress, fills)
     except Exception as error:  # A failed write-back never fails the call.
@@ -155,17 +182,47 @@ def _store(
         if result.payload is None:
             progress.end_flight(state, Ending.UNSHAREABLE)
         else:
-            progress.end_flight(state, Shared(result.payload, result.absent, frozenset(plan.tags_by_key[state.key])))
+            tags = frozenset(plan.tags_by_key[state.key])
+            progress.end_flight(state, Shared(result.payload, result.absent, tokens_of.get(state), facts, tags))
+
+
+def _may_store(
+    progress: Progress,
+    states: Sequence[KeyState],
+    named: Mapping[bytes, bytes],
+    found: Mapping[bytes, bytes],
+    scope: Scope,
+) -> Steps[bool]:
+    """Whether the load has a token for all that it read, and each is older than what it stands for."""
+    if scope.complete and not scope.too_young and all(named.get(tag, token) == token for tag, token in found.items()):
+        return True
+    if not (storing := [state for state in states if state.token]):
+        return False
+    progress.events.emit("fill_refused", count=len(storing))
+    if scope.met_mark:
+        for state in storing:
+            progress.note_wasted_load(state)
+    elif scope.too_young:
+        # They will be old enough for the next load. If they expired first, a quiet page would never be stored.
+        with suppress(Unavailable):
+            yield from progress.store.cover_tags(tuple(found.items()), progress.plan.timeout_ms or YOUNG_TOKEN_LIFE_MS)
+    return False
 
 
 def _drop_invalidated(
-    progress: Progress, fills: dict[KeyState, Fill], tokens: Mapping[bytes, bytes], load_ms: int
+    progress: Progress,
+    fills: dict[KeyState, Fill],
+    named: Mapping[bytes, bytes],
+    found: Mapping[bytes, bytes],
+    load_ms: int,
 ) -> Steps[dict[KeyState, Fill]]:
     """The fills whose tags all still stand. Those tags are made to outlast them."""
     lives_ms = [fill.ttl_ms + fill.stale_ms for fill in fills.values()]
-    ended = yield from progress.store.cover_tags(tuple(tokens.items()), max(lives_ms) if all(lives_ms) else 0)
+    tokens = tuple({**named, **found}.items())
+    ended = yield from progress.store.cover_tags(tokens, max(lives_ms) if all(lives_ms) else 0)
     if ended:
-        yield from _refuse(progress, list(fills), ended, load_ms)
+        refused = list(fills) if not ended.isdisjoint(found) else _carrying(progress, list(fills), ended)
+        yield from _refuse(progress, refused, load_ms)
     return {state: fill for state, fill in fills.items() if state.token}
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from django_resicache._core.envelope import Tokens
 from django_resicache._core.steps import Signal, new_signal
 
 from .contention import Contention
@@ -24,7 +25,9 @@ class Shared:
 
     payload: bytes
     absent: bool
-    tags: frozenset[bytes]
+    tokens: Tokens | None  # What it depends on. None if that is not known.
+    facts: Tokens
+    tags: frozenset[bytes]  # Those that its call named.
 
 
 @dataclass(eq=False, slots=True)

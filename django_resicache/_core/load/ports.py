@@ -14,6 +14,7 @@ from django_resicache._core.steps import Effect, Steps
 from django_resicache._core.validity import Stored, TokensByTag
 
 from .flights import Flights
+from .hints import TagHints
 from .scope import Scope
 
 HEARTBEAT_MS = 3000  # A holder that is silent for this long is taken over.
@@ -122,6 +123,9 @@ class Loader(Protocol):
     def load(self, keys: Sequence[bytes], scope: Scope) -> Effect:
         """An effect that gives `Loaded`."""
 
+    def finish_scope(self, scope: Scope, enclosing: Sequence[Scope]) -> Steps[None]:
+        """After the load: turn the tags that it added into dependencies."""
+
     def may_block_loads(self) -> Steps[bool]:
         """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""
 
@@ -146,6 +150,7 @@ class Plan:
     accept: Accept | None = None  # Has the last word on an entry that is otherwise usable.
     bulk: bool = False
     may_exist: MayExist | None = None
+    tracked_as: bytes | None = None  # A digest of the tables that its load follows, if it follows any.
 
     def tags_of(self, keys: Sequence[bytes]) -> list[bytes]:
         return list(dict.fromkeys(tag for key in keys for tag in self.tags_by_key[key]))
@@ -162,6 +167,8 @@ class Services(Protocol):
     def events(self) -> Events: ...
     @property
     def flights(self) -> Flights: ...
+    @property
+    def hints(self) -> TagHints: ...
 
     def keep_alive(self, leases: Sequence[Lease], tokens: Tokens, scope: Scope) -> AbstractContextManager[None]: ...
     def shorten_later(self, key: bytes, entry: Entry, grace_ms: int, /) -> None: ...

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from django_resicache._core.envelope import ABSENT, Entry, Undecodable, new_token, tail_of
+from django_resicache._core.envelope import ABSENT, LOADED, Entry, Undecodable, new_token, tail_of
 from django_resicache._core.steps import Sleep, Steps, Wait
 from django_resicache._core.validity import Stored
 
 from .filling import fill
 from .flights import Ending, Flight, Shared
 from .ports import SCATTER_MS, Busy, Claim, Grant, Lease, Patience, Plan, Read, Release, Services, Unavailable
-from .scope import scopes
+from .scope import lose_track
 from .state import KeyState, Progress
 
 FIRST_POLL_S = 0.005
@@ -36,7 +36,6 @@ class Fetch(Progress):
         self._tries = 0  # How many deadlines have passed.
         self._polled_keys = 0
         self._poll_s = FIRST_POLL_S
-        self._enclosing = [scope for scope in scopes.get() if scope.running]
 
     def steps(self, already_read: Read | None = None) -> Steps[dict[bytes, Any]]:
         """`already_read` stands in for the first read, if the caller has made it."""
@@ -52,10 +51,13 @@ class Fetch(Progress):
                 if not is_possible:
                     self.events.emit("bloom_denied", state.key)
                     self.answer(state, None)
+                    lose_track(self.enclosing)  # It has no token that the row's creation would end.
         contention = self.flights.contention
         for state in missing if contention.records else ():
             state.impatient = not contention.is_worth_waiting_for(state.key)
-            state.stores &= contention.is_worth_storing(state.key)
+            if not contention.is_worth_storing(state.key):
+                state.stores = False
+                lose_track(self.enclosing)
         return (yield from self.resolve(states))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:
@@ -115,7 +117,7 @@ class Fetch(Progress):
         """False for a timeout that stores nothing, and for a loader that asks for its own key."""
         if self.plan.timeout_ms is not None and self.plan.timeout_ms <= 0:
             return False
-        return not any(scope.owner is self.flights and key in scope.keys for scope in self._enclosing)
+        return not any(scope.owner is self.services and key in scope.keys for scope in self.enclosing)
 
     def _watch_clock(self, states: Sequence[KeyState]) -> None:
         if time.monotonic() < self._deadline:
@@ -157,7 +159,7 @@ class Fetch(Progress):
         return self.began < flight.load_began
 
     def _own_flights(self) -> list[Flight]:
-        return [flight for scope in self._enclosing for flight in scope.flights]
+        return [flight for scope in self.enclosing for flight in scope.flights]
 
     def _would_deadlock(self, flight: Flight) -> bool:
         own, chain = self._own_flights(), flight.chain()
@@ -284,11 +286,14 @@ class Fetch(Progress):
             and self._may_share(flight)
             and ending.tags.issuperset(self.plan.tags_by_key[state.key])
         ):
-            entry = Entry(ending.payload, b"", flags=ABSENT * ending.absent)
+            flags = LOADED | ABSENT if ending.absent else LOADED
+            entry = Entry(ending.payload, b"", flags=flags, tokens=ending.tokens or (), facts=ending.facts)
             with suppress(Undecodable):
                 entry.value = self.services.codec.decode(entry)
                 if self.accepts(entry):
                     self.answer_from(state, entry)
+                    if ending.tokens is None:
+                        lose_track(self.enclosing)
 
 
 def _patience(state: KeyState) -> Patience:

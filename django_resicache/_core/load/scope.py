@@ -1,13 +1,22 @@
-"""The scope of a running load. It follows the loader into `sync_to_async`, tasks and a deferred render."""
+"""The scope of a running load. It follows the loader into `sync_to_async`, tasks and a deferred render.
+
+A scope collects what the load depends on, what it read of its context, and whether its result is fit to store.
+Whatever one scope learns, the scopes around it learn too: their results are built from its result.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from django_resicache._core.envelope import FACT, FOREIGN, Tokens
+from django_resicache._core.events import Events
+
 from .flights import Flight, Flights
+
+TRACKED = FACT + b"track"  # The fact that says which tables a load followed. It is true of that load alone.
 
 
 class Committable(Protocol):
@@ -16,23 +25,55 @@ class Committable(Protocol):
     committed: bool
 
 
+class Owner(Protocol):
+    """The alias that a load is for."""
+
+    @property
+    def events(self) -> Events: ...
+    @property
+    def flights(self) -> Flights: ...
+
+
+def alias_prefix(owner: Owner) -> bytes:
+    """A scope can depend on several aliases, so it puts this in front of each one's tags."""
+    return FOREIGN + owner.events.alias.encode() + FOREIGN
+
+
 @dataclass(eq=False)
 class Scope:
-    """Says which keys a load is for, and collects whether its result is fit to store."""
-
-    owner: Flights  # Of the alias that the keys belong to.
+    owner: Owner
     keys: frozenset[bytes]
     flights: list[Flight]
+    tracked: bool = False  # Whether its queries become dependencies.
+    # False once it is known to depend on something that it has no token for. Its result is then not stored.
+    complete: bool = True
     began: float = field(default_factory=time.monotonic)
     # False between a view's return and its deferred render, and for a task that outlives the loader that started it.
     running: bool = True
-    unfit: bool = False
+    unfit: bool = False  # Its result is not even shared with callers who waited.
     uncommitted: set[Committable] = field(default_factory=set)  # Those whose writes it may have read.
+    tokens: dict[bytes, bytes] = field(default_factory=dict)  # Its dependencies, by `alias_prefix` and tag.
+    stood_at: dict[bytes, float] = field(default_factory=dict)  # For data tags: a time at which the token existed.
+    bounded_at: int = 0  # How many tokens it had when they were last thinned out.
+    columns: set[tuple[bytes, str]] = field(default_factory=set)  # That it has told each table's bulk tag of.
+    too_young: bool = False  # One of its tokens may be newer than the data that it stands for.
+    met_mark: bool = False
+    added_tags: set[str] = field(default_factory=set)  # From `add_tags`. Their tokens are taken after the load.
+    context: dict[bytes, bytes] = field(default_factory=dict)  # Facts.
 
     @property
     def is_fit(self) -> bool:
         # A loader may write in a transaction of its own, if it commits that before it returns.
         return not self.unfit and all(transaction.committed for transaction in self.uncommitted)
+
+    def depend_on(self, name: bytes, token: bytes) -> None:
+        if self.tokens.setdefault(name, token) != token:
+            self.complete = False  # It has read from both sides of an invalidation.
+
+    def own_tokens(self) -> dict[bytes, bytes]:
+        """Its dependencies, named as an entry of its own alias names them."""
+        prefix = alias_prefix(self.owner)
+        return {name.removeprefix(prefix): token for name, token in self.tokens.copy().items()}
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -47,3 +88,24 @@ class Scope:
 
 
 scopes: ContextVar[tuple[Scope, ...]] = ContextVar("resicache_scopes", default=())  # The outermost first.
+
+
+def running_scopes() -> list[Scope]:
+    return [scope for scope in scopes.get() if scope.running]
+
+
+def hand_up(enclosing: Sequence[Scope], owner: Owner, tokens: Tokens, facts: Tokens = ()) -> None:
+    """These loads have been given a value of this alias, which has those tokens and facts."""
+    prefix = alias_prefix(owner)
+    for scope in enclosing:
+        for tag, token in tokens if scope.complete else ():
+            scope.depend_on(tag if tag.startswith(FOREIGN) else prefix + tag, token)
+        for name, digest in facts:
+            if name != TRACKED and scope.context.setdefault(name, digest) != digest:
+                scope.complete = False
+
+
+def lose_track(enclosing: Sequence[Scope]) -> None:
+    """These loads have been given a value whose invalidation would not reach them."""
+    for scope in enclosing:
+        scope.complete = False

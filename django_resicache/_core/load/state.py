@@ -11,7 +11,7 @@ from django_resicache._core.validity import Stored, TokensByTag, usable_entries
 
 from .flights import Ending, Flight, Shared
 from .ports import Lease, Plan, Read, Services, Unavailable
-from .scope import Scope
+from .scope import Scope, hand_up, lose_track, running_scopes
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +43,7 @@ class Progress:
         self.services = services
         self.store, self.events, self.flights = services.store, services.events, services.flights
         self.began = time.monotonic()
+        self.enclosing = running_scopes()  # The loads that made this call.
         self.holder = b""  # This call's id in the leases that it claims.
         self.offline = False  # Redis has failed this call, which does not wait for it a second time.
         self.stored = False  # Its own result was accepted.
@@ -54,13 +55,18 @@ class Progress:
             return {}
         keys = [state.key for state in states]
         try:
-            found, tokens = already_read or (yield from self.store.read(keys, self.plan.tags_of(keys)))
+            found, tokens = already_read or (yield from self.store.read(keys, self.tags_to_read(keys)))
             for state, stored in zip(states, found, strict=True):
                 state.seen = tail_of(stored.raw)
             return (yield from self.usable(found, tokens=tokens))
         except Unavailable:
             self.go_offline()
             return {}
+
+    def tags_to_read(self, keys: Sequence[bytes]) -> list[bytes]:
+        """Those that the call names, and those that its entries had when this process last saw them."""
+        named, hints = self.plan.tags_of(keys), self.services.hints.by_key
+        return list(dict.fromkeys([*named, *(tag for key in keys for tag in hints.get(key, ()))])) if hints else named
 
     def usable(
         self, found: Sequence[Stored], *, tokens: TokensByTag | None = None, stale_ms: Mapping[bytes, int] | None = None
@@ -72,9 +78,9 @@ class Progress:
         entries = yield from usable_entries(
             found, self.services.codec, self.events, self.store.read_tags, known=tokens, tags_of=tags_of
         )
-        if stale_ms:
-            for key, entry in entries.items():
-                entry.stale_ms = stale_ms[key]
+        for key, entry in entries.items():
+            self.services.hints.note(key, entry.tokens, tags_of(key))
+            entry.stale_ms = stale_ms[key] if stale_ms else 0
         return {key: entry for key, entry in entries.items() if self.accepts(entry)}
 
     def accepts(self, entry: Entry) -> bool:
@@ -93,6 +99,8 @@ class Progress:
 
     def answer_from(self, state: KeyState, entry: Entry) -> None:
         self.answer(state, entry.value, absent=bool(entry.flags & ABSENT))
+        if self.enclosing:
+            hand_up(self.enclosing, self.services, entry.tokens, entry.facts)
         self.end_flight(state)
         if state.waited:
             self.events.emit("merged", state.key)
@@ -110,6 +118,7 @@ class Progress:
     def go_offline(self) -> None:
         if not self.offline:
             self.offline = True
+            lose_track(self.enclosing)
             self.events.emit("fallback")
 
     def leases(self, states: Sequence[KeyState]) -> list[Lease]:
@@ -117,4 +126,7 @@ class Progress:
 
     def new_scope(self, states: Sequence[KeyState]) -> Scope:
         flights = [state.leads for state in states if state.leads]
-        return Scope(self.flights, frozenset(state.key for state in states), flights)
+        # Dependencies cost round trips, so they are collected only for a result that somebody may store.
+        stores = any(state.token for state in states) or any(scope.complete for scope in self.enclosing)
+        keys = frozenset(state.key for state in states)
+        return Scope(self.services, keys, flights, tracked=self.plan.tracked_as is not None, complete=stores)

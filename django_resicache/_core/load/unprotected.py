@@ -7,6 +7,7 @@ from django_resicache._core.steps import Steps
 
 from .filling import seal
 from .ports import Loaded, Read, Unavailable
+from .scope import lose_track
 from .state import KeyState, Progress
 
 
@@ -21,6 +22,8 @@ def fetch_unprotected(progress: Progress, already_read: Read | None) -> Steps[di
     if not (missing := [state for state in states if not state.answered]):
         return progress.values
 
+    if plan.tags_of([state.key for state in missing]):
+        lose_track(progress.enclosing)  # It takes no tokens.
     loaded: Loaded = yield plan.loader.load([state.key for state in missing], progress.new_scope(missing))
     progress.events.emit("load", missing[0].key, seconds=loaded.seconds)
     for state in missing:
@@ -29,7 +32,7 @@ def fetch_unprotected(progress: Progress, already_read: Read | None) -> Steps[di
         # A bare value can record neither its tags nor that it stands for nothing.
         if progress.offline or plan.tags_by_key[state.key] or result.absent:
             continue
-        if sealed := seal(progress, state.key, result, tokens=(), load_ms=0):
+        if sealed := seal(progress, state.key, result):
             with suppress(Unavailable):
                 other = yield from progress.store.add(state.key, *sealed, state.seen)
                 progress.stored = other is None

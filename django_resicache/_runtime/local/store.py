@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from redis.exceptions import AskError, MovedError, RedisError
 
+from django_resicache._core.envelope import FOREIGN
 from django_resicache._core.events import Events
 from django_resicache._core.load.ports import Read
 from django_resicache._core.steps import Steps, Wait
@@ -64,7 +65,7 @@ class Links:
         found = {}
         for key in keys:
             server = self._topology.primary_of(key)
-            if server and server.breaker.silent_since is None and key.startswith(self._prefix):
+            if server and server.breaker.silent_since is None and key.startswith(self._prefix) and key[:1] != FOREIGN:
                 link = self._links.get(server)
                 if link is None or (link.ended_at and self._used - link.ended_at > self._pause_after(server, link)):
                     link = self._open(server, key, link)

@@ -1,5 +1,8 @@
 -- Included by scripts that handle a tag. Its value is a token, and then perhaps FIELDS_START and `;name=number` fields:
 --   m<writer>  that writer's mark, with its deadline in ms by TIME
+--   born       for a data tag: when its token was made, in ms by TIME
+--   c<column>  for a table's bulk tag: readers rely on writers to end this column's tags
+--   w<writer>  likewise: that writer is committing, until this deadline, so no column may be added
 --   ended      the token's place holds bytes that no entry has, and the tag is kept only for its other fields
 -- A key's marks are kept in the same form, in a companion.
 -- from django_resicache._core.envelope import TOKEN_SIZE
@@ -11,6 +14,8 @@ local function now_ms()
   return clock[1] * 1000 + math.floor(clock[2] / 1000)
 end
 
+local function has_deadline(name) return string.find(name, '^[mw]') end
+
 -- A table of the token and the fields, less the marks that have lapsed.
 local function read_tag(key)
   local tag = {fields = {}}
@@ -20,10 +25,11 @@ local function read_tag(key)
   elseif string.sub(value, TOKEN_SIZE + 1) == FIELDS_START then  -- Anything else, such as a Bloom filter, has no token.
     for name, number in string.gmatch(redis.call('GETRANGE', key, TOKEN_SIZE, -1), ';(%w+)=(%d+)') do
       number = tonumber(number)
-      if string.sub(name, 1, 1) ~= 'm' then
+      if not has_deadline(name) then
         tag.fields[name] = number
       elseif number > now_ms() then
-        tag.fields[name], tag.marked = number, true
+        tag.fields[name] = number
+        tag[string.sub(name, 1, 1) == 'm' and 'marked' or 'committing'] = true
       end
     end
     if not tag.fields.ended then tag.token = string.sub(value, 1, TOKEN_SIZE) end
@@ -37,12 +43,12 @@ local function spell(token, fields)
   return #parts == 0 and token or token .. FIELDS_START .. table.concat(parts, ';')
 end
 
--- Ends the token and keeps the marks. `filler` must be no entry's token, since readers compare it.
+-- Ends the token and keeps the writers' fields. `filler` must be no entry's token, since readers compare it.
 local function end_tag(key, tag, filler)
   redis.call('UNLINK', key)  -- First, so that a full server allows the rest.
   local kept, until_ms = {ended = 1}, 0
   for name, number in pairs(tag.fields) do
-    if string.sub(name, 1, 1) == 'm' then kept[name], until_ms = number, math.max(until_ms, number) end
+    if has_deadline(name) then kept[name], until_ms = number, math.max(until_ms, number) end
   end
   if until_ms > 0 then redis.call('SET', key, spell(filler, kept), 'PX', string.format('%d', until_ms - now_ms())) end
 end

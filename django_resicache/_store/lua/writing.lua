@@ -1,4 +1,4 @@
--- Included by scripts that write. Their KEYS are the entries, then each entry's lease and stale copy.
+-- Included by scripts that write. Their KEYS are the entries, then their companions: leases, stale copies, keys' tags.
 -- While a cluster slot migrates, the companions are left out and deleted separately.
 
 -- Call this before `revoke`: a full server refuses a script's SET only if nothing was written before it.
@@ -7,5 +7,5 @@ local function put(key, value, ttl)
 end
 
 local function revoke(entries)
-  for i = entries + 1, #KEYS, 2 do redis.call('DEL', KEYS[i], KEYS[i + 1]) end
+  if #KEYS > entries then redis.call('DEL', unpack(KEYS, entries + 1)) end
 end

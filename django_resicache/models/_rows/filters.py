@@ -15,7 +15,7 @@ from django.db.models.query import ModelIterable
 from django.db.models.sql import Query
 from django.db.models.sql.where import AND, OR, WhereNode
 
-from .equality import is_collated, is_custom
+from django_resicache._tracking.equality import is_collated, is_custom
 
 Test = Callable[[Any], bool | None]  # None is SQL's NULL: not true, and not true when negated either.
 

@@ -19,8 +19,7 @@ from django_resicache._redis.executor import PROTECTED_WRITE
 from django_resicache._runtime.invalidation import Invalidation
 from django_resicache._store import tags
 from django_resicache._store.names import STALE
-
-from .equality import is_collated
+from django_resicache._tracking.equality import is_collated
 
 _READABLE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 

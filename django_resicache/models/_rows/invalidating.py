@@ -8,11 +8,11 @@ from django.core.exceptions import ValidationError
 from django_resicache._backend.engine import Engine
 from django_resicache._database import watching
 from django_resicache._runtime.invalidation import Invalidation
+from django_resicache._tracking.equality import is_exact
 from django_resicache.models._tables import Place, Table, prepare, text_of
 from django_resicache.models._write import Write
 
 from . import first_names
-from .equality import is_exact
 
 MOST_ROWS = 5000  # In one transaction. Beyond that, whole models are invalidated, which takes constant time.
 KEYS_PER_ROW = 3  # Its tag, its entry, and the first release's entry.

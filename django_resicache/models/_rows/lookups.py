@@ -8,9 +8,9 @@ import functools
 from typing import Any, NamedTuple
 
 from django_resicache._runtime.drivers import run
+from django_resicache._tracking.equality import is_exact
 
 from . import raw_rows
-from .equality import is_exact
 from .loading import Entries
 from .raw_rows import Row
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from django.core.cache.backends.base import default_key_func
 
 from django_resicache._backend.engine import Engine
+from django_resicache._tracking.equality import is_custom, is_exact
 from django_resicache.models._tables import Place, Table
 
 from . import first_names
-from .equality import is_custom, is_exact
 
 MOST_REMEMBERED = 4096
 LONGEST_REMEMBERED = 100

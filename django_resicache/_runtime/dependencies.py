@@ -1,0 +1,100 @@
+"""Takes the tokens that running loads depend on, and keeps their number bounded."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from django_resicache._core.envelope import FOREIGN
+from django_resicache._core.load.ports import Unavailable
+from django_resicache._core.load.scope import Scope, alias_prefix, lose_track
+from django_resicache._core.steps import Steps
+from django_resicache._store import data_tags
+from django_resicache._store.names import STALE
+
+from .process import Runtime, runtime_of
+
+MOST_ROW_TAGS = 200  # Of one table. Past that, a load depends on every write to the table.
+MOST_TOKENS = 2000  # A load that still has more is not stored,
+MOST_TOKENS_IN_BULK = 100_000  # nor is one whose entries would have more between them.
+
+
+def take(
+    runtime: Runtime, loads: Sequence[Scope], tags: Mapping[bytes, str], read_at: float | None = None
+) -> Steps[None]:
+    """Make these loads depend on the tags, which are given as for `tags.take_with_ages`.
+
+    Call it before the read. `read_at` is the earlier moment that the read will see, if it won't see the present.
+    """
+    try:
+        taken = yield from runtime.store.take_with_ages(tags)
+    except Unavailable:
+        lose_track(loads)
+        return
+    prefix, answered = alias_prefix(runtime), time.monotonic()
+    for tag, (token, age_ms) in taken.items():
+        stood_at = answered - max(0, age_ms - 1) / 1000
+        for scope in loads:
+            if not token:
+                scope.complete, scope.met_mark = False, True
+                continue
+            scope.depend_on(prefix + tag, token)
+            scope.stood_at[prefix + tag] = stood_at
+            scope.too_young |= read_at is not None and stood_at > read_at
+
+
+def take_afterwards(runtime: Runtime, loads: Sequence[Scope], tags: Sequence[bytes], read_since: float) -> Steps[None]:
+    """As `take`, for the site's own tags, whose data has been read already."""
+    yield from take(runtime, loads, dict.fromkeys(tags, ""))
+    with suppress(Unavailable):
+        quiet_ms = yield from runtime.store.ms_since_invalidation(tags)
+        if quiet_ms - 1 > (time.monotonic() - read_since) * 1000:
+            return
+    lose_track(loads)
+
+
+def keep_bounded(loads: Sequence[Scope]) -> Steps[None]:
+    for scope in loads:
+        most = most_row_tags(scope)
+        if scope.complete and len(scope.tokens) > scope.bounded_at + most:
+            for any_tag, row_tags in _row_tags_by_table(scope).items():
+                if len(row_tags) > most or any_tag in scope.tokens:
+                    yield from _widen(scope, any_tag, row_tags)
+            # A cached row's tag for the first release's writers. Those never invalidated an outer load.
+            for name in [name for name in scope.tokens.copy() if STALE in name]:
+                scope.tokens.pop(name, None)
+            scope.bounded_at = len(scope.tokens)
+        if len(scope.tokens) > min(MOST_TOKENS, MOST_TOKENS_IN_BULK // len(scope.keys)):
+            scope.complete = False
+        if not scope.complete:
+            scope.tokens.clear()
+
+
+def most_row_tags(scope: Scope) -> int:
+    """Each entry of a bulk load records all that the load read."""
+    return max(2, MOST_ROW_TAGS // len(scope.keys))
+
+
+def _row_tags_by_table(scope: Scope) -> dict[bytes, list[bytes]]:
+    by_table = defaultdict(list)
+    for name in scope.tokens.copy():
+        if any_tag := data_tags.any_tag_for(name):
+            by_table[any_tag].append(name)
+    return by_table
+
+
+def _widen(scope: Scope, any_tag: bytes, row_tags: Collection[bytes]) -> Steps[None]:
+    """Swap a table's row tags for its `any` tag. If they still stand once that is taken, no write is missed."""
+    _, alias, tag = any_tag.split(FOREIGN, 2)
+    runtime = scope.owner if alias.decode() == scope.owner.events.alias else runtime_of(alias.decode())
+    assert isinstance(runtime, Runtime)
+    yield from take(runtime, [scope], {tag: ""})
+    prefix = alias_prefix(runtime)
+    dropped = tuple((name.removeprefix(prefix), scope.tokens.pop(name, b"")) for name in row_tags)
+    for name in row_tags:
+        scope.stood_at.pop(name, None)
+    try:
+        if (yield from runtime.store.cover_tags(dropped, 1)):
+            scope.complete = False
+    except Unavailable:
+        scope.complete = False

@@ -1,0 +1,44 @@
+"""Which aliases track, and turning tracking on for the process. Without `TRACK`, nothing is patched."""
+
+import functools
+from typing import Any
+
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.db.models.signals import class_prepared
+
+from django_resicache import _aliases
+from django_resicache._database import watching
+from django_resicache._runtime.process import Config, config_for
+
+from . import compiled, reads, tables
+
+
+@functools.cache
+def tracking() -> tuple[Config, ...]:
+    # From the settings, not from `caches`: when a test changes them, that may not have noticed yet.
+    entries = [dict(settings.CACHES[alias]) for alias in _aliases.ours()]
+    for entry in entries:
+        del entry["BACKEND"]
+    configs = [config_for(entry.pop("LOCATION", ""), entry) for entry in entries]
+    return tuple(config for config in configs if config.tracked_as)
+
+
+def start() -> None:
+    setting_changed.connect(_settings_changed)
+    class_prepared.connect(tables.forget)
+    if tracking():
+        _install()
+
+
+def _settings_changed(setting: str, **kwargs: Any) -> None:
+    if setting in ("CACHES", "INSTALLED_APPS"):
+        tracking.cache_clear()
+        tables.forget()
+        start()
+
+
+@functools.cache
+def _install() -> None:
+    compiled.install()
+    watching.read_listeners.append(reads.before_statement)

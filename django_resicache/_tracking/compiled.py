@@ -1,0 +1,98 @@
+"""Matches the SQL that is sent with the SELECTs that the ORM compiled for it.
+
+A statement can mix compiled SELECTs with text from `RawSQL`, `extra()` or a custom expression. So the tables that its
+text names are counted, and whatever the compiled SELECTs don't account for is read in a way that we don't know.
+"""
+
+import functools
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from django.db.models.sql.compiler import SQLCompiler
+
+from django_resicache._core.load.scope import scopes
+from django_resicache._database.links import folded
+from django_resicache._database.reach import LONGEST_REMEMBERED_SQL, bare_name
+
+from .selects import Occurrence, occurrences
+
+MOST_SELECTS = 200  # Waiting for one connection's next statement.
+
+# A name with no dot after it: with one, it only says whose column follows.
+_NAME = re.compile(r"""(?<![%\w$])([^\W\d][\w$]*)(?![\w$]|["`\]]?\s*\.)""")
+_PLAIN = re.compile(r"[^\W\d][\w$]*")
+
+
+class Select(NamedTuple):
+    sql: str
+    params: tuple[Any, ...]
+    occurrences: list[Occurrence]
+
+
+class Reading(NamedTuple):
+    occurrences: list[Occurrence]
+    explained: set[str]  # The bare names of the tables that the statement reads in no other way.
+
+
+@functools.cache
+def install() -> None:
+    SQLCompiler.get_from_clause = _noting_occurrences(SQLCompiler.get_from_clause)  # type: ignore[method-assign]
+    SQLCompiler.as_sql = _noting_select(SQLCompiler.as_sql)  # type: ignore[method-assign]
+
+
+def _is_wanted() -> bool:
+    running = scopes.get()
+    return bool(running) and any(scope.tracked and scope.complete for scope in running)
+
+
+def _noting_occurrences(get_from_clause: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(get_from_clause)
+    def method(compiler: Any) -> Any:
+        clause = get_from_clause(compiler)
+        if _is_wanted():
+            compiler.resicache_occurrences = occurrences(compiler)
+        return clause
+
+    return method
+
+
+def _noting_select(as_sql: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(as_sql)
+    def method(compiler: Any, *args: Any, **kwargs: Any) -> Any:
+        sql, params = as_sql(compiler, *args, **kwargs)
+        if found := vars(compiler).pop("resicache_occurrences", None):
+            waiting = vars(compiler.connection).setdefault("resicache_selects", deque(maxlen=MOST_SELECTS))
+            waiting.append(Select(sql, tuple(params), found))
+        return sql, params
+
+    return method
+
+
+def reading_of(connection: Any, sql: str, params: Any) -> Reading:
+    """Of the statement that is about to be sent."""
+    waiting = vars(connection).pop("resicache_selects", ())
+    sent = tuple(params) if isinstance(params, list | tuple) else ()
+    selects = [select for select in waiting if select.sql in sql and _holds(sent, select.params)]
+    accounted: Counter[str] = Counter()
+    for text, select in {select.sql: select for select in selects}.items():
+        # The same text can stand for several SELECTs, but only for as many as were compiled.
+        times = min(sql.count(f"({text})") or 1, sum(other.sql == text for other in selects))
+        for occurrence in select.occurrences:
+            accounted[bare_name(occurrence.table)] += times
+    named = _count_names(sql) if len(sql) <= LONGEST_REMEMBERED_SQL else _count_names.__wrapped__(sql)
+    # A name with a space or the like in it can't be counted.
+    explained = {name for name, times in accounted.items() if _PLAIN.fullmatch(name) and named.get(name, 0) <= times}
+    return Reading([occurrence for select in selects for occurrence in select.occurrences], explained)
+
+
+def _holds(sent: Sequence[Any], own: Sequence[Any]) -> bool:
+    """Whether a SELECT's parameters are among those sent. A site may run the ORM's text with others."""
+    starts = range(len(sent) - len(own) + 1)
+    return any(all(mine is sent[start + place] for place, mine in enumerate(own)) for start in starts)
+
+
+@functools.lru_cache(maxsize=2048)
+def _count_names(sql: str) -> Mapping[str, int]:
+    return Counter(map(folded, _NAME.findall(sql)))
