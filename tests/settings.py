@@ -10,6 +10,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django_resicache",
     "tests.counters",
+    "tests.library",
     "tests.shop",
 ]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
