@@ -5,13 +5,13 @@ from typing import Any
 
 from django.conf import settings
 from django.core.signals import setting_changed
-from django.db.models.signals import class_prepared
+from django.db.models.signals import class_prepared, post_migrate
 
 from django_resicache import _aliases
-from django_resicache._database import watching
+from django_resicache._database import raw_writes, watching
 from django_resicache._runtime.process import Config, config_for
 
-from . import compiled, reads, tables
+from . import compiled, reads, statements, tables, writes
 
 
 @functools.cache
@@ -38,7 +38,17 @@ def _settings_changed(setting: str, **kwargs: Any) -> None:
         start()
 
 
+def _migrated(using: str, plan: object = None, **kwargs: Any) -> None:
+    """`manage.py flush` sends `post_migrate` with no plan."""
+    if plan != []:
+        writes.end_database(tracking(), using)
+
+
 @functools.cache
 def _install() -> None:
     compiled.install()
+    statements.install()
+    statements.listeners.append(lambda connection, model: writes.before_write(tracking(), connection, model))
+    raw_writes.listeners.append(lambda write, invalidations: writes.raw_written(tracking(), write, invalidations))
+    post_migrate.connect(_migrated)
     watching.read_listeners.append(reads.before_statement)

@@ -11,7 +11,7 @@ from django_resicache._database import reach
 from django_resicache._database.changes import Change, may_assign
 from django_resicache._database.commits import Invalidations
 from django_resicache._database.raw_writes import RawWrite
-from django_resicache.models._after_migrate import is_test_database, is_unused_test_database
+from django_resicache._tracking.unused import is_test_database, is_unused_test_database
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._rows.invalidating import invalidation_for
 from django_resicache.models._tables import Place, Table, registry
@@ -35,7 +35,7 @@ def raw_written(write: RawWrite, invalidations: Invalidations) -> None:
 
 def _engine(alias: str, connection: Any) -> Engine | None:
     engine = engine_for_feature(alias)
-    return engine if engine and not is_unused_test_database(connection, engine) else None
+    return engine if engine and not is_unused_test_database(connection, engine.runtime) else None
 
 
 def _may_create_keys(table: Table, write: RawWrite) -> bool:

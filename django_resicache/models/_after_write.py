@@ -1,21 +1,27 @@
 """Tells each feature about a write. All of them wait for the commit, except a Bloom filter."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from django_resicache._aliases import engine_for_feature
 from django_resicache._database import reach, watching
 from django_resicache._database.changes import Change
 from django_resicache._database.commits import Invalidations
+from django_resicache._tracking.statements import Told
+from django_resicache._tracking.write import Write
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._rows import write_through
 from django_resicache.models._rows.invalidating import invalidation_of_write
 from django_resicache.models._tables import Place, Table, registry
-from django_resicache.models._write import Write
 from django_resicache.models._write_behind import superseded
 
 
-def is_of_concern(connection: Any, model: Any) -> bool:
+def before_write(connection: Any, model: Any) -> Told | None:
+    return functools.partial(_written, place=Place.of(connection)) if _is_of_concern(connection, model) else None
+
+
+def _is_of_concern(connection: Any, model: Any) -> bool:
     """Whether a write to this model's table may change a cached row."""
     name = model._meta.db_table
     if name not in registry.written and name not in registry.cascaded:
@@ -28,7 +34,7 @@ def is_of_concern(connection: Any, model: Any) -> bool:
     return any(map(engine_for_feature, registry.aliases))
 
 
-def written(write: Write, place: Place) -> None:
+def _written(write: Write, place: Place) -> None:
     name = write.model._meta.db_table
     concerned = [(table, _as_write_to(table, write)) for table in registry.written.get(name, ())]
     cascaded = registry.cascaded.get(name, ()) if write.deletes else ()
@@ -50,17 +56,8 @@ def written(write: Write, place: Place) -> None:
 
 def _linked_tables(write: Write) -> set[Table]:
     """Those that the database changes too, as it does a view of the table."""
-    change = Change.INSERT  # Stands for any write that sets off no cascade.
-    if write.deletes:
-        change = Change.DELETE
-    elif not write.inserts and _may_change_a_key(write):
-        change = Change.UPDATE
-    names = registry.table_set.written_through(write.connection, write.model._meta.db_table, change)
+    names = registry.table_set.written_through(write.connection, write.model._meta.db_table, write.change)
     return {table for name in names for table in registry.written[name]}
-
-
-def _may_change_a_key(write: Write) -> bool:
-    return any(field.unique and field.column in write.values for field in write.model._meta.concrete_fields)
 
 
 def _as_write_to(table: Table, write: Write) -> Write:

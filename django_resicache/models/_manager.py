@@ -1,5 +1,6 @@
 """`CachedManager`."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -14,17 +15,21 @@ from django_resicache._aliases import engine_for_feature
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
-from django_resicache._database import watching
+from django_resicache._database import raw_writes, watching
 from django_resicache._runtime.drivers import run
+from django_resicache._tracking import statements
+from django_resicache._tracking.values import prepare
 from django_resicache.models._write_behind import field_changes
 
 from . import _settings
+from ._after_raw_write import raw_written
+from ._after_write import before_write
 from ._bloom import upkeep
-from ._rows import filters, statements
+from ._rows import filters
 from ._rows.invalidating import invalidation_for
 from ._rows.reading import Reader, primary_for, table_obstacle
 from ._settings import Settings
-from ._tables import Place, Table, prepare, registry
+from ._tables import Place, Table, registry
 from ._write_behind import assignments, deferring
 
 M = TypeVar("M", bound=models.Model)
@@ -171,13 +176,20 @@ for _name in ("update_later", "aupdate_later", "invalidate", "ainvalidate", "inv
     getattr(CachedManager, _name).alters_data = True  # Templates must not call these.
 
 
+@functools.cache
+def _listen() -> None:
+    statements.install()
+    statements.listeners.append(before_write)
+    raw_writes.listeners.append(raw_written)
+
+
 def _prepared(sender: Any, **kwargs: Any) -> None:
     if sender.__module__ == "__fake__":  # A migration's copy. Its writes are seen by their table's name.
         return
     registry.forget()
     for manager in sender._meta.managers:
         if isinstance(manager, CachedManager):
-            statements.install()
+            _listen()
             registry.declare(sender, manager.cache_settings)
             for field in sender._meta.concrete_fields:
                 if field.name in manager.cache_settings.write_behind and not field.is_relation:

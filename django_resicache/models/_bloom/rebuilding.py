@@ -24,7 +24,8 @@ from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Runtime
 from django_resicache._store import tags
 from django_resicache._store.names import TASK
-from django_resicache.models._tables import Table, prepare, text_of
+from django_resicache._tracking.values import prepare, text_of
+from django_resicache.models._tables import Table
 from django_resicache.models._write_behind.ledger import Ledger
 from django_resicache.models._write_behind.owners import Owner
 

@@ -18,9 +18,10 @@ from django_resicache._runtime.drivers import run
 from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Runtime
 from django_resicache._tracking.equality import is_exact
+from django_resicache._tracking.values import text_of
+from django_resicache._tracking.write import Write
 from django_resicache.models._rows import first_names
-from django_resicache.models._tables import Place, Table, text_of
-from django_resicache.models._write import Write
+from django_resicache.models._tables import Place, Table
 from django_resicache.models._write_behind.owners import Owner
 
 from . import bitmap

@@ -3,6 +3,6 @@
 To follow a read, start with `reading`. It uses `lookups` to get from a unique field to a primary key, `loading` to get
 the row, and `names` for its key and tags. `filters` applies a manager's filter to a cached row.
 
-To follow a write, start with `statements`, which sees it. `invalidating` says what it ends;
+To follow a write, start with `_tracking/statements.py`, which sees it. `invalidating` says what it ends;
 `write_through` loads the rows again.
 """

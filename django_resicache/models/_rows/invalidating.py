@@ -9,8 +9,9 @@ from django_resicache._backend.engine import Engine
 from django_resicache._database import watching
 from django_resicache._runtime.invalidation import Invalidation
 from django_resicache._tracking.equality import is_exact
-from django_resicache.models._tables import Place, Table, prepare, text_of
-from django_resicache.models._write import Write
+from django_resicache._tracking.values import prepare, text_of
+from django_resicache._tracking.write import Write
+from django_resicache.models._tables import Place, Table
 
 from . import first_names
 

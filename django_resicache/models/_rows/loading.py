@@ -16,9 +16,10 @@ from django_resicache._core.steps import Steps
 from django_resicache._database import identity
 from django_resicache._redis.executor import Command, batches
 from django_resicache._tracking.equality import is_exact
+from django_resicache._tracking.values import prepare, text_of
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._settings import Settings
-from django_resicache.models._tables import Place, Table, prepare, text_of
+from django_resicache.models._tables import Place, Table
 from django_resicache.models._write_behind import overlay
 from django_resicache.models._write_behind.overlay import LAST_BATCH
 

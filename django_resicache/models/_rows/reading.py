@@ -18,8 +18,9 @@ from django_resicache._redis.executor import PROTECTED_READ, Command
 from django_resicache._runtime.drivers import run
 from django_resicache._tracking import equality
 from django_resicache._tracking.equality import is_custom, is_exact
+from django_resicache._tracking.values import prepare, text_of
 from django_resicache.models._settings import Settings
-from django_resicache.models._tables import Table, is_replica, prepare, text_of
+from django_resicache.models._tables import Table, is_replica
 from django_resicache.models._write_behind import overlay
 from django_resicache.models._write_behind.overlay import LAST_BATCH, Committed, Found
 

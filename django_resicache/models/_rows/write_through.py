@@ -5,9 +5,9 @@ import dataclasses
 from django_resicache._backend.engine import Engine
 from django_resicache._database import watching
 from django_resicache._tracking.equality import is_custom
+from django_resicache._tracking.write import Write
 from django_resicache.models._rows.reading import Reader
 from django_resicache.models._tables import Table
-from django_resicache.models._write import Write
 
 MOST_REREAD = 500  # Rows of one statement that write-through loads again.
 

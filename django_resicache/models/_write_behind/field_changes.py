@@ -12,7 +12,8 @@ from django.db.models import F, Value
 from django.db.models.expressions import CombinedExpression
 
 from django_resicache._core.parsing import did_you_mean
-from django_resicache.models._tables import Table, prepare, text_of
+from django_resicache._tracking.values import prepare, text_of
+from django_resicache.models._tables import Table
 
 from .queue import Change
 

@@ -19,7 +19,8 @@ from django_resicache._core.envelope import new_token
 from django_resicache._core.events import logger
 from django_resicache._database import watching
 from django_resicache._runtime.drivers import run
-from django_resicache.models._tables import Table, registry, text_of
+from django_resicache._tracking.values import text_of
+from django_resicache.models._tables import Table, registry
 
 from . import field_changes, row_locks
 from .deferring import applying_changes

@@ -10,8 +10,8 @@ from django_resicache._backend.engine import Engine
 from django_resicache._database import watching
 from django_resicache._database.transactions import TransactionState
 from django_resicache._runtime.drivers import run
+from django_resicache._tracking.write import Write
 from django_resicache.models._tables import Table
-from django_resicache.models._write import Write
 from django_resicache.models._write_behind import field_changes
 from django_resicache.models._write_behind.deferring import applying
 from django_resicache.models._write_behind.owners import Owner

@@ -15,18 +15,22 @@ from django.db.models.sql import compiler
 from django.db.models.sql.constants import ROW_COUNT
 from django.db.models.sql.where import AND, WhereNode
 
-from django_resicache._database import raw_writes, watching
-from django_resicache.models._after_raw_write import raw_written
-from django_resicache.models._after_write import is_of_concern, written
-from django_resicache.models._tables import Place, prepare, text_of
-from django_resicache.models._write import Write
+from django_resicache._database import watching
+
+from .values import prepare, text_of
+from .write import Write
+
+Told = Callable[[Write], None]
+
+# Each is given the connection and the model before a write. If that concerns it, it says what to call afterwards.
+# It must ask the database its questions now: once a statement has failed, its transaction answers none.
+listeners: list[Callable[[Any, Any], Told | None]] = []
 
 _FAILED: Any = object()
 
 
 @functools.cache
 def install() -> None:
-    raw_writes.listeners.append(raw_written)
     _wrap(compiler.SQLInsertCompiler, "execute_sql", _insert)
     _wrap(compiler.SQLUpdateCompiler, "execute_sql", _update)
     _wrap(compiler.SQLDeleteCompiler, "execute_sql", _delete)
@@ -34,7 +38,7 @@ def install() -> None:
         _wrap(compiler.SQLUpdateCompiler, "execute_returning_sql", _update_returning)
 
 
-def _wrap(cls: Any, name: str, observe: Callable[[Any, Callable[[], Any], Any], Any]) -> None:
+def _wrap(cls: Any, name: str, observe: Callable[[Any, Callable[[], Any], Any, list[Told]], Any]) -> None:
     inherited, original = name not in vars(cls), getattr(cls, name)
 
     @functools.wraps(original)
@@ -44,11 +48,12 @@ def _wrap(cls: Any, name: str, observe: Callable[[Any, Callable[[], Any], Any], 
             getattr(super(cls, self), name) if inherited else original.__get__(self), *args, **kwargs
         )
         meta, watcher = self.query.get_meta(), watching.watcher_of(self.connection)
-        if not is_of_concern(self.connection, meta.model):
+        concerned = [told for listener in listeners if (told := listener(self.connection, meta.model))]
+        if not concerned:
             with watcher.raw_writes.compiling(meta.db_table, before=lambda: None):
                 return execute()
         with ExitStack() as stack, watcher.raw_writes.compiling(meta.db_table, before=lambda: _begin(watcher, stack)):
-            return observe(self, execute, next(iter((*args, *kwargs.values())), None))
+            return observe(self, execute, next(iter((*args, *kwargs.values())), None), concerned)
 
     setattr(cls, name, method)
 
@@ -62,14 +67,14 @@ def _begin(watcher: watching.Watcher, stack: ExitStack) -> None:
         stack.enter_context(transaction.atomic(watcher.connection.alias))
 
 
-def _run(statement: Any, execute: Callable[[], Any], describe: Callable[[Any], Write | None]) -> Any:
-    place = Place.of(statement.connection)  # Now: once a statement has failed, its transaction answers no questions.
+def _run(execute: Callable[[], Any], describe: Callable[[Any], Write | None], concerned: list[Told]) -> Any:
     result = _FAILED
     try:
         result = execute()
     finally:  # A statement whose reply was lost may have been committed.
         if write := describe(result):
-            written(write, place)
+            for told in concerned:
+                told(write)
     return result
 
 
@@ -115,7 +120,7 @@ def _has_one_condition(query: Any) -> bool:
     return len(list(query.where.leaves())) == 1
 
 
-def _update(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any:
+def _update(statement: Any, execute: Callable[[], Any], result_type: Any, concerned: list[Told]) -> Any:
     query = statement.query
     if not query.values:  # Only its parents' fields, which get statements of their own.
         return execute()
@@ -135,30 +140,41 @@ def _update(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any
             values,
             creates=moves_rows,
             done=result is not _FAILED and not changed_nothing,
+            changed_nothing=changed_nothing,
             exact=only_by_key or _changed_all(pks, result),
         )
 
-    return _run(statement, execute, describe)
+    return _run(execute, describe, concerned)
 
 
-def _update_returning(statement: Any, execute: Callable[[], Any], fields: Any) -> Any:
+def _update_returning(statement: Any, execute: Callable[[], Any], fields: Any, concerned: list[Told]) -> Any:
     returns = fields and statement.connection.features.can_return_rows_from_update
-    return _update(statement, execute, None) if returns else execute()  # Otherwise it calls `execute_sql`.
+    return _update(statement, execute, None, concerned) if returns else execute()  # Otherwise it calls `execute_sql`.
 
 
-def _delete(statement: Any, execute: Callable[[], Any], result_type: Any) -> Any:
+def _delete(statement: Any, execute: Callable[[], Any], result_type: Any, concerned: list[Told]) -> Any:
     pks, model = _named_rows(statement.query), statement.query.get_meta().model
 
     def describe(result: Any) -> Write | None:
-        if result == 0 and result_type == ROW_COUNT and pks is None:
+        changed_nothing = result == 0 and result_type == ROW_COUNT
+        if changed_nothing and pks is None:
             return None
         exact = _has_one_condition(statement.query) or _changed_all(pks, result)
-        return Write(statement.connection, model, pks, {}, deletes=True, done=result is not _FAILED, exact=exact)
+        return Write(
+            statement.connection,
+            model,
+            pks,
+            {},
+            deletes=True,
+            done=result is not _FAILED,
+            exact=exact,
+            changed_nothing=changed_nothing,
+        )
 
-    return _run(statement, execute, describe)
+    return _run(execute, describe, concerned)
 
 
-def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
+def _insert(statement: Any, execute: Callable[[], Any], returning: Any, concerned: list[Told]) -> Any:
     query, meta = statement.query, statement.query.get_meta()
 
     def describe(result: Any) -> Write:
@@ -183,4 +199,4 @@ def _insert(statement: Any, execute: Callable[[], Any], returning: Any) -> Any:
             done=result is not _FAILED,
         )
 
-    return _run(statement, execute, describe)
+    return _run(execute, describe, concerned)
