@@ -90,7 +90,7 @@ class Fitness:
         """The earlier moment that the next statement may see, by the monotonic clock. None if it sees the present."""
         moments = list(self._iterators.values()) if self._iterators and self._uses_snapshots() else []
         transaction = self._tracker.current()
-        if transaction and transaction.first_read_s is not None and self._has_snapshot(transaction):
+        if transaction and transaction.first_read_s is not None and self.has_snapshot(transaction):
             moments.append(transaction.first_read_s)
         return min(moments, default=None)
 
@@ -106,10 +106,10 @@ class Fitness:
         """After a statement has run, since it may have set the isolation level."""
         first_read_s = transaction.first_read_s
         for scope in scopes.get():
-            if first_read_s is not None and first_read_s < scope.began and self._has_snapshot(transaction):
+            if first_read_s is not None and first_read_s < scope.began and self.has_snapshot(transaction):
                 scope.unfit = True
 
-    def _has_snapshot(self, transaction: Transaction) -> bool:
+    def has_snapshot(self, transaction: Transaction) -> bool:
         """Whether it goes on seeing the database as it was at its first read."""
         loads = transaction.state(_Loads)
         if loads.has_snapshot is None:

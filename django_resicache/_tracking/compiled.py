@@ -8,6 +8,7 @@ import functools
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from django.db.models.sql.compiler import SQLCompiler
@@ -42,7 +43,28 @@ def install() -> None:
     SQLCompiler.as_sql = _noting_select(SQLCompiler.as_sql)  # type: ignore[method-assign]
 
 
+_is_ahead = ContextVar("resicache_compiling_ahead", default=False)
+
+
+def compile_ahead(compiler: Any) -> tuple[str, Any, Sequence[Select]]:
+    """The SQL and parameters for a load that has not begun, and the SELECTs to `expect` if it comes to run them."""
+    token = _is_ahead.set(True)
+    try:
+        sql, params = compiler.as_sql()
+    finally:
+        _is_ahead.reset(token)
+        selects = vars(compiler.connection).pop("resicache_selects", ())
+    return sql, params, selects
+
+
+def expect(connection: Any, selects: Sequence[Select]) -> None:
+    if _is_wanted():
+        connection.resicache_selects = deque(selects, maxlen=MOST_SELECTS)
+
+
 def _is_wanted() -> bool:
+    if _is_ahead.get():
+        return True
     running = scopes.get()
     return bool(running) and any(scope.tracked and scope.complete for scope in running)
 
