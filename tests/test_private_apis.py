@@ -10,6 +10,7 @@ import re
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import django
 import pytest
@@ -32,8 +33,10 @@ from django.middleware.csrf import get_token
 from django.template import engines
 from django.template.response import TemplateResponse
 from django.test import SimpleTestCase, override_settings
+from django.utils import timezone
 from django.utils.functional import SimpleLazyObject, empty
 from django.utils.module_loading import import_string
+from django.utils.translation import trans_real
 from django_redis.cache import RedisCache
 from django_redis.pool import get_connection_factory
 from kombu.serialization import registry
@@ -420,3 +423,18 @@ from multiprocessing import get_context, util
 get_context("fork").Process(target=lambda: util.Finalize(None, print, ["ended"], exitpriority=0)).start()
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "ended\n"
+
+
+def test_active_locals(monkeypatch):
+    monkeypatch.setattr(trans_real, "_active", SimpleNamespace(value=trans_real.translation("de")))
+    monkeypatch.setattr(timezone, "_active", SimpleNamespace(value=timezone.get_fixed_timezone(60)))
+    assert (trans_real.gettext("Monday"), timezone.get_current_timezone_name()) == ("Montag", "+0100")
+
+
+@pytest.mark.django_db
+def test_rows_held_by_instances():
+    group, permission = Group.objects.create(), Permission.objects.select_related("content_type").first()
+    group.permissions.add(permission)
+    prefetched = Group.objects.prefetch_related("permissions").get()._prefetched_objects_cache
+    assert prefetched["permissions"]._result_cache == [permission]
+    assert list(permission._state.fields_cache) == ["content_type"]

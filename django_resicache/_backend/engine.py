@@ -20,7 +20,7 @@ from django_resicache._redis import globs
 from django_resicache._redis.caller_client import CallerClient
 from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Config, Runtime
-from django_resicache._store.names import Names
+from django_resicache._store.names import KEY_TAG, STALE, Names
 from django_resicache._store.scanning import Selection
 
 from . import django_pages
@@ -104,6 +104,12 @@ class Engine:
         if entry.flags & LOADED and (TRACKED, self.config.tracked_as) not in entry.facts:
             return False  # It was loaded before these tables were tracked.
         return not (entry.tokens and will_end(self.runtime, entry.tokens))
+
+    def tags_ending_with(self, key: str) -> tuple[bytes, ...]:
+        """Tags that end when a key of a group is written or invalidated."""
+        companion = self.runtime.executor.companion
+        # The first release knows no key tags. But it deletes the bare form's stale copy, which never exists otherwise.
+        return companion(self.names.key(key), KEY_TAG), companion(self.names.key(key + _BARE), STALE)
 
     def invalidate(self, keys: Iterable[str], version: int | None = None) -> Steps[None]:
         """Now, and again when the surrounding transaction commits."""

@@ -9,15 +9,18 @@ from typing import Any
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.db import Error as DatabaseError
 
+from django_resicache._core.envelope import OBSERVED
 from django_resicache._core.load.ports import Loaded, Result
 from django_resicache._core.load.scope import Scope, lose_track, running_scopes
 from django_resicache._core.steps import Steps
 from django_resicache._database import blocking, watching
 from django_resicache._database.fitness import EarlierWrites
-from django_resicache._runtime import dependencies
+from django_resicache._runtime import dependencies, drivers
 from django_resicache._runtime.process import Runtime
 
 from . import reloads
+from .context import kinds
+from .context.settling import Settler
 from .site_thread import on_site_thread
 
 
@@ -45,11 +48,17 @@ class SiteLoader:
     timeout_ms: int | None
     blocks_thread: bool
     bulk_keys: Mapping[bytes, str] | None = None  # For a bulk loader: the caller's key for each name in Redis.
+    context: Settler | None = None
+    observes: bool = True  # Whether its entries record facts, even if they are not tracked.
 
     def load(self, keys: Sequence[bytes], scope: Scope) -> "Load":
         return Load(self, keys, scope)
 
     def finish_scope(self, scope: Scope, enclosing: Sequence[Scope]) -> Steps[None]:
+        if self.context:
+            yield from self.context.after_load(scope)
+        if not (scope.added_tags and scope.complete):
+            return
         names = tuple(sorted(scope.added_tags))
         tags = yield from on_site_thread(lambda: [tag for name in names for tag in self.runtime.names.tags((name,))])
         # An outer load may have read the data, and passed it in.
@@ -80,12 +89,22 @@ class Load:
         """What a bulk loader is asked for."""
         return [(self._loader.bulk_keys or {})[key] for key in self._keys]
 
+    def prepare(self) -> Steps[None]:
+        """Before the load, so that its reads of context are seen."""
+        self.scope.observes = self._loader.observes or self.scope.tracked
+        if self.scope.observes:
+            kinds.observe()
+        if self._loader.context:
+            yield from self._loader.context.before_load(self.scope)
+
     def run(self) -> Loaded:
+        drivers.run(self.prepare())
         with self.scope.entered():
             loaded = self._start()
             return loaded if isinstance(loaded, Loaded) else async_to_sync(self._await)(loaded)
 
     async def arun(self) -> Loaded:
+        await drivers.arun(self.prepare())
         with self.scope.entered():
             # A sync loader may use the ORM, and must not block the loop.
             on_loop = iscoroutinefunction(self._loader.function)
@@ -142,11 +161,12 @@ class Load:
         value, timeout_ms = given, self._loader.timeout_ms
         if isinstance(given, Timed):
             value, timeout_ms = given.value, given.timeout_ms
+        flags = OBSERVED if self._loader.context else 0
         try:
             payload = runtime.codec.dumps(value)
             # With JSON, a miss must give the same types as the hits that follow.
             as_read = value if runtime.codec.faithful else runtime.codec.loads(payload)
-            return Result(as_read, timeout_ms=timeout_ms, payload=payload, absent=absent)
+            return Result(as_read, timeout_ms=timeout_ms, payload=payload, absent=absent, flags=flags)
         except DatabaseError:
             raise  # A lazy queryset's query is part of the load.
         except Exception as error:

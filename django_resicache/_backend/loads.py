@@ -6,6 +6,7 @@ from functools import partial
 
 from django_resicache._core.load.ports import Plan, Read, Unavailable
 from django_resicache._core.load.protocol import Fetch
+from django_resicache._core.load.scope import running_scopes
 from django_resicache._core.steps import Steps, advance
 from django_resicache._runtime import dependencies
 from django_resicache._runtime.drivers import arun, run
@@ -61,6 +62,8 @@ def _fast_path_for(engine: Engine, request: LoadRequest) -> fast_path.Attempt:
         return NOT_TRIED
     key = request.keys[0]
     data_tags = request.data_tags[key] if request.data_tags else ()
+    if request.variant_of:
+        data_tags = (*data_tags, *engine.tags_ending_with(request.variant_of))
     return fast_path.protected_read(
         engine, key, request.version, request.tags, data_tags, engine.acceptor(request.accept, request.track)
     )
@@ -90,6 +93,7 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
     if call.enclosing:
         yield from dependencies.keep_bounded(call.enclosing)
     if isinstance(values, Load):
+        yield from values.prepare()
         outcome.deferred = DeferredLoad(call, steps, values)
     elif request.bulk:
         outcome.values = {key: values[name] for name, key in keys.items() if name in values}
@@ -103,13 +107,25 @@ def _plan(engine: Engine, request: LoadRequest, sync: bool) -> tuple[dict[bytes,
     runtime, timeout_ms = engine.runtime, engine.timeout_ms(request.timeout)
     keys = {engine.names.key(key, request.version): key for key in request.keys}
     tags = engine.names.tags(request.tags) if request.tags else ()
+    if request.variant_of:
+        tags = (*tags, *engine.tags_ending_with(request.variant_of))
     if request.data_tags:
         tags_by_key = {name: (*tags, *request.data_tags[key]) for name, key in keys.items()}
     else:
         tags_by_key = dict.fromkeys(keys, tags)
+    loader = SiteLoader(
+        runtime,
+        request.loader,
+        timeout_ms,
+        blocks_thread=sync,
+        bulk_keys=keys if request.bulk else None,
+        context=request.context,
+        # A key of the site's own has no variants, and facts would slow its hits. They are kept for a load around it.
+        observes=bool(request.context or request.data_tags or not request.has_public_keys or running_scopes()),
+    )
     return keys, Plan(
         tags_by_key,
-        SiteLoader(runtime, request.loader, timeout_ms, blocks_thread=sync, bulk_keys=keys if request.bulk else None),
+        loader,
         timeout_ms,
         runtime.policy.replace(request.policy) if request.policy else runtime.policy,
         accept=engine.acceptor(request.accept, request.track),

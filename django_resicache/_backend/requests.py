@@ -9,6 +9,7 @@ from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django_resicache._core.load.ports import Accept, MayExist
 from django_resicache._redis.executor import Command
 
+from .context.settling import Settler
 from .deferred import DeferredLoad
 
 
@@ -30,6 +31,8 @@ class LoadRequest:
     track: bool = True  # Whether it follows the tables that it reads, if the alias has `TRACK`.
     # False if only tags ever end its entries. An outer load then takes no tag for each key, and saves a round trip.
     has_public_keys: bool = True
+    context: Settler | None = None  # Given if its entries are served only in the context that they were loaded in.
+    variant_of: str | None = None  # A key whose every write or delete ends this entry too.
     refresh: bool = False  # Replace whatever is stored.
     extra_read: Command | None = None  # Pipelined in front of the first read, to save a round trip.
 

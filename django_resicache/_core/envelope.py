@@ -29,6 +29,7 @@ ABSENT = 2  # A bulk loader had nothing for this key. Only bulk calls see the en
 TAGGED = 4
 SIGNED = 8
 ADDED = 16  # Written by `add`, so it may be a lock or a replay guard.
+OBSERVED = 32  # Its facts are all the context that its load read. The first release recorded none.
 
 # The last bytes of an envelope that holds a value, and neither tags nor a signature.
 PLAIN_ENDINGS = tuple(bytes([0, 0, 0, 0, flags, FORMAT]) + MAGIC for flags in (0, LOADED, ADDED))

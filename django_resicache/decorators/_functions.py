@@ -13,19 +13,21 @@ from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.db import router
 
 from django_resicache._aliases import engine_for_feature
-from django_resicache._backend import loads
+from django_resicache._backend.context.variants import Variants
 from django_resicache._backend.engine import Engine, Tags, tag_names
 from django_resicache._backend.loader import Private
-from django_resicache._backend.requests import LoadRequest
+from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.digests import digest
+from django_resicache._core.load.conditional import with_facts
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.background import in_background
-from django_resicache._runtime.drivers import run
+from django_resicache._runtime.drivers import arun, run
+from django_resicache._tracking.tables import tracked_by
 
-from . import _identity
+from . import _identity, _instances
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -69,6 +71,7 @@ class CachedFunction(Generic[P, R]):
         tags: Tags | Callable[..., Tags],
         version: object,
         name: str | None,
+        track: bool,
         policy_changes: dict[str, Any],
     ) -> None:
         method_kind = type(function) if isinstance(function, classmethod | staticmethod) else None
@@ -83,6 +86,7 @@ class CachedFunction(Generic[P, R]):
         self._key_prefix = f"{PREFIX}{self._name[-_LONGEST_NAME:]}:"
         self._version = _identity.describe(version)
         self._signature = inspect.signature(function)
+        self._track, self._variants = track, Variants()
         self._bound: tuple[Any, ...] = ()
         self._is_async = iscoroutinefunction(function)
         if self._is_async:
@@ -118,7 +122,7 @@ class CachedFunction(Generic[P, R]):
         return self._call((*self._bound, *args), kwargs, fresh=False)
 
     def refresh(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Drop the stored result, and compute and store a new one. Await it, for a coroutine function."""
+        """Drop the result for every context, and compute and store a new one. Await it, for a coroutine function."""
         return self._call(self._full_arguments(args), kwargs, fresh=True)
 
     def uncached(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -127,11 +131,11 @@ class CachedFunction(Generic[P, R]):
         return result
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The cache key of the call with these arguments."""
+        """The key of this call's first result. Deleting or overwriting it drops the results for other contexts too."""
         return self._key_of(self._bind(self._full_arguments(args), kwargs))
 
     def invalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        """Drop one call's result, now and when the surrounding transaction commits. It never raises in an outage."""
+        """Drop one call's results, now and when the surrounding transaction commits. It never raises in an outage."""
         run(self._invalidate(args, kwargs))
 
     async def ainvalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
@@ -164,7 +168,9 @@ class CachedFunction(Generic[P, R]):
         if self._is_async:
             return cast(R, self._acall(args, kwargs, fresh=fresh))
         engine, call = engine_for_feature(self._alias), self._identify(args, kwargs)
-        return cast(R, loads.load(engine, self._request(engine, call, fresh)).value if engine else call.function())
+        found = self._variants.load(engine, self._request(engine, call, fresh)) if engine else None
+        outcome = found if found is None or isinstance(found, Outcome) else run(found)
+        return cast(R, outcome.value if outcome else call.function())
 
     async def _acall(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, fresh: bool) -> Any:
         # The site's code must see its thread's tenant, as it does under `invalidate`.
@@ -172,9 +178,10 @@ class CachedFunction(Generic[P, R]):
             call = await sync_to_async(self._identify)(args, kwargs)
         else:
             call = self._identify(args, kwargs)
-        if engine := engine_for_feature(self._alias):
-            return (await loads.aload(engine, self._request(engine, call, fresh))).value
-        return await call.function()
+        engine = engine_for_feature(self._alias)
+        found = await self._variants.aload(engine, self._request(engine, call, fresh)) if engine else None
+        outcome = found if found is None or isinstance(found, Outcome) else await arun(found)
+        return outcome.value if outcome else await call.function()
 
     def _identify(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Identified:
         call = self._bind(args, kwargs)
@@ -184,18 +191,35 @@ class CachedFunction(Generic[P, R]):
 
     def _request(self, engine: Engine, identified: _Identified, fresh: bool) -> LoadRequest:
         function, call, key, tags = identified
-        loader = functools.partial(self._aload if self._is_async else self._load, function, call, key)
+        loader = functools.partial(self._aload if self._is_async else self._load, engine, function, call, key)
         key, group = engine.in_group(key, self._tag)
         return LoadRequest(
-            [key], loader, self._timeout, tags=(*group, *tags), policy=self._policy_changes, refresh=fresh
+            [key],
+            loader,
+            self._timeout,
+            tags=(*group, *tags),
+            policy=self._policy_changes,
+            accept=with_facts,
+            track=self._track,
+            context=self._variants.settler,
+            refresh=fresh,
         )
 
-    def _load(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
+    def _load(self, engine: Engine, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
+        if (given := self._rows_given(engine, call)) and not given.are_current():
+            return Private(function())
         return self._if_unchanged(call, key, function())
 
-    async def _aload(self, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
+    async def _aload(self, engine: Engine, function: Callable[[], Any], call: inspect.BoundArguments, key: str) -> Any:
+        if (given := self._rows_given(engine, call)) and not await sync_to_async(given.are_current)():
+            return Private(await function())
         result = await function()
         return await sync_to_async(self._if_unchanged)(call, key, result) if in_background.get() else result
+
+    def _rows_given(self, engine: Engine, call: inspect.BoundArguments) -> _instances.Given | None:
+        if not (self._track and engine.config.tracked_as):
+            return None
+        return _instances.Given(call.arguments.values(), tracked_by(engine.config.options))
 
     def _if_unchanged(self, call: inspect.BoundArguments, key: str, result: Any) -> Any:
         """During a background reload the caller goes on, and may change an argument."""
@@ -272,6 +296,7 @@ def cached(
     tags: Tags | Callable[..., Tags] = ...,
     version: int | str | None = ...,
     name: str | None = ...,
+    track: bool = ...,
     **options: Unpack[PolicyOptions],
 ) -> _Decorator: ...
 
@@ -284,11 +309,12 @@ def cached(
     tags: Tags | Callable[..., Tags] = (),
     version: int | str | None = None,
     name: str | None = None,
+    track: bool = True,
     **options: Unpack[PolicyOptions],
 ) -> Any:
     """Cache a function's results by its arguments. Each is computed once across all processes.
 
-    In an outage the function is simply called.
+    Each language, time zone and database that it reads has its own result. In an outage it is simply called.
 
     Args:
         timeout: Seconds or a `timedelta`. `None` is for ever, and the default is the alias's `TIMEOUT`.
@@ -297,6 +323,7 @@ def cached(
         tags: One tag, several, or a function of the same arguments that gives them.
         version: Part of every key. Change it when the result's shape changes.
         name: Stands for the function in its keys, in place of its dotted path.
+        track: With the option `TRACK`, False says that a result may be as old as its timeout.
         options: Policy options in lower case, such as `jitter=0`.
     """
     if callable(timeout) or isinstance(timeout, classmethod):  # Used bare, as `@cached`.
@@ -313,5 +340,6 @@ def cached(
         tags=tags,
         version=version,
         name=name,
+        track=track,
         policy_changes=policy_changes,
     )

@@ -75,7 +75,7 @@ def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Ste
     with progress.services.keep_alive(leases, tokens, scope):
         loaded: Loaded = yield loader.load([state.key for state in states], scope)
     progress.events.emit("load", states[0].key, seconds=loaded.seconds)
-    if scope.added_tags and scope.complete:
+    if scope.added_tags or scope.context:
         yield from loader.finish_scope(scope, progress.enclosing)
     if not scope.complete:
         lose_track(progress.enclosing)
@@ -133,7 +133,7 @@ def seal(
     if result.payload is None or (timeout_ms is not None and timeout_ms <= 0):
         return None
     ttl_ms, window_ms = policy.lifetime(timeout_ms, load_ms)
-    flags = LOADED | ABSENT if result.absent else LOADED
+    flags = result.flags | (LOADED | ABSENT if result.absent else LOADED)
     entry = Entry(result.payload, timeout_ms=ttl_ms, window_ms=window_ms, load_ms=load_ms, flags=flags, tokens=tokens)
     entry.facts = facts
     return progress.services.codec.seal(key, entry), ttl_ms

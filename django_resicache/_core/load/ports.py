@@ -106,6 +106,7 @@ class Result:
     timeout_ms: int | None
     payload: bytes | None = None  # None: it must not be stored or shared.
     absent: bool = False
+    flags: int = 0  # More for its envelope.
 
 
 class Loaded(NamedTuple):
@@ -124,7 +125,7 @@ class Loader(Protocol):
         """An effect that gives `Loaded`."""
 
     def finish_scope(self, scope: Scope, enclosing: Sequence[Scope]) -> Steps[None]:
-        """After the load: turn the tags that it added into dependencies."""
+        """After the load: settle its facts, and turn the tags that it added into dependencies."""
 
     def may_block_loads(self) -> Steps[bool]:
         """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""

@@ -60,6 +60,8 @@ class Scope:
     met_mark: bool = False
     added_tags: set[str] = field(default_factory=set)  # From `add_tags`. Their tokens are taken after the load.
     context: dict[bytes, bytes] = field(default_factory=dict)  # Facts.
+    called_in: dict[bytes, bytes] = field(default_factory=dict)  # Facts that were taken before the load.
+    observes: bool = True  # Whether its reads of context are recorded.
 
     @property
     def is_fit(self) -> bool:
@@ -101,8 +103,8 @@ def hand_up(enclosing: Sequence[Scope], owner: Owner, tokens: Tokens, facts: Tok
         for tag, token in tokens if scope.complete else ():
             scope.depend_on(tag if tag.startswith(FOREIGN) else prefix + tag, token)
         for name, digest in facts:
-            if name != TRACKED and scope.context.setdefault(name, digest) != digest:
-                scope.complete = False
+            if name != TRACKED and scope.observes:
+                scope.context.setdefault(name, digest)
 
 
 def lose_track(enclosing: Sequence[Scope]) -> None:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from django_resicache._core.envelope import OBSERVED
 from django_resicache._core.steps import Steps
 
 from .filling import seal
@@ -24,12 +25,15 @@ def fetch_unprotected(progress: Progress, already_read: Read | None) -> Steps[di
 
     if plan.tags_of([state.key for state in missing]):
         lose_track(progress.enclosing)  # It takes no tokens.
-    loaded: Loaded = yield plan.loader.load([state.key for state in missing], progress.new_scope(missing))
+    scope = progress.new_scope(missing)
+    loaded: Loaded = yield plan.loader.load([state.key for state in missing], scope)
     progress.events.emit("load", missing[0].key, seconds=loaded.seconds)
     for state in missing:
         result = loaded.results[state.key]
         progress.answer(state, result.value, absent=result.absent)
-        # A bare value can record neither its tags nor that it stands for nothing.
+        # A bare value can record neither its tags, nor its facts, nor that it stands for nothing.
+        if result.flags & OBSERVED and scope.context:
+            continue
         if progress.offline or plan.tags_by_key[state.key] or result.absent:
             continue
         if sealed := seal(progress, state.key, result):

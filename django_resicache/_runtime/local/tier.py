@@ -17,6 +17,7 @@ from typing import Any
 from django_resicache._config.options import LocalLimits
 from django_resicache._core.codec import Codec
 from django_resicache._core.envelope import Entry, Tokens, Undecodable, unpack
+from django_resicache._core.load.conditional import with_facts
 from django_resicache._core.load.scope import scopes
 from django_resicache._core.validity import Stored, Verdict, judge, tags_stand
 from django_resicache._redis.tracking import Tracking
@@ -35,6 +36,7 @@ class _Item:
     expires: float = math.inf
     tokens: Tokens = ()
     copy: Callable[[], Any] | None = None  # Makes the value, once somebody has asked for it.
+    accepted_by: Callable[[Entry], bool] | None = None  # A test that its bytes have passed, and always will.
     used: bool = False
 
 
@@ -88,7 +90,7 @@ class LocalTier:
         if item is None:
             return None
         try:
-            if item.copy and not accept:
+            if item.copy and (not accept or accept is item.accepted_by):
                 return (item.copy(),)
             entry = self._codec.open(key, item.raw)
             entry.ttl_ms, entry.value = _ttl_ms(item, now), self._codec.decode(entry)
@@ -96,7 +98,8 @@ class LocalTier:
             return None
         if judge(entry, dict(item.tokens)) is Verdict.ABSENT or (accept and not accept(entry)):
             return None
-        if not accept:
+        if not accept or (not entry.facts and accept is with_facts):
+            item.accepted_by = accept or item.accepted_by
             item.copy = partial(self._codec.decode, replace(entry, value=None))
             self._keep_decoded(key, item, entry.value)
         return (entry.value,)

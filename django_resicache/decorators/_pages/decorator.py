@@ -30,6 +30,7 @@ class _Options:
     """The checked arguments of one `cache_page`."""
 
     timeout_ms: int | None
+    browser_timeout_s: int | None
     alias: str
     key_prefix: str
     tags: tuple[str, ...] | Callable[..., Any]
@@ -46,6 +47,8 @@ def cache_page(
     tags: Tags | Callable[..., Any] = (),
     vary_on: Callable[[Any], Any] | None = None,
     ignore_params: Tags = (),
+    track: bool = True,
+    browser_timeout: policy.Duration | None = None,
     **options: Unpack[PolicyOptions],
 ) -> Callable[[View], View]:
     """Cache a view's pages. Each is rendered once across all processes, and one user's never reaches another.
@@ -60,6 +63,9 @@ def cache_page(
         tags: One tag, several, or a function of the view's arguments that gives them.
         vary_on: A function of the request that names its user or tenant. Each then has a copy of their own.
         ignore_params: Names or globs of query parameters, such as "utm_*", that neither the key nor the view sees.
+        track: With the option `TRACK`, False says that a page may be as old as its timeout.
+        browser_timeout: The longest that a browser may show a page without asking again. By default that is the rest
+            of the timeout, or no time at all if the page read a tracked table.
         options: Policy options in lower case, such as `jitter=0`.
     """
     if callable(timeout):
@@ -68,14 +74,16 @@ def cache_page(
         raise TypeError(f"vary_on must be a function of the request, not {vary_on!r}.")
     parsed = policy.parse(options) | {"spares_quick_loads": False, "allows_background": False}
     timeout_ms = parsing.milliseconds(timeout)
+    browser_ms = parsing.named("browser_timeout", browser_timeout, parsing.milliseconds)
     checked = _Options(
+        browser_timeout_s=None if browser_ms is None else max(0, browser_ms // 1000),
         timeout_ms=timeout_ms,
         alias=cache or DEFAULT_CACHE_ALIAS,
         key_prefix=key_prefix or "",
         tags=tags if callable(tags) else tag_names(tags),
         vary_on=vary_on,
         ignored_params=keys.parameter_filter(parsing.named("ignore_params", ignore_params, parsing.names)),
-        finder=PageFinder(timeout_ms, parsed),
+        finder=PageFinder(timeout_ms, parsed, track=track),
     )
 
     def decorate(view: View) -> View:
@@ -138,6 +146,7 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
         request,
         query=query,
         timeout_ms=options.timeout_ms,
+        browser_timeout_s=options.browser_timeout_s,
         same_owner=same_owner,
         on_personal=functools.partial(options.finder.note_personal, key),
     )

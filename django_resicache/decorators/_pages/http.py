@@ -17,6 +17,7 @@ CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF
 _BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
 # An attribute of the stored response, since earlier releases read only a tuple of four. Their own pages lack it.
 _INITIAL_AGE = "_resicache_initial_age_ms"
+_BROWSER_SECONDS = "_resicache_browser_s"
 _date = functools.lru_cache(maxsize=256)(http_date)
 
 
@@ -32,10 +33,14 @@ class Page(NamedTuple):
     timeout_ms: int
 
 
-def to_store(vary: tuple[str, ...], variant: str, max_age_s: int | None, response: HttpResponse) -> tuple[object, ...]:
+def to_store(
+    vary: tuple[str, ...], variant: str, max_age_s: int | None, response: HttpResponse, browser_s: int | None
+) -> tuple[object, ...]:
     """What `as_page` reads back."""
     stored = attributes.storable(response)
     setattr(stored, _INITIAL_AGE, freshness.initial_age_seconds(response) * 1000)
+    if browser_s is not None:
+        setattr(stored, _BROWSER_SECONDS, browser_s)
     return vary, variant, max_age_s, stored
 
 
@@ -60,6 +65,13 @@ def as_page(entry: Entry) -> bool:
 def stamp(response: Any, max_age_s: int | None, age_s: int) -> None:
     if max_age_s is not None:
         response.headers["Expires"] = _date(int(time.time()) + max_age_s - age_s)
+
+
+def limit_for_browsers(response: Any, max_age_s: int | None, browser_s: int | None, age_s: int) -> None:
+    """Let a browser keep it for at most `browser_s` from now. It takes the page's age off `max-age`."""
+    if browser_s is not None:
+        limit_s = freshness.limit_max_age(response, age_s + browser_s if browser_s else 0)
+        stamp(response, None if max_age_s is None else limit_s, age_s)
 
 
 def report(response: Any, status: str) -> Any:
@@ -101,6 +113,7 @@ def conditional(request: HttpRequest, response: Any) -> Any:
 def serve(request: HttpRequest, page: Page) -> Any:
     age_s = page.age_ms // 1000
     stamp(page.response, page.max_age_s, age_s)
+    limit_for_browsers(page.response, page.max_age_s, getattr(page.response, _BROWSER_SECONDS, None), age_s)
     response = conditional(request, page.response)
     response.headers["Age"] = str(age_s)
     if page.ttl_ms >= 0:

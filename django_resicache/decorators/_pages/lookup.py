@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 from django.http import HttpRequest
 
-from django_resicache._backend import loads
+from django_resicache._backend.context.variants import Variants
 from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.engine import Engine
-from django_resicache._backend.requests import LoadRequest, Outcome
+from django_resicache._backend.requests import LoadRequest
+from django_resicache._core.envelope import Entry
+from django_resicache._core.load.conditional import with_facts
 from django_resicache._core.steps import Steps
 
 from . import http, keys
@@ -28,9 +30,10 @@ T = TypeVar("T")
 class PageFinder:
     """Looks up one view's pages, and remembers what it learns about each URL."""
 
-    def __init__(self, timeout_ms: int | None, policy: Mapping[str, Any]) -> None:
+    def __init__(self, timeout_ms: int | None, policy: Mapping[str, Any], *, track: bool) -> None:
         self._stores_nothing = timeout_ms is not None and timeout_ms <= 0
-        self._policy = policy
+        self._policy, self._track = policy, track
+        self._variants = Variants()
         # By URL key: what its first copy varies on, and which variant that is. It saves other variants a round trip.
         self._hints: dict[str, tuple[tuple[str, ...], str]] = {}
         self._personal_until_s: dict[str, float] = {}
@@ -56,8 +59,18 @@ class PageFinder:
         # A HEAD request stores nothing, so it must take no lease. For GET, the render says how long.
         timeout = 0 if request.method == "HEAD" or self._stores_nothing else None
         for _ in range(MOST_LOOKUPS):
-            asked = LoadRequest([key], None, timeout, tags=tags, policy=self._policy, accept=http.as_page)
-            outcome: Outcome = yield loads.AsEffect(engine, asked)
+            asked = LoadRequest(
+                [key],
+                None,
+                timeout,
+                tags=tags,
+                policy=self._policy,
+                accept=_accept,
+                track=self._track,
+                context=self._variants.settler,
+            )
+            if (outcome := (yield from self._variants.steps(engine, asked))) is None:
+                return None
             if outcome.deferred:
                 return outcome.deferred
             found: http.Page = outcome.value
@@ -70,6 +83,10 @@ class PageFinder:
                 return found
             key = f"{url_key}.{variant}"
         return None
+
+
+def _accept(entry: Entry) -> bool:
+    return http.as_page(entry) and with_facts(entry)
 
 
 def _remember(memory: dict[str, T], key: str, value: T) -> None:

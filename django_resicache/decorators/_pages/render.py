@@ -15,6 +15,7 @@ from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.loader import Private, Timed
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
+from django_resicache._store.names import DATA_TAG
 
 from . import attributes, freshness, http, privacy
 from .keys import CREDENTIALS, SESSION, variant_of, vary_names
@@ -33,6 +34,7 @@ class Render:
         *,
         query: str,
         timeout_ms: int | None,
+        browser_timeout_s: int | None,
         same_owner: Callable[[], Steps[bool]] | None,
         on_personal: Callable[[], None],
     ) -> None:
@@ -42,7 +44,7 @@ class Render:
         the page turns out to be one user's.
         """
         self._pending: DeferredLoad | None = pending
-        self._in_scope = pending.scope.entered
+        self._scope, self._browser_timeout_s = pending.scope, browser_timeout_s
         self._request, self._query, self._timeout_ms, self._same_owner = request, query, timeout_ms, same_owner
         self._conditions = {name: request.META[name] for name in http.CONDITIONS if name in request.META}
         self._on_personal = on_personal
@@ -62,7 +64,7 @@ class Render:
         for name in self._conditions:
             request.META.pop(name, None)
         try:
-            with self._in_scope(), self._observer.watching():
+            with self._scope.entered(), self._observer.watching():
                 yield
         finally:
             request.META.update(self._conditions)
@@ -122,10 +124,20 @@ class Render:
                 self._on_personal()
             return http.report(self._conditional(response), f"fwd=miss; detail={reason or 'failed'}")
 
-        page = self._prepare(response, timeout_ms)
+        browser_s = self._browser_seconds()
+        page = self._prepare(response, timeout_ms, browser_s)
         pending = self._take_pending()
         stored = pending and (yield from pending.finish(Timed(page, timeout_ms)))
+        http.limit_for_browsers(response, page[2], browser_s, freshness.initial_age_seconds(response))
         return http.report(self._conditional(response), "fwd=miss; stored" if stored else "fwd=miss")
+
+    def _browser_seconds(self) -> int | None:
+        """No write can reach a browser's copy, so by default a page that follows the database must be revalidated."""
+        scope = self._scope
+        if self._browser_timeout_s is None and scope.tracked:
+            may_follow_data = not scope.complete or any(DATA_TAG in name for name in scope.tokens.copy())
+            return 0 if may_follow_data else None
+        return self._browser_timeout_s
 
     def _conditional(self, response: Any) -> Any:
         self._request.META.update(self._conditions)  # A deferred render ends inside `running`.
@@ -144,7 +156,7 @@ class Render:
             return None if (yield from self._same_owner()) else "vary-on"  # The view may have logged somebody in.
         return "user" if self._observer.read_identity and privacy.has_credentials(self._request) else None
 
-    def _prepare(self, response: Any, timeout_ms: int) -> tuple[Any, ...]:
+    def _prepare(self, response: Any, timeout_ms: int, browser_s: int | None) -> tuple[Any, ...]:
         """Set its headers, and give what is stored."""
         if self._observer.read_cookies:
             patch_vary_headers(response, ["Cookie"])
@@ -162,4 +174,4 @@ class Render:
         http.stamp(response, max_age_s, age_s)
         if not response.has_header("ETag"):
             set_response_etag(response)
-        return http.to_store(names, variant_of(self._request, names), max_age_s, response)
+        return http.to_store(names, variant_of(self._request, names), max_age_s, response, browser_s)
