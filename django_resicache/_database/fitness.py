@@ -86,6 +86,12 @@ class Fitness:
             if any(opened_s < scope.began for opened_s in self._iterators.values()) and self._uses_snapshots():
                 scope.unfit = True
 
+    def note_own_query(self) -> None:
+        """We are about to ask the database something past the execute wrappers. That too can begin a snapshot."""
+        transaction = self._tracker.current()
+        if transaction and transaction.first_read_s is None:
+            transaction.first_read_s = time.monotonic()
+
     def snapshot_moment(self) -> float | None:
         """The earlier moment that the next statement may see, by the monotonic clock. None if it sees the present."""
         moments = list(self._iterators.values()) if self._iterators and self._uses_snapshots() else []

@@ -13,6 +13,7 @@ from . import identity, links, sessions
 from .changes import Change
 from .links import EVERY_TABLE, Edges, Links, folded
 from .statements import names_in
+from .watching import watcher_of
 
 LONGEST_REMEMBERED_SQL = 20_000
 
@@ -37,7 +38,7 @@ class TableSet:
     def read_by(self, connection: Any, sql: str) -> frozenset[str]:
         if (known := _links_of(connection)) is None:
             return self._all
-        return self._among(_follow(_names(sql), known.sources))
+        return self._among(_read(known, _names(sql)))
 
     def written_by(self, connection: Any, sql: str, change: Change) -> frozenset[str]:
         """Those whose rows may differ afterwards, views included. `change` is the statement's `change_of`."""
@@ -71,9 +72,9 @@ def is_read_indirectly(connection: Any, sql: str, db_table: str) -> bool:
     known, name = _links_of(connection), bare_name(db_table)
     if known is None:
         return True
-    if name not in known.shown_in and EVERY_TABLE not in known.shown_in:
+    if name not in known.shown_in and name not in known.sources and EVERY_TABLE not in known.shown_in:
         return False
-    return not {name, EVERY_TABLE}.isdisjoint(_follow(_names(sql) - {name}, known.sources))
+    return not {name, EVERY_TABLE}.isdisjoint(_read(known, _names(sql) - {name}))
 
 
 def other_databases(connection: Any, sql: str, db_table: str) -> set[str]:
@@ -102,6 +103,14 @@ def _remembered_names(sql: str) -> set[str]:
     return set(map(folded, names_in(sql)))
 
 
+def _read(known: Links, names: set[str]) -> set[str]:
+    """Those names and their sources. A partition's rows are also written through the table that it is a part of."""
+    found = new = _follow(names, known.sources) if known.sources else names
+    while new := {whole for name in new for whole in known.shown_in.get(name, ())} - known.views - found:
+        found = found | new
+    return found
+
+
 def _changed(known: Links, names: set[str], change: Change) -> set[str]:
     downwards = [known.sources]
     if change & Change.DELETE:
@@ -126,4 +135,7 @@ def _database(connection: Any) -> Hashable:
 
 def _links_of(connection: Any) -> Links | None:
     database = _database(connection)
-    return links.remembered(database) or links.ask(connection, database)
+    if known := links.remembered(database):
+        return known
+    watcher_of(connection).fitness.note_own_query()
+    return links.ask(connection, database)

@@ -98,7 +98,8 @@ class Watcher:
         return result
 
     def _tell_readers(self, sql: str, params: Any) -> None:
-        if scopes.get() and _access_of_all(sql) is not Access.NONE:
+        # A read may follow a `SET`, or stand inside one.
+        if scopes.get() and (_access_of_all(sql) is not Access.NONE or "SELECT" in sql.upper()):
             for listener in read_listeners:
                 listener(self, sql, params)
 

@@ -5,9 +5,10 @@ text names are counted, and whatever the compiled SELECTs don't account for is r
 """
 
 import functools
+import operator
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ MOST_SELECTS = 200  # Waiting for one connection's next statement.
 
 # A name with no dot after it: with one, it only says whose column follows.
 _NAME = re.compile(r"""(?<![%\w$])([^\W\d][\w$]*)(?![\w$]|["`\]]?\s*\.)""")
+_END_OF_SELECT = re.compile(r"\Z|\)| (?:UNION|INTERSECT|EXCEPT|ORDER BY|LIMIT) ")
 _PLAIN = re.compile(r"[^\W\d][\w$]*")
 
 
@@ -96,23 +98,27 @@ def reading_of(connection: Any, sql: str, params: Any) -> Reading:
     """Of the statement that is about to be sent."""
     waiting = vars(connection).pop("resicache_selects", ())
     sent = tuple(params) if isinstance(params, list | tuple) else ()
-    selects = [select for select in waiting if select.sql in sql and _holds(sent, select.params)]
-    accounted: Counter[str] = Counter()
-    for text, select in {select.sql: select for select in selects}.items():
-        # The same text can stand for several SELECTs, but only for as many as were compiled.
-        times = min(sql.count(f"({text})") or 1, sum(other.sql == text for other in selects))
-        for occurrence in select.occurrences:
-            accounted[bare_name(occurrence.table)] += times
+    # By where each starts. Of two that start at one place, the shorter is only a part of the other.
+    by_length = sorted(waiting, key=lambda select: len(select.sql))
+    placed = {start: select for select in by_length for start in _places_of(select, sql, sent)}
+    found = [occurrence for select in placed.values() for occurrence in select.occurrences]
+    accounted = Counter(bare_name(occurrence.table) for occurrence in found)
     named = _count_names(sql) if len(sql) <= LONGEST_REMEMBERED_SQL else _count_names.__wrapped__(sql)
     # A name with a space or the like in it can't be counted.
     explained = {name for name, times in accounted.items() if _PLAIN.fullmatch(name) and named.get(name, 0) <= times}
-    return Reading([occurrence for select in selects for occurrence in select.occurrences], explained)
+    return Reading(found, explained)
 
 
-def _holds(sent: Sequence[Any], own: Sequence[Any]) -> bool:
-    """Whether a SELECT's parameters are among those sent. A site may run the ORM's text with others."""
-    starts = range(len(sent) - len(own) + 1)
-    return any(all(mine is sent[start + place] for place, mine in enumerate(own)) for start in starts)
+def _places_of(select: Select, sql: str, sent: tuple[Any, ...]) -> Iterator[int]:
+    """Where it stands whole, with its own parameters. A site may extend the ORM's text, or run it with others."""
+    start = sql.find(select.sql)
+    while start >= 0:
+        first = sql[:start].replace("%%", "").count("%s")
+        there = sent[first : first + len(select.params)]
+        is_whole = _END_OF_SELECT.match(sql, start + len(select.sql))
+        if is_whole and len(there) == len(select.params) and all(map(operator.is_, there, select.params)):
+            yield start
+        start = sql.find(select.sql, start + 1)
 
 
 @functools.lru_cache(maxsize=2048)

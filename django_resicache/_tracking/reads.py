@@ -6,8 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
+from django.db import DatabaseError
+
 from django_resicache._core.load.scope import Scope, alias_prefix, lose_track, running_scopes
-from django_resicache._database import identity, reach
+from django_resicache._database import reach
 from django_resicache._database.statements import UNKNOWN
 from django_resicache._database.watching import Watcher
 from django_resicache._runtime import dependencies
@@ -36,13 +38,17 @@ def before_statement(watcher: Watcher, sql: str, params: Any) -> None:
     if not (read := _rows_read(tracked_by(runtime.options), connection, sql, params)):
         return
 
+    try:
+        sources = {table: replicas.sources_of(watcher, table, sql) for table in read}
+    except DatabaseError:  # Such as a primary that is down, which must not fail a read of its replica.
+        lose_track(loads)
+        return
+    # Only now, since our own questions may have begun the snapshot.
     read_at, tags = watcher.fitness.snapshot_moment(), _Tags(runtime, loads)
-    primaries = {table: replicas.primary_of(connection, next(iter(table.models))) for table in read}
-    if any(primaries.values()):
+    if any(source.may_lag for source in sources.values()):
         read_at = (read_at or time.monotonic()) - runtime.options.replica_lag
     for table, rows in read.items():
-        own = primaries[table] or connection
-        for database in {identity.name_of(own), *reach.other_databases(connection, sql, table.name)}:
+        for database in sources[table].databases:
             tags.add(database, table, rows, read_at)
     if tags.missing:
         run(dependencies.take(runtime, loads, tags.missing, read_at))

@@ -1,38 +1,63 @@
-"""Whether a connection reaches a replica, whose data may be behind its primary's."""
+"""Which databases' writes reach the rows that a connection reads, and whether they may arrive late, as at a replica."""
 
-import functools
 import time
-from contextlib import closing
-from typing import Any
+from collections.abc import Hashable
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
-from django.db import connections, models, router
+from django.db import connections, router
 
-from django_resicache._database import sessions
+from django_resicache._database import identity, reach, sessions
+from django_resicache._database.watching import Watcher
+
+from .tables import TrackedTable
 
 MEMORY_S = 60  # For which a server is taken to keep its role.
+MOST_SERVERS = 256
 
 _QUESTIONS = {"postgresql": "SELECT pg_is_in_recovery()", "mysql": "SELECT @@global.read_only"}
 
+_roles: dict[Hashable, tuple[bool, float]] = {}  # By login: whether it is read-only, and when to ask again.
 
-def primary_of(connection: Any, model: type[models.Model]) -> Any | None:
-    """The connection through which this one's rows of the model are written. None if it is no replica."""
+
+class Sources(NamedTuple):
+    databases: set[str]  # Named as in tags.
+    may_lag: bool
+
+
+def sources_of(watcher: Watcher, table: TrackedTable, sql: str) -> Sources:
+    connection = watcher.connection
+    # Its own name always counts: `using()` can write to a database that no router would choose.
+    databases = {identity.name_of(connection), *reach.other_databases(connection, sql, table.name)}
+    if primaries := _written_through(connection, table) - {connection.alias}:
+        return Sources(databases | {identity.name_of(connections[alias]) for alias in primaries}, may_lag=True)
+    return Sources(databases, may_lag=_is_read_only(watcher))  # Such a replica has its primary's name.
+
+
+def _written_through(connection: Any, table: TrackedTable) -> set[str]:
+    """The aliases to which the settings send the table's writes, if they say."""
     if mirrored := connection.settings_dict.get("TEST", {}).get("MIRROR"):
-        return connections[mirrored]
-    if router.routers:
-        written_to = router.db_for_write(model, instance=model.from_db(connection.alias, (), ()))
-        if written_to != connection.alias:
-            return connections[written_to]
-    # With no router, only the server can say. Such a replica has its primary's name.
-    if len(connections.settings) > 1 and connection.vendor in _QUESTIONS:
-        period = int(time.monotonic() // MEMORY_S)
-        if _is_read_only(connection.alias, sessions.login_of(connection), period):
-            return connection
-    return None
+        return {mirrored}
+    # Not `router.db_for_write`, whose "default" doesn't tell a choice from no opinion.
+    for one in router.routers:
+        with suppress(Exception):  # It may lack the method, refuse writes, or want an instance.
+            if alias := one.db_for_write(next(iter(table.models))):
+                return {alias} & connections.settings.keys()
+    return set()
 
 
-@functools.lru_cache(maxsize=256)
-def _is_read_only(alias: str, login: object, period: int) -> bool:
-    connection = connections[alias]
-    with connection.wrap_database_errors, closing(connection.connection.cursor()) as cursor:
-        cursor.execute(_QUESTIONS[connection.vendor])
-        return bool(cursor.fetchone()[0])
+def _is_read_only(watcher: Watcher) -> bool:
+    connection = watcher.connection
+    if connection.vendor not in _QUESTIONS:
+        return False
+    login = sessions.login_of(connection)
+    is_read_only, ask_at_s = _roles.get(login, (False, 0.0))
+    if time.monotonic() >= ask_at_s:
+        watcher.fitness.note_own_query()
+        with connection.wrap_database_errors, closing(connection.connection.cursor()) as cursor:
+            cursor.execute(_QUESTIONS[connection.vendor])
+            is_read_only = bool(cursor.fetchone()[0])
+        if len(_roles) >= MOST_SERVERS:
+            _roles.clear()
+        _roles[login] = is_read_only, time.monotonic() + MEMORY_S
+    return is_read_only

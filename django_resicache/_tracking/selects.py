@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.db.models import lookups
 from django.db.models.expressions import Col
 from django.db.models.sql.datastructures import BaseTable, Join
-from django.db.models.sql.where import AND, WhereNode
+from django.db.models.sql.where import AND, ExtraWhere, WhereNode
 
 from .tables import kind_of, spell
 
@@ -39,7 +39,8 @@ def occurrences(compiler: Any) -> list[Occurrence]:
             if type(source) is Join and source.parent_alias in found:
                 joins.append(source)
 
-    for condition in _conjuncts(getattr(compiler, "where", None)):
+    conditions = list(_conjuncts(getattr(compiler, "where", None)))
+    for condition in () if any(map(_may_escape, conditions)) else conditions:
         column = getattr(condition, "lhs", None)
         # A column of an outer query has an alias that is not among ours.
         if type(column) is Col and column.alias in found and column.alias not in query.external_aliases:
@@ -64,6 +65,11 @@ def _conjuncts(node: Any) -> Iterator[Any]:
     elif not node.negated and (node.connector == AND or len(node.children) == 1):
         for child in node.children:
             yield from _conjuncts(child)
+
+
+def _may_escape(condition: Any) -> bool:
+    """Whether it has the site's own SQL, in which a bare OR would undo the conditions beside it."""
+    return type(condition) is ExtraWhere or not type(condition).__module__.startswith("django.")
 
 
 def _values_of(condition: Any, database: str) -> Values | None:

@@ -1,6 +1,6 @@
 -- Included by scripts that handle a tag. Its value is a token, and then perhaps FIELDS_START and `;name=number` fields:
 --   m<writer>  that writer's mark, with its deadline in ms by TIME
---   born       for a data tag: when its token was made, in ms by TIME
+--   born       for a data tag: when its token was made or it last gained a column, in ms by TIME
 --   c<column>  for a table's bulk tag: readers rely on writers to end this column's tags
 --   w<writer>  likewise: that writer is committing, until this deadline, so no column may be added
 --   ended      the token's place holds bytes that no entry has, and the tag is kept only for its other fields

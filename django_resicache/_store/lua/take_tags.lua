@@ -23,6 +23,7 @@ local function take(key, columns)
     if not tag.fields['c' .. column] then
       if tag.committing then return '' end  -- That writer may not end this column's tags, and can't be told now.
       tag.fields['c' .. column], changed = 1, true
+      tag.fields.born = now_ms()  -- Until now, writers could leave this column's tags standing, however old they are.
     end
   end
   if not changed then
