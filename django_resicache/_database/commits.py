@@ -15,6 +15,7 @@ from django_resicache._core.load.scope import alias_prefix
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.invalidation import Guard, Invalidation, clear, deliver, deliver_later, mark, new_writer
 from django_resicache._runtime.process import Runtime
+from django_resicache._store.data_tags import column_ids_among
 
 from .statements import UNKNOWN
 from .transactions import Outcome, Tracker, Transaction, TransactionState
@@ -47,7 +48,12 @@ class Invalidations:
         """Whether it ends one of the tags of an entry of this alias."""
         for runtime, tags in self._tags.items():
             prefix = b"" if runtime is owner else alias_prefix(runtime)
-            if any(name.startswith(prefix) and name[len(prefix) :] in tags for name, _ in tokens):
+            names = {name[len(prefix) :] for name, _ in tokens if name.startswith(prefix)}
+            if not tags.isdisjoint(names):
+                return True
+            # A guard ends its bulk tag if a reader uses a column that the write didn't supply.
+            guards = [(bulk, supplied) for bulk, supplied in self._guards[runtime] if bulk in names]
+            if any(not supplied.issuperset(column_ids_among(names, bulk)) for bulk, supplied in guards):
                 return True
         return False
 

@@ -11,7 +11,7 @@ from django.db.transaction import atomic
 from django_resicache._runtime.invalidation import Invalidation, deliver_later
 from django_resicache._runtime.process import Runtime
 
-from . import links
+from . import links, shapes
 from .changes import Change
 from .commits import Commits, Invalidations, Marks
 from .statements import UNKNOWN
@@ -51,6 +51,14 @@ class _ChangedLinks(TransactionState):
 
     def ended(self, outcome: Outcome) -> None:
         links.forget()
+
+
+class _ChangedShapes(TransactionState):
+    def rolled_back_to(self, moment: int) -> None:
+        shapes.forget()
+
+    def ended(self, outcome: Outcome) -> None:
+        shapes.forget()
 
 
 class RawWrites:
@@ -131,6 +139,10 @@ class RawWrites:
 
     def _note_schema_change(self, write: RawWrite) -> None:
         is_script = write.change & Change.ANY_TABLE and not write.sql.lstrip().upper().startswith(("CALL", "EXEC"))
+        if write.change & Change.SCHEMA:
+            shapes.forget()
+            if transaction := self._tracker.current():
+                transaction.state(_ChangedShapes)
         if is_script or (write.change & Change.SCHEMA and _CHANGES_LINKS.search(write.sql)):
             links.forget()
             if transaction := self._tracker.current():

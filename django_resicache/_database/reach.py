@@ -52,7 +52,8 @@ class TableSet:
             return self._all
         name = bare_name(db_table)
         changed = _changed(known, {name}, change)
-        cascades_to_itself = change & Change.DELETE and name in known.on_delete.get(name, ())
+        cascades = _cascades(known, change)
+        cascades_to_itself = name in _follow({child for edges in cascades for child in edges.get(name, ())}, *cascades)
         return self._among(changed if name in known.views or cascades_to_itself else changed - {name})
 
     def _among(self, names: set[str]) -> frozenset[str]:
@@ -111,13 +112,17 @@ def _read(known: Links, names: set[str]) -> set[str]:
     return found
 
 
-def _changed(known: Links, names: set[str], change: Change) -> set[str]:
-    downwards = [known.sources]
+def _cascades(known: Links, change: Change) -> list[Edges]:
+    downwards = []
     if change & Change.DELETE:
         downwards.append(known.on_delete)
     if change & (Change.UPDATE | Change.DELETE):  # A delete may set a key to NULL.
         downwards.append(known.on_update)
-    written = _follow(names, *downwards)
+    return downwards
+
+
+def _changed(known: Links, names: set[str], change: Change) -> set[str]:
+    written = _follow(names, known.sources, *_cascades(known, change))
     return _follow(written | known.shown_in.get(EVERY_TABLE, set()), known.shown_in)
 
 

@@ -6,6 +6,7 @@ write in any tenant reaches every reader.
 
 import re
 import zlib
+from collections.abc import Iterable
 
 from .names import DATA_TAG, Names
 
@@ -37,3 +38,10 @@ def any_tag_for(name: bytes) -> bytes | None:
 def column_id(column: str) -> str:
     """What stands for a column inside a bulk tag's value."""
     return f"{zlib.crc32(column.encode()):x}"
+
+
+def column_ids_among(names: Iterable[bytes], bulk: bytes) -> set[str]:
+    """The columns of those that are row tags of this bulk tag's table."""
+    start = bulk.removesuffix(b"bulk")
+    ends = (name.removeprefix(start) for name in names if name.startswith(start))
+    return {column_id(end.rpartition(b"=")[0].decode()) for end in ends if b"=" in end}

@@ -48,7 +48,9 @@ def _migrated(using: str, plan: object = None, **kwargs: Any) -> None:
 def _install() -> None:
     compiled.install()
     statements.install()
-    statements.listeners.append(lambda connection, model: writes.before_write(tracking(), connection, model))
+    statements.listeners.append(
+        lambda connection, model, assigned: writes.before_write(tracking(), connection, model, assigned)
+    )
     raw_writes.listeners.append(lambda write, invalidations: writes.raw_written(tracking(), write, invalidations))
     post_migrate.connect(_migrated)
     watching.read_listeners.append(reads.before_statement)

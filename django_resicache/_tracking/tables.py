@@ -10,7 +10,7 @@ from django.db import models
 
 from django_resicache._config.options import ALL_MODELS, Options
 from django_resicache._core.digests import digest
-from django_resicache._database.reach import TableSet
+from django_resicache._database.reach import TableSet, bare_name
 
 from .equality import columns_of, is_exact
 
@@ -62,6 +62,10 @@ class TrackedTable:
         self.ignored_columns = {field.column for _, field in self._fields if _is_ignored(field, ignored)}
         self.keyed_columns = functools.cache(self._keyed_columns)
 
+    def ignores(self, assigned: Collection[str] | None) -> bool:
+        """Whether an UPDATE of these columns invalidates nothing. None stands for any other write."""
+        return assigned is not None and self.ignored_columns.issuperset(assigned)
+
     def _keyed_columns(self, database: str) -> dict[str, type]:
         """The primary key, unique columns and foreign keys, each with its `kind_of`, on this database alias."""
         kinds: dict[str, type | None] = {}
@@ -100,6 +104,13 @@ class Tracked:
                 by_table.setdefault(model._meta.db_table, []).append(model)
         self.tables = {name: TrackedTable(name, its_models, ignore) for name, its_models in by_table.items()}
         self.table_set = TableSet(self.tables)
+        self._by_bare_name: dict[str, set[str]] = {}
+        for name in self.tables:
+            self._by_bare_name.setdefault(bare_name(name), set()).add(name)
+
+    def namesakes(self, db_table: str) -> set[str]:
+        """Other spellings of what may be the same table, as with and without its schema."""
+        return self._by_bare_name.get(bare_name(db_table), set()) - {db_table}
 
 
 def _tables_of(model: type[models.Model]) -> Iterator[str]:

@@ -1,13 +1,14 @@
 """One INSERT, UPDATE or DELETE, described for those who must act on it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from django_resicache._database.changes import Change
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Write:
     connection: Any
     model: Any
@@ -20,6 +21,8 @@ class Write:
     upserts: tuple[str, ...] = ()  # The columns that an insert updates in rows that exist.
     raw: bool = False  # As `loaddata` saves: a child's row, without its parents'.
     deletes: bool = False
+    # By column, every value that the changed rows had before or have now. A column that is absent is not known.
+    rows: Mapping[str, Collection[object]] = field(default_factory=dict)
     changed_nothing: bool = False  # By the database's count, which for a view may be wrong.
 
     @property
@@ -28,6 +31,13 @@ class Write:
         if self.deletes:
             return Change.DELETE
         assigned = self.upserts if self.inserts else self.values
-        if any(field.unique and field.column in assigned for field in self.model._meta.concrete_fields):
-            return Change.UPDATE
-        return Change.INSERT
+        return Change.INSERT if _referable_columns(self.model).isdisjoint(assigned) else Change.UPDATE
+
+
+@functools.lru_cache(maxsize=4096)
+def _referable_columns(model: Any) -> frozenset[str]:
+    """Those that a foreign key may point to."""
+    meta = model._meta
+    together = [*meta.unique_together, *(constraint.fields for constraint in meta.total_unique_constraints)]
+    names = {name for group in together for name in group} | {part.name for part in meta.pk_fields}
+    return frozenset(one.column for one in meta.concrete_fields if one.unique or {one.name, one.attname} & names)

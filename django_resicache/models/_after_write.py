@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Collection
 from typing import Any
 
 from django_resicache._aliases import engine_for_feature
 from django_resicache._database import reach, watching
 from django_resicache._database.changes import Change
 from django_resicache._database.commits import Invalidations
-from django_resicache._tracking.statements import Told
+from django_resicache._tracking.statements import Concern
 from django_resicache._tracking.write import Write
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._rows import write_through
@@ -17,8 +18,10 @@ from django_resicache.models._tables import Place, Table, registry
 from django_resicache.models._write_behind import superseded
 
 
-def before_write(connection: Any, model: Any) -> Told | None:
-    return functools.partial(_written, place=Place.of(connection)) if _is_of_concern(connection, model) else None
+def before_write(connection: Any, model: Any, assigned: Collection[str] | None) -> Concern | None:
+    if not _is_of_concern(connection, model):
+        return None
+    return Concern(functools.partial(_written, place=Place.of(connection)))
 
 
 def _is_of_concern(connection: Any, model: Any) -> bool:

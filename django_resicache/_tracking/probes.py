@@ -1,0 +1,171 @@
+"""Finds out, as a compiled write runs, which values its rows have in some columns.
+
+A probe gives the columns that it is sure of and leaves out the rest. `changed_rows` has each database's way.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import IntegrityError
+from django.db.models.constants import OnConflict
+from django.db.models.sql.compiler import SQLUpdateCompiler
+
+from . import changed_rows
+from .changed_rows import MOST_ROWS, Execute, Rows, Statement
+from .named_rows import is_plain, named_rows
+
+
+def assigned_by(compiler: Any) -> set[str] | None:
+    """The columns that an UPDATE sets in its own table. None for any other statement."""
+    is_update = isinstance(compiler, SQLUpdateCompiler)
+    return {field.column for field, _, _ in compiler.query.values} if is_update else None
+
+
+class Probe:
+    """An execute wrapper for one call of a compiler. It is the innermost, so the site's see the statement unchanged."""
+
+    def __init__(self, compiler: Any, columns: Collection[str]) -> None:
+        self.compiler, self.columns, self.meta = compiler, columns, compiler.query.get_meta()
+        self._is_next = False
+        self._statements = self._idle_statements = 0
+
+    @property
+    def changed_nothing(self) -> bool:
+        return self._idle_statements == self._statements
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        wrappers = self.compiler.connection.execute_wrappers
+        if not self.columns:
+            self._statements += 1  # We won't see what it does.
+            yield
+            return
+        wrappers.append(self)
+        try:
+            yield
+        finally:
+            wrappers.remove(self)
+
+    def expect_statement(self) -> None:
+        self._is_next = True
+        self._statements += 1
+
+    def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
+        if not (self._is_next and isinstance(sql, str) and sql.startswith(("INSERT ", "UPDATE ", "DELETE "))):
+            return execute(sql, params, many, context)
+        self._is_next = False
+        try:
+            self._idle_statements += self._run(
+                lambda text: execute(text, params, many, context), sql, context["cursor"]
+            )
+        except IntegrityError:
+            self._idle_statements += self._fails_wholly()
+            raise
+        return None
+
+    def _run(self, execute: Execute, sql: str, cursor: Any) -> bool:
+        """Whether it is known to have changed no row."""
+        raise NotImplementedError
+
+    def _fails_wholly(self) -> bool:
+        """Elsewhere, a table's options can keep the rows that were written before the error."""
+        return bool(self.compiler.connection.vendor == "postgresql")
+
+    def rows(self, result: Any) -> Rows:
+        """`result` is what the compiler gave, or None if it failed."""
+        raise NotImplementedError
+
+
+class ChangeProbe(Probe):
+    """For an UPDATE or a DELETE."""
+
+    def __init__(self, compiler: Any, columns: Collection[str]) -> None:
+        super().__init__(compiler, columns)
+        self._rows: Rows = {}
+
+    def _run(self, execute: Execute, sql: str, cursor: Any) -> bool:
+        pks = named_rows(self.compiler.query)  # Now, since compiling may have turned a join into a list of keys.
+        statement = Statement(self.compiler, sql, execute, cursor, assigned_by(self.compiler), pks)
+        self._rows = self._named_keys(statement)
+        if (pks and len(pks) > MOST_ROWS) or self._rows.keys() >= set(self.columns) or self._statements > 1:
+            execute(sql)
+        else:
+            self._rows |= changed_rows.run(statement, self.columns)
+        is_uncounted = statement.has_returning and self.compiler.connection.vendor == "sqlite"  # Until it is fetched.
+        return cursor.rowcount == 0 and not is_uncounted
+
+    def _named_keys(self, statement: Statement) -> Rows:
+        columns, pks = [field.column for field in self.meta.pk_fields], statement.pks
+        if not pks or len(pks) > MOST_ROWS or not set(columns).isdisjoint(statement.assigned or ()):
+            return {}
+        return {columns[0]: pks} if self.meta.pk.column else dict(zip(columns, zip(*pks, strict=True), strict=True))
+
+    def rows(self, result: Any) -> Rows:
+        # A second statement is raw SQL, sent by a field, that looked like ours.
+        return self._rows if self._statements == 1 else {}
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        try:
+            with super().attached():
+                yield
+        except BaseException:
+            self._rows = {}
+            raise
+
+
+class InsertProbe(Probe):
+    """It changes no SQL: the values are those that were sent, and those that Django has the database return."""
+
+    def __init__(self, compiler: Any, columns: Collection[str]) -> None:
+        super().__init__(compiler, columns)
+        self._query = compiler.query
+        self._sent: dict[str, list[object]] = {column: [] for column in columns}
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        prepare_value = self.compiler.prepare_value
+
+        def prepare_and_note(field: Any, value: object) -> object:
+            """The instance may not hold it: a field's `pre_save` decides."""
+            prepared: object = prepare_value(field, value)
+            # For NULL in a column that can't hold it, the database may make a value up.
+            if field.column in self._sent and is_plain(prepared) and (field.null or prepared is not None):
+                self._sent[field.column].append(prepared)
+            return prepared
+
+        if self.columns and len(self._query.objs) <= MOST_ROWS:
+            self.compiler.prepare_value = prepare_and_note
+        try:
+            with super().attached():
+                yield
+        finally:
+            vars(self.compiler).pop("prepare_value", None)
+
+    def _run(self, execute: Execute, sql: str, cursor: Any) -> bool:
+        execute(sql)
+        is_counted = self._query.on_conflict == OnConflict.IGNORE and not self.compiler.returning_fields
+        return bool(is_counted and cursor.rowcount == 0)
+
+    def _fails_wholly(self) -> bool:
+        return len(self._query.objs) == 1 or super()._fails_wholly()
+
+    def rows(self, result: Any) -> Rows:
+        query, count = self._query, len(self._query.objs)
+        if count > MOST_ROWS or self._statements > count:
+            return {}
+        sent: Rows = {column: values for column, values in self._sent.items() if len(values) == count}
+        returned: Rows = {}
+        if result and len(result) == count:
+            fields = self.compiler.returning_fields
+            returned = {field.column: values for field, values in zip(fields, zip(*result, strict=True), strict=False)}
+        if not query.update_fields:
+            return sent | returned
+        # The row that it updates instead agrees with the one that was sent only in the columns that conflict.
+        conflicting = {field.column for field in query.unique_fields}
+        if not self.compiler.connection.features.can_return_columns_from_insert:
+            returned = {}  # The last inserted id says nothing of an updated row.
+        updated = {field.column for field in query.update_fields}
+        known = {column: values for column, values in sent.items() if column in conflicting}
+        return known | {column: values for column, values in returned.items() if column not in updated}
