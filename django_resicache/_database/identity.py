@@ -77,6 +77,10 @@ def known_state(connection: Any) -> Hashable | None:
     return login_of(connection), _answer(connection)
 
 
+def is_own_question(sql: str) -> bool:
+    return sql in _QUESTIONS.values()
+
+
 def confirm(connection: Any) -> None:
     """Ask the server, unless this very connection has. A role's default may have changed since another one did."""
     if connection.vendor == "postgresql" and sessions.tenant_search_path(connection) is None:

@@ -9,7 +9,7 @@ from typing import Any, cast
 from django.db import DatabaseError
 
 from django_resicache._core.load.scope import Scope, alias_prefix, lose_track, running_scopes
-from django_resicache._database import reach
+from django_resicache._database import identity, reach
 from django_resicache._database.statements import UNKNOWN
 from django_resicache._database.watching import Watcher
 from django_resicache._runtime import dependencies
@@ -30,6 +30,8 @@ def before_statement(watcher: Watcher, sql: str, params: Any) -> None:
     running = running_scopes()
     # The innermost load decides: one with `track=False` keeps its queries from the loads around it too.
     if not (running and running[-1].tracked and (loads := [scope for scope in running if scope.complete])):
+        return
+    if identity.is_own_question(sql):  # It names no table, and on MySQL we need its answer to tell.
         return
     if sql == UNKNOWN:
         lose_track(loads)
