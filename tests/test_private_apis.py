@@ -438,3 +438,20 @@ def test_rows_held_by_instances():
     prefetched = Group.objects.prefetch_related("permissions").get()._prefetched_objects_cache
     assert prefetched["permissions"]._result_cache == [permission]
     assert list(permission._state.fields_cache) == ["content_type"]
+
+
+@pytest.mark.django_db
+def test_read_compilers(monkeypatch):
+    statement = Group.objects.all().query.get_compiler("default")
+    parameters = inspect.signature(compiler.SQLCompiler.execute_sql).parameters
+    assert list(parameters) == ["self", "result_type", "chunked_fetch", "chunk_size"]
+    statement.as_sql()
+    monkeypatch.setattr(statement, "as_sql", lambda: ("SELECT 1, 2", ()))
+    assert (statement.execute_sql(), statement.col_count) == ([[(1, 2)]], 2)
+    assert not (statement.query.select_for_update)
+    assert not (statement.query.explain_info)
+
+    blocks = []
+    with connection.execute_wrapper(lambda run, *args: blocks.append(connection.atomic_blocks[-1]) or run(*args)):
+        Group(pk=1).permissions.set([])
+    assert blocks[0].savepoint is False

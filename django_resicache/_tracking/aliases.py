@@ -11,7 +11,8 @@ from django_resicache import _aliases
 from django_resicache._database import raw_writes, watching
 from django_resicache._runtime.process import Config, config_for
 
-from . import compiled, reads, statements, tables, writes
+from . import cachalot, compiled, reads, statements, tables, writes
+from .queries import reading
 
 
 @functools.cache
@@ -29,6 +30,8 @@ def start() -> None:
     class_prepared.connect(tables.forget)
     if tracking():
         _install()
+        cachalot.install()
+    reading.configure(tracking())
 
 
 def _settings_changed(setting: str, **kwargs: Any) -> None:

@@ -13,6 +13,7 @@ from django.db import router
 from django.db.models import F
 
 from django_resicache._database import watching
+from django_resicache._tracking.queries.exemptions import uncached_queries
 
 
 def _assigned(instance: Any) -> frozenset[str]:
@@ -79,7 +80,8 @@ def guard(field: Any) -> None:
     if not hasattr(model, "_resicache_guarded"):
         model._resicache_guarded = True
         model.clean_fields = _cleaning(model.clean_fields)
-        model.refresh_from_db = _refreshing(model.refresh_from_db)
+        # This takes the inherited method before `QUERIES` has wrapped it.
+        model.refresh_from_db = uncached_queries()(_refreshing(model.refresh_from_db))
         model._save_table = _saving(model._save_table)
 
 
