@@ -13,6 +13,15 @@ from tests import ROOT
 from tests.support.relay import Relay
 
 APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions", "django_resicache"]
+MIDDLEWARE = [  # A new project's.
+    "django.middleware.security.SecurityMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
 urlpatterns = []
 
 
@@ -25,7 +34,10 @@ class NoMigrations(dict):
 
 
 def project(package, *, apps=(), options=(), **settings):
-    """The test is given the Relay through which the cache reaches Redis, and must import the package itself."""
+    """The test is given the Relay through which the cache reaches Redis, and must import the package itself.
+
+    `settings` add to the defaults in `main`, or replace them.
+    """
 
     def decorate(body):
         @pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}: make test-neighbours")
@@ -40,6 +52,17 @@ def project(package, *, apps=(), options=(), **settings):
         return test
 
     return decorate
+
+
+def templates(*context_processors):
+    """A new project's `TEMPLATES`, with more context processors."""
+    usual = [
+        "django.template.context_processors.request",
+        "django.contrib.auth.context_processors.auth",
+        "django.contrib.messages.context_processors.messages",
+    ]
+    options = {"context_processors": [*usual, *context_processors]}
+    return [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True, "OPTIONS": options}]
 
 
 def mount(view):
@@ -63,7 +86,7 @@ def main():
     body, apps, options, own = getattr(importlib.import_module(module), name).project
     with Relay(port) as relay:
         cache = {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": relay.url}
-        settings.configure(
+        defaults = dict(  # noqa: C408 - they read as settings do
             ALLOWED_HOSTS=["*"],
             CACHES={"default": cache | {"OPTIONS": {"STATS": False} | options}},
             DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
@@ -76,8 +99,8 @@ def main():
             STATIC_ROOT=f"{folder}/static",
             STATIC_URL="/static/",
             TEMPLATES=[{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}],
-            **own,
         )
+        settings.configure(**defaults | own)
         django.setup()
         call_command("migrate", run_syncdb=True, verbosity=0)
         body(relay)
