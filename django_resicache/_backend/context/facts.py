@@ -4,6 +4,7 @@ To add a kind of context, make a `Kind`, and call its `note` wherever the site r
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
@@ -83,13 +84,31 @@ def current_for_site(names: Collection[bytes]) -> Steps[Facts]:
     return current(names)
 
 
+def hold(recorded: Facts) -> bool:
+    """Whether they hold for the calling code. A quicker `difference`, for the path of a hit."""
+    if scopes.get():
+        return difference(recorded) is None
+    for name in _cheapest_first(*recorded):
+        if _current(*parse(name)) != recorded[name] or recorded[name] == UNKNOWN:
+            return False
+    return True
+
+
+@functools.lru_cache(maxsize=4096)
+def _cheapest_first(*names: bytes) -> list[bytes]:
+    return sorted(names, key=_is_costly)
+
+
+def _is_costly(name: bytes) -> bool:
+    kind, _ = parse(name)
+    return kind is not None and kind.is_costly
+
+
 def difference(recorded: Facts) -> Facts | None:
     """None if these facts hold for the calling code. Otherwise its own, as far as they had to be asked for."""
-    costly = [name for name in recorded if (kind := parse(name)[0]) and kind.is_costly]
     own: Facts = {}
-    for names in ([name for name in recorded if name not in costly], costly):
-        if names:
-            own |= current(names)
-            if any(own[name] == UNKNOWN or own[name] != recorded[name] for name in names):
-                return own
+    for _, names in itertools.groupby(_cheapest_first(*recorded), _is_costly):
+        own |= current(list(names))
+        if UNKNOWN in own.values() or not own.items() <= recorded.items():
+            return own
     return None

@@ -36,7 +36,11 @@ class Variants:
         if request.keys[0] in self._seen:
             return self.steps(engine, request)
         outcome = loads.load(engine, request)
-        return self.steps(engine, request, outcome) if type(outcome.value) is Conditional else outcome
+        if type(found := outcome.value) is not Conditional:
+            return outcome
+        if facts.hold(found.facts):
+            return Outcome({request.keys[0]: found.value})
+        return self.steps(engine, request, outcome)
 
     async def aload(self, engine: Engine, request: LoadRequest) -> Outcome | Steps[Outcome | None]:
         if request.keys[0] in self._seen:
