@@ -160,7 +160,7 @@ def show_refusal(stage, shop, worker):
 
 
 def show_pages(shop):
-    print("\n4. Cached pages, a cached function, and a new price that invalidates them")
+    print("\n4. Cached pages, a cached function, and a new price that shows in them all")
 
     def get(path):
         reply = shop.request(path)
@@ -170,10 +170,12 @@ def show_pages(shop):
     paths = "/", "/?utm_source=mail", *["/products/sencha/"] * 2, *["/bestsellers/tea/"] * 2
     for path in paths:
         get(path)
+    shop.request("/products/assam/")
     shop.request("/products/sencha/price/", "POST", form="price=9.75")
-    print("   POST a new price: invalidate_tags() and purge_page()")
+    print("   POST a new price: the view only calls save(), and TRACK does the rest")
     for path in paths[::2]:
         get(path)
+    print(f"   another product's page is still cached: {shop.request('/products/assam/').cache_status}")
 
 
 def show_background(shop):

@@ -55,6 +55,10 @@ def test_a_new_price_shows_at_once(demo, path):
     assert (set(before), after) == ({"8.50"}, "9.75")
 
 
+def test_a_new_price_leaves_other_products_pages_cached(demo):
+    assert "still cached: resicache; hit" in demo[0]
+
+
 def test_no_request_runs_the_reload_of_a_hot_function(demo):
     # The two are the cold call and the one after the new price.
     assert "loads in a request: 2, on the pool: 1" in demo[0]

@@ -15,8 +15,15 @@ CACHES = {
         "BACKEND": os.environ.get("SHOP_CACHE_BACKEND", "django_resicache.cache.ResiCache"),
         "LOCATION": REDIS_URL,
         "KEY_PREFIX": "shop",
-        # A wide window and a short grace, so that there is something to see within seconds.
-        "OPTIONS": {"EARLY_EXPIRATION": "async", "EARLY_THRESHOLD": 0.5, "GRACE": 2},
+        "OPTIONS": {
+            # A wide window and a short grace, so that there is something to see within seconds.
+            "EARLY_EXPIRATION": "async",
+            "EARLY_THRESHOLD": 0.5,
+            "GRACE": 2,
+            # Whatever is cached follows the rows that it read. The view counter need not renew any page.
+            "TRACK": "__all__",
+            "TRACK_IGNORE": ["shop.Product.views", "shop.Product.last_viewed"],
+        },
     }
 }
 CELERY_BROKER_URL = REDIS_URL

@@ -3,16 +3,12 @@
 from decimal import Decimal
 from functools import wraps
 
-from django.core.cache import cache
 from django.db import connection
 from django.db.models import F
 from django.db.models.functions import Round
 from django.http import JsonResponse
-from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
-
-from django_resicache.decorators import purge_page
 
 from .models import Product
 
@@ -57,9 +53,6 @@ def viewed(request, pk):
 
 @require_POST
 def discount(request, category):
-    """It names no rows, so every cached product is dropped, and loaded again when it is next read."""
+    """It sends no signal, and is seen all the same. Each product is loaded again when it is next read."""
     changed = Product.objects.filter(category=category).update(price=Round(F("price") * Decimal("0.9"), 2))
-    cache.invalidate_tags("catalog", f"category:{category}")
-    for slug in Product.objects.filter(category=category).values_list("slug", flat=True):
-        purge_page(reverse("product", args=[slug]))
     return JsonResponse({"changed": changed})

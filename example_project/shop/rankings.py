@@ -11,7 +11,7 @@ from .models import Product
 logger = logging.getLogger(__name__)
 
 
-@cached(10, tags=lambda category: [f"category:{category}"], early_expiration="background")
+@cached(10, early_expiration="background")
 def bestsellers(category: str) -> list[dict]:
     """Slow and asked for all the time, so it is reloaded on a pool while requests get the stored list."""
     logger.info("Ranking %s on thread %s", category, threading.current_thread().name)

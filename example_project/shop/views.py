@@ -1,11 +1,9 @@
 from django.core.cache import cache
-from django.db import transaction
 from django.http import JsonResponse
 from django.shortcuts import aget_object_or_404, get_object_or_404, render
-from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from django_resicache.decorators import cache_page, purge_page
+from django_resicache.decorators import cache_page
 
 from . import rankings, reports
 from .forms import PriceForm
@@ -14,7 +12,7 @@ from .models import Product
 TRACKING = ["utm_*", "gclid", "fbclid"]
 
 
-@cache_page(60, tags=["catalog"], ignore_params=TRACKING)
+@cache_page(60, ignore_params=TRACKING)
 def catalog(request):
     """Visitors from every campaign share one copy."""
     return render(request, "shop/catalog.html", {"products": Product.objects.order_by("category", "name")})
@@ -26,15 +24,12 @@ async def product(request, slug):
 
 
 @require_POST
-@transaction.atomic
 def set_price(request, slug):
-    """Both invalidations act again at the commit, so a page rendered from the old price meanwhile is dropped too."""
+    """It says nothing to the cache. Whatever read this product is loaded again, and other products' pages stay."""
     form = PriceForm(request.POST, instance=get_object_or_404(Product, slug=slug))
     if not form.is_valid():
         return JsonResponse(form.errors, status=400)
     changed = form.save()
-    cache.invalidate_tags("catalog", f"category:{changed.category}")
-    purge_page(reverse("product", args=[slug]))
     return JsonResponse({"price": changed.price})
 
 
