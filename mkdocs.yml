@@ -17,6 +17,7 @@ nav:
       - switching.md
       - neighbours.md
   - Using:
+      - tracking.md
       - functions.md
       - views.md
       - tags.md
