@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 
+from django.apps import apps
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
 
 from . import _aliases
-from ._config.options import KNOWN
+from ._config import options as options_parser
+from ._config.options import ALL_MODELS, KNOWN
 from ._core.parsing import did_you_mean
 from ._runtime.celery.broker import Broker
+from ._runtime.process import Config
+from ._tracking.tables import is_named, tracked_by
 
 
 @register(Tags.caches)
@@ -32,6 +36,7 @@ def check_alias(alias: str) -> Iterator[CheckMessage]:
             hint="If a custom serializer or connection factory reads it, silence this check.",
             id="resicache.W001",
         )
+    yield from _check_tracking(engine.config)
     if options.protect is None and not engine.protects:
         yield Warning(
             f"{options.where}: protection is off, because django-redis could not read our envelopes "
@@ -54,3 +59,51 @@ def check_alias(alias: str) -> Iterator[CheckMessage]:
             yield Warning(
                 str(error), hint="Until then, entries are reloaded only inside their grace.", id="resicache.W004"
             )
+
+
+def _check_tracking(config: Config) -> Iterator[CheckMessage]:
+    options = config.options
+    if not config.protects:  # `options` has lost its TRACK.
+        given = options_parser.parse(None, *config.given)
+        if given.track or given.queries:
+            yield Warning(
+                f"{options.where}: TRACK and QUERIES do nothing while protection is off, "
+                "so this process's writes don't invalidate what other processes have cached.",
+                hint='Set "PROTECT": True in every process, and then clear the cache.',
+                id="resicache.W005",
+            )
+        return
+
+    everything = apps.get_models(include_auto_created=True)
+    names = [ALL_MODELS, *apps.app_configs, *(model._meta.label for model in everything)]
+    fields = [f"{model._meta.label}.{field.name}" for model in everything for field in model._meta.concrete_fields]
+    for option, listed, known in (
+        ("TRACK", options.track, names),
+        ("TRACK_IGNORE", options.track_ignore, [*names, *fields]),
+        ("QUERIES", options.queries, names),
+    ):
+        for name in sorted(set(listed) - {one.lower() for one in known}):
+            yield Error(
+                f'{options.where}: "{name}" in {option} matches nothing.{did_you_mean(name, known)}',
+                hint='Use an app label or "app.Model". Only TRACK_IGNORE takes "app.Model.field".',
+                id="resicache.E002",
+            )
+
+    tracked = tracked_by(options).tables
+    if ALL_MODELS in options.queries:  # It means all that are tracked.
+        outside = [] if options.track else [ALL_MODELS]
+    else:
+        outside = [
+            model._meta.label
+            for model in everything
+            if is_named(model, options.queries)
+            and model._meta.db_table not in tracked
+            # An app may be listed, less the models that are ignored.
+            and (model._meta.label.lower() in options.queries or not is_named(model, options.track))
+        ]
+    if outside:
+        yield Error(
+            f"{options.where}: QUERIES names {', '.join(outside)}, which TRACK does not follow.",
+            hint="Add them to TRACK, or take them out of QUERIES or TRACK_IGNORE.",
+            id="resicache.E003",
+        )

@@ -204,6 +204,10 @@ def defaults(alias: str | None) -> Options:
     )
 
 
+def is_app_installed() -> bool:
+    return any(app.partition(".")[0] == "django_resicache" for app in settings.INSTALLED_APPS)
+
+
 def _where(alias: str | None) -> str:
     return f'CACHES["{alias}"]' if alias else "CACHES"
 
@@ -217,6 +221,8 @@ def _parse(where: str, location: Any, params: Mapping[str, Any]) -> Options:
         elif name == "EARLY_EXPIRATION" or not _is_unset(name, value):
             values[name] = _value(name, value, KNOWN[name])
 
+    if values.get("TRACK") and not is_app_installed():
+        raise ValueError('TRACK needs "django_resicache" in INSTALLED_APPS, or no write would invalidate anything.')
     kind = values.pop("CLIENT_CLASS", "default")
     if kind == "sentinel" and "SENTINELS" not in values:
         raise ValueError("SentinelClient needs the option SENTINELS.")

@@ -22,7 +22,8 @@ from django_resicache._redis.server import Server
 from django_resicache._runtime.celery.broker import Broker
 from django_resicache._runtime.celery.publisher import publish_shortening
 from django_resicache._runtime.drivers import run
-from django_resicache._store import entries
+from django_resicache._runtime.reporter import tracking_of
+from django_resicache._store import entries, stats
 from django_resicache.checks import check_alias
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._tables import registry
@@ -32,6 +33,7 @@ from django_resicache.models._write_behind.flushing import backlogs
 OLDEST_VERSION = (6, 0)
 SLOW_PING_S = 0.005
 PINGS = 20
+MOST_NAMED = 5
 OVERDUE_OUTBOX_S = 5
 _PROBE_GRACE_MS = 30_000  # The TTL that the worker is asked to set.
 _ACL_ADVICE = "Grant the commands and the key pattern listed in docs/topologies.md."
@@ -76,6 +78,7 @@ def diagnose(keyspace: Keyspace, *, worker_timeout_s: float) -> Diagnosis:
         rights = list(_rights(keyspace))
         findings += rights
         if rights[0].status == "ok":  # The rest would only fail for the same reason.
+            findings += _tracking(keyspace)
             findings += _models(keyspace)
             findings += _worker(keyspace, worker_timeout_s)
     except ImproperlyConfigured as error:
@@ -231,6 +234,27 @@ def _rights(keyspace: Keyspace) -> Iterator[Finding]:
             yield Finding(
                 "LOCAL", "warning", f"The tier serves nothing: {error}", "Grant +client|tracking, or turn LOCAL off."
             )
+
+
+def _tracking(keyspace: Keyspace) -> Iterator[Finding]:
+    """A writer that tracks less than a reader leaves that reader's entries stale."""
+    runtime, own = keyspace.runtime, tracking_of(keyspace.runtime.options)
+    if not runtime.options.stats:
+        if own:
+            yield Finding("TRACK", "skipped", "Processes don't report their settings.", "Turn STATS on.")
+        return
+    processes = run(stats.read(runtime.topology, runtime.reporter.key)).processes
+    differing: dict[str, list[str]] = {}
+    for name, state in sorted(processes.items()):
+        if (theirs := state.get("tracking", "")) != own:
+            differing.setdefault(theirs, []).append(name)
+    for theirs, names in differing.items():
+        listed = ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else "")
+        found = f"This process tracks {own or 'nothing'}. These track {theirs or 'nothing'}: {listed}."
+        advice = "Give every process the same TRACK and TRACK_IGNORE, then clear the cache, which may be stale."
+        yield Finding("TRACK", "error", found, advice)
+    if own and not differing:
+        yield Finding("TRACK", "ok", f"Every process that has reported tracks {own}.")
 
 
 def _models(keyspace: Keyspace) -> Iterator[Finding]:

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from django_resicache._core import envelope
-from django_resicache._core.envelope import LOADED, TOKEN_LIFE_MS, TRAILER, Entry, Undecodable
+from django_resicache._core.envelope import FACT, FOREIGN, LOADED, TOKEN_LIFE_MS, TRAILER, Entry, Undecodable
+from django_resicache._core.load.scope import TRACKED
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import TokensByTag, Verdict, judge, tags_stand
 from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import PRIMARY_READ, Command, ask, checked
 from django_resicache._runtime.process import Runtime
 from django_resicache._store import tags
-from django_resicache._store.names import LEASE, TAG, TASK
+from django_resicache._store.names import LEASE, TAG, TASK, owner_of
 
 State = Literal["missing", "foreign", "undecodable", "invalidated", "absent", "fresh", "early window", "grace"]
 
@@ -42,6 +43,7 @@ class Report:
     lease: str | None = None
     pending_task: bool = False
     tags: dict[str, str] = field(default_factory=dict)  # Each is "valid" or "invalidated".
+    context: list[str] = field(default_factory=list)  # What its load read, such as "language".
     value: str | None = None  # The start of its `repr`, if that was asked for.
 
     @property
@@ -106,7 +108,9 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
         tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
     for tag, token in entry.tokens:
         stands = tags_stand(((tag, token),), tokens.get, required_tags=())
-        report.tags[text_of(tag.partition(TAG)[2])] = "valid" if stands else "invalidated"
+        if report.tags.get(label := _label_of(tag)) != "invalidated":
+            report.tags[label] = "valid" if stands else "invalidated"
+    report.context = [_context_label(name) for name, _ in entry.facts if name != TRACKED]
     report.state = _STATES[judge(entry, tokens)]
     if report.state == "early window":
         # A task marker shows that "async" is in use for this entry, even if only its call asked for that.
@@ -116,6 +120,19 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
             report.state = "grace"
         else:
             report.pending_task = announced
+
+
+def _label_of(tag: bytes) -> str:
+    if tag.startswith(FOREIGN):
+        _, alias, name = tag.split(FOREIGN, 2)
+        return f"{_label_of(name)} (alias {text_of(alias)})"
+    if TAG in tag:
+        return text_of(tag.partition(TAG)[2])
+    return f"entry {text_of(owner_of(tag))}"  # It ends with that key's value.
+
+
+def _context_label(fact: bytes) -> str:
+    return text_of(fact.removeprefix(FACT)).replace(":", " ", 1).strip()
 
 
 def _lease_state(runtime: Runtime, key: bytes, ttl_ms: int) -> Steps[str]:

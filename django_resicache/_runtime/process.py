@@ -105,7 +105,7 @@ class Runtime:
         self.keep_alive = self.heartbeat.keep_alive
         self.publisher = Publisher(config.alias, options, self.executor, self.events)
         self.shorten_later = self.publisher.submit
-        self.reporter = Reporter(self.topology, self.names, self.events, self.state)
+        self.reporter = Reporter(self.topology, self.names, self.events, self.state, options)
 
     def _note_outage(self) -> None:
         self.journal.note_outage()
@@ -166,7 +166,7 @@ class Config:
             self.codec = _checked_codec(self.options)
         except ImproperlyConfigured as error:
             # Django's own checks build every backend, so raising here would end `check` before it showed ours.
-            if not _has_system_checks():
+            if not options_parser.is_app_installed():  # It registers ours.
                 raise
             self.problem = str(error)
             self.options = options_parser.defaults(self.alias)
@@ -236,11 +236,6 @@ def config_for(location: Any, params: Mapping[str, Any]) -> Config:
     config = Config(location, params)
     # A wrong one is parsed again next time: an import that failed while Django was starting may work by then.
     return config if config.problem else configs.setdefault(key, config)
-
-
-def _has_system_checks() -> bool:
-    """Ours are registered by the app. Without it, only an exception can tell of a wrong option."""
-    return any(app.partition(".")[0] == "django_resicache" for app in settings.INSTALLED_APPS)
 
 
 def discard(config: Config) -> None:

@@ -11,12 +11,14 @@ from django.test.signals import setting_changed
 
 from django_resicache import _aliases
 from django_resicache._core import envelope
+from django_resicache._redis import globs
 from django_resicache._runtime import process
 from django_resicache._runtime.celery.broker import Broker
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.names import MARKER
 from django_resicache._store.scanning import Scan
+from django_resicache.decorators._functions import PREFIX
 from django_resicache.decorators._pages.keys import copies_of
 
 # They describe the real servers, or need what fakeredis lacks. `LOCAL` changes no result within one process.
@@ -115,10 +117,10 @@ class CacheControl:
 
     def _names(self, alias: str, key: str | None, url: str | None) -> list[bytes]:
         engine = _aliases.engine_of(alias)
-        if key is not None:
-            return [engine.names.key(key)]
-        names = []
-        for pattern in copies_of(url) if url else ["*"]:
+        names, patterns = [], copies_of(url) if url else ["*"]
+        if key is not None:  # A function's results for other contexts go with its first.
+            names, patterns = [engine.names.key(key)], [f"{globs.escape(key)}.*"] if key.startswith(PREFIX) else []
+        for pattern in patterns:
             scan = Scan(engine.runtime.executor, engine.names.pattern(pattern))
             while (found := run(scan.next())) is not None:
                 names += [name for name in found if MARKER not in name]

@@ -111,7 +111,7 @@ def test_no_value_of_any_option_ends_the_checks_in_a_traceback(make_cache, value
     for name in KNOWN:
         make_cache("default", **{name: value})
         errors = manage_py_check()
-        assert not errors or "resicache.E001" in errors, name
+        assert not errors or "(resicache.E00" in errors, name
 
 
 def test_every_use_of_a_wrong_entry_raises(make_cache, drive, rf):
