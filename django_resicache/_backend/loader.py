@@ -57,6 +57,7 @@ class SiteLoader:
     def finish_scope(self, scope: Scope, enclosing: Sequence[Scope]) -> Steps[None]:
         if self.context:
             yield from self.context.after_load(scope)
+        yield from dependencies.take_postponed(scope)
         if not (scope.added_tags and scope.complete):
             return
         names = tuple(sorted(scope.added_tags))

@@ -36,19 +36,19 @@ class TableSet:
             self._by_bare_name.setdefault(bare_name(db_table), set()).add(db_table)
 
     def read_by(self, connection: Any, sql: str) -> frozenset[str]:
-        if (known := _links_of(connection)) is None:
+        if (known := links_of(connection)) is None:
             return self._all
         return self._among(_read(known, _names(sql)))
 
     def written_by(self, connection: Any, sql: str, change: Change) -> frozenset[str]:
         """Those whose rows may differ afterwards, views included. `change` is the statement's `change_of`."""
-        if change & Change.ANY_TABLE or (known := _links_of(connection)) is None:
+        if change & Change.ANY_TABLE or (known := links_of(connection)) is None:
             return self._all
         return self._among(_changed(known, _names(sql), change))
 
     def written_through(self, connection: Any, db_table: str, change: Change) -> frozenset[str]:
         """Those that a write to one table changes besides its own rows. A view's rows are never its own."""
-        if (known := _links_of(connection)) is None:
+        if (known := links_of(connection)) is None:
             return self._all
         name = bare_name(db_table)
         changed = _changed(known, {name}, change)
@@ -64,13 +64,13 @@ class TableSet:
 
 def is_view(connection: Any, db_table: str) -> bool:
     """True if the database can't tell."""
-    known = _links_of(connection)
+    known = links_of(connection)
     return known is None or bare_name(db_table) in known.views
 
 
 def is_read_indirectly(connection: Any, sql: str, db_table: str) -> bool:
     """Whether the statement may also read the table through a view, or as a part of another table."""
-    known, name = _links_of(connection), bare_name(db_table)
+    known, name = links_of(connection), bare_name(db_table)
     if known is None:
         return True
     if name not in known.shown_in and name not in known.sources and EVERY_TABLE not in known.shown_in:
@@ -138,7 +138,8 @@ def _database(connection: Any) -> Hashable:
     return sessions.login_of(connection), identity.name_of(connection) if connection.vendor == "mysql" else None
 
 
-def _links_of(connection: Any) -> Links | None:
+def links_of(connection: Any) -> Links | None:
+    """The same object for as long as this module's answers stay the same. None if the database can't tell."""
     database = _database(connection)
     if known := links.remembered(database):
         return known

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from django_resicache._core.envelope import FOREIGN
+from django_resicache._core.envelope import FOREIGN, Tokens
 from django_resicache._core.load.ports import Unavailable
-from django_resicache._core.load.scope import Scope, alias_prefix, lose_track
+from django_resicache._core.load.scope import Scope, Witness, alias_prefix, lose_track
 from django_resicache._core.steps import Steps
 from django_resicache._store import data_tags
 from django_resicache._store.names import STALE
@@ -20,19 +20,28 @@ MOST_TOKENS_IN_BULK = 100_000  # nor is one whose entries would have more betwee
 
 
 def take(
-    runtime: Runtime, loads: Sequence[Scope], tags: Mapping[bytes, str], read_at: float | None = None
+    runtime: Runtime,
+    loads: Sequence[Scope],
+    tags: Mapping[bytes, str],
+    read_at: float | None = None,
+    witnesses: Collection[bytes] = (),
 ) -> Steps[None]:
     """Make these loads depend on the tags, which are given as for `tags.take_with_ages`.
 
     Call it before the read. `read_at` is the earlier moment that the read will see, if it won't see the present.
+    `witnesses` are tables' `any` tags to take in the same exchange, for `postpone`.
     """
     try:
-        taken = yield from runtime.store.take_with_ages(tags)
+        taken = yield from runtime.store.take_with_ages({**dict.fromkeys(witnesses, ""), **tags})
     except Unavailable:
         lose_track(loads)
         return
     prefix, answered = alias_prefix(runtime), time.monotonic()
-    for tag, (token, age_ms) in taken.items():
+    for tag in witnesses:
+        for scope in loads if taken[tag].token else ():
+            scope.witnesses.setdefault(prefix + tag, Witness(taken[tag].token))
+    for tag in tags:
+        token, age_ms = taken[tag]
         stood_at = answered - max(0, age_ms - 1) / 1000
         for scope in loads:
             if not token:
@@ -41,6 +50,43 @@ def take(
             scope.depend_on(prefix + tag, token)
             scope.stood_at[prefix + tag] = stood_at
             scope.too_young |= read_at is not None and stood_at > read_at
+
+
+def postpone(loads: Sequence[Scope], any_name: bytes, row_tags: Collection[bytes]) -> bool:
+    """Leave these tags until the loads end, to spare a round trip for each query. False if one lacks a witness."""
+    if not all(any_name in scope.witnesses for scope in loads):
+        return False
+    now = time.monotonic()
+    for scope in loads:
+        witness = scope.witnesses[any_name]
+        for tag in row_tags:
+            witness.postponed.setdefault(tag, now)
+        if len(witness.postponed) > most_row_tags(scope):
+            scope.depend_on(any_name, witness.token)  # It is older than all those reads.
+            witness.postponed.clear()
+    return True
+
+
+def take_postponed(scope: Scope) -> Steps[None]:
+    """After the load. A token will do if it is older than its read, or if its table's witness still stands."""
+    by_runtime: dict[Runtime, dict[bytes, Witness]] = defaultdict(dict)
+    for name, witness in scope.witnesses.copy().items() if scope.complete else ():
+        if witness.postponed and scope.tokens.get(name) != witness.token:
+            runtime, any_tag = _locate(scope, name)
+            by_runtime[runtime][any_tag] = witness
+    for runtime, witnesses in by_runtime.items():
+        reads = {tag: read_at for witness in witnesses.values() for tag, read_at in witness.postponed.copy().items()}
+        if len(scope.tokens) + len(reads) > _most_tokens(scope):
+            scope.complete = False
+        else:
+            yield from take(runtime, [scope], dict.fromkeys(reads, ""))
+        if not scope.complete:
+            return
+        prefix = alias_prefix(runtime)
+        young = {tag for tag, read_at in reads.items() if scope.stood_at[prefix + tag] > read_at}
+        needed = tuple((tag, one.token) for tag, one in witnesses.items() if not young.isdisjoint(one.postponed))
+        if needed and not (yield from _still_stand(runtime, needed)):
+            scope.too_young = True
 
 
 def take_afterwards(runtime: Runtime, loads: Sequence[Scope], tags: Sequence[bytes], read_since: float) -> Steps[None]:
@@ -64,10 +110,14 @@ def keep_bounded(loads: Sequence[Scope]) -> Steps[None]:
             for name in [name for name in scope.tokens.copy() if STALE in name]:
                 scope.tokens.pop(name, None)
             scope.bounded_at = len(scope.tokens)
-        if len(scope.tokens) > min(MOST_TOKENS, MOST_TOKENS_IN_BULK // len(scope.keys)):
+        if len(scope.tokens) > _most_tokens(scope):
             scope.complete = False
         if not scope.complete:
             scope.tokens.clear()
+
+
+def _most_tokens(scope: Scope) -> int:
+    return min(MOST_TOKENS, MOST_TOKENS_IN_BULK // len(scope.keys))
 
 
 def most_row_tags(scope: Scope) -> int:
@@ -85,16 +135,26 @@ def _row_tags_by_table(scope: Scope) -> dict[bytes, list[bytes]]:
 
 def _widen(scope: Scope, any_tag: bytes, row_tags: Collection[bytes]) -> Steps[None]:
     """Swap a table's row tags for its `any` tag. If they still stand once that is taken, no write is missed."""
-    _, alias, tag = any_tag.split(FOREIGN, 2)
-    runtime = scope.owner if alias.decode() == scope.owner.events.alias else runtime_of(alias.decode())
-    assert isinstance(runtime, Runtime)
+    runtime, tag = _locate(scope, any_tag)
     yield from take(runtime, [scope], {tag: ""})
     prefix = alias_prefix(runtime)
     dropped = tuple((name.removeprefix(prefix), scope.tokens.pop(name, b"")) for name in row_tags)
     for name in row_tags:
         scope.stood_at.pop(name, None)
-    try:
-        if (yield from runtime.store.cover_tags(dropped, 1)):
-            scope.complete = False
-    except Unavailable:
+    if not (yield from _still_stand(runtime, dropped)):
         scope.complete = False
+
+
+def _locate(scope: Scope, name: bytes) -> tuple[Runtime, bytes]:
+    """The alias and the tag that one of a scope's names stands for."""
+    _, alias, tag = name.split(FOREIGN, 2)
+    runtime = scope.owner if alias.decode() == scope.owner.events.alias else runtime_of(alias.decode())
+    assert isinstance(runtime, Runtime)
+    return runtime, tag
+
+
+def _still_stand(runtime: Runtime, tokens: Tokens) -> Steps[bool]:
+    try:
+        return not (yield from runtime.store.cover_tags(tokens, 1))
+    except Unavailable:
+        return False

@@ -8,7 +8,7 @@ import functools
 import operator
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from django.db.models.sql.compiler import SQLCompiler
 
 from django_resicache._core.load.scope import scopes
 from django_resicache._database.links import folded
-from django_resicache._database.reach import LONGEST_REMEMBERED_SQL, bare_name
+from django_resicache._database.reach import bare_name
 
 from .selects import Occurrence, occurrences
 
@@ -24,7 +24,7 @@ MOST_SELECTS = 200  # Waiting for one connection's next statement.
 
 # A name with no dot after it: with one, it only says whose column follows.
 _NAME = re.compile(r"""(?<![%\w$])([^\W\d][\w$]*)(?![\w$]|["`\]]?\s*\.)""")
-_END_OF_SELECT = re.compile(r"\Z|\)| (?:UNION|INTERSECT|EXCEPT|ORDER BY|LIMIT) ")
+_END_OF_SELECT = re.compile(r"\Z| ?\)| (?:UNION|INTERSECT|EXCEPT|ORDER BY|LIMIT) ")
 _PLAIN = re.compile(r"[^\W\d][\w$]*")
 
 
@@ -32,11 +32,6 @@ class Select(NamedTuple):
     sql: str
     params: tuple[Any, ...]
     occurrences: list[Occurrence]
-
-
-class Reading(NamedTuple):
-    occurrences: list[Occurrence]
-    explained: set[str]  # The bare names of the tables that the statement reads in no other way.
 
 
 @functools.cache
@@ -94,19 +89,28 @@ def _noting_select(as_sql: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def reading_of(connection: Any, sql: str, params: Any) -> Reading:
-    """Of the statement that is about to be sent."""
+def occurrences_in(connection: Any, sql: str, params: Any) -> list[Occurrence]:
+    """Of the compiled SELECTs in the statement that is about to be sent."""
     waiting = vars(connection).pop("resicache_selects", ())
     sent = tuple(params) if isinstance(params, list | tuple) else ()
+    if len(waiting) == 1 and waiting[0].sql == sql:  # The usual case, which needs no search.
+        only: Select = waiting[0]
+        return only.occurrences if _are_same(only.params, sent) else []
     # By where each starts. Of two that start at one place, the shorter is only a part of the other.
     by_length = sorted(waiting, key=lambda select: len(select.sql))
     placed = {start: select for select in by_length for start in _places_of(select, sql, sent)}
-    found = [occurrence for select in placed.values() for occurrence in select.occurrences]
-    accounted = Counter(bare_name(occurrence.table) for occurrence in found)
-    named = _count_names(sql) if len(sql) <= LONGEST_REMEMBERED_SQL else _count_names.__wrapped__(sql)
+    return [occurrence for select in placed.values() for occurrence in select.occurrences]
+
+
+def explained_by(tables: Sequence[str], sql: str) -> set[str]:
+    """Of these occurrences' tables, those that the statement names nowhere else, and in no other spelling."""
+    named = Counter(map(folded, _NAME.findall(sql)))
     # A name with a space or the like in it can't be counted.
-    explained = {name for name, times in accounted.items() if _PLAIN.fullmatch(name) and named.get(name, 0) <= times}
-    return Reading(found, explained)
+    return {
+        table
+        for table, times in Counter(tables).items()
+        if _PLAIN.fullmatch(bare_name(table)) and named[bare_name(table)] <= times
+    }
 
 
 def _places_of(select: Select, sql: str, sent: tuple[Any, ...]) -> Iterator[int]:
@@ -114,13 +118,11 @@ def _places_of(select: Select, sql: str, sent: tuple[Any, ...]) -> Iterator[int]
     start = sql.find(select.sql)
     while start >= 0:
         first = sql[:start].replace("%%", "").count("%s")
-        there = sent[first : first + len(select.params)]
         is_whole = _END_OF_SELECT.match(sql, start + len(select.sql))
-        if is_whole and len(there) == len(select.params) and all(map(operator.is_, there, select.params)):
+        if is_whole and _are_same(select.params, sent[first : first + len(select.params)]):
             yield start
         start = sql.find(select.sql, start + 1)
 
 
-@functools.lru_cache(maxsize=2048)
-def _count_names(sql: str) -> Mapping[str, int]:
-    return Counter(map(folded, _NAME.findall(sql)))
+def _are_same(own: Sequence[Any], sent: Sequence[Any]) -> bool:
+    return len(own) == len(sent) and all(map(operator.is_, own, sent))

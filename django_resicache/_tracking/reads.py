@@ -1,9 +1,10 @@
 """Turns each statement of a tracked load into tags, and takes their tokens before the statement runs."""
 
 import functools
+import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, cast
 
 from django.db import DatabaseError
@@ -21,9 +22,13 @@ from . import compiled, replicas
 from .selects import Occurrence
 from .tables import Tracked, TrackedTable, tracked_by
 
+MOST_STATEMENTS = 2048  # Whose tables are remembered.
+
 _INSERT_TARGET = re.compile(r"\AINSERT INTO \S+ (?=\([^()]*\) VALUES (?!.*\bON (?:CONFLICT|DUPLICATE)\b))", re.S)
 
 Rows = dict[str, set[str]]  # Spelled values, by column.
+
+_tables_by_statement: dict[Hashable, dict[TrackedTable, bool]] = {}
 
 
 def before_statement(watcher: Watcher, sql: str, params: Any) -> None:
@@ -53,32 +58,41 @@ def before_statement(watcher: Watcher, sql: str, params: Any) -> None:
         for database in sources[table].databases:
             tags.add(database, table, rows, read_at)
     if tags.missing:
-        run(dependencies.take(runtime, loads, tags.missing, read_at))
+        run(dependencies.take(runtime, loads, tags.missing, read_at, tags.witnesses))
         run(dependencies.keep_bounded(loads))
 
 
 def _rows_read(tracked: Tracked, connection: Any, sql: str, params: Any) -> dict[TrackedTable, Rows | None]:
     """None stands for any row."""
-    reading = compiled.reading_of(connection, sql, params)
-    read: dict[TrackedTable, Rows | None] = {}
-    for name in tracked.table_set.read_by(connection, _INSERT_TARGET.sub("", sql)):  # A plain insert reads no row.
-        table = tracked.tables[name]
-        own = [occurrence for occurrence in reading.occurrences if occurrence.table == name]
-        is_explained = bool(own) and _is_only_seen(connection, name, reading, sql)
-        read[table] = _rows_of(table, own, connection.alias) if is_explained else None
-    return read
+    found = compiled.occurrences_in(connection, sql, params)
+    return {
+        table: _rows_of(table, found, connection.alias) if is_explained else None
+        for table, is_explained in _tables_read(tracked, connection, sql, tuple(one.table for one in found)).items()
+    }
 
 
-def _is_only_seen(connection: Any, name: str, reading: compiled.Reading, sql: str) -> bool:
-    """Whether the compiled occurrences are all: no raw text, view or other spelling of the name reads it too."""
-    bare = reach.bare_name(name)
-    spellings = {one.table for one in reading.occurrences if reach.bare_name(one.table) == bare}
-    return bare in reading.explained and spellings == {name} and not reach.is_read_indirectly(connection, sql, name)
+def _tables_read(tracked: Tracked, connection: Any, sql: str, seen: tuple[str, ...]) -> dict[TrackedTable, bool]:
+    """For each, whether its compiled occurrences, in `seen`, are all: no raw text or view reads it too."""
+    key = tracked, reach.links_of(connection), sql, seen
+    if (tables := _tables_by_statement.get(key)) is None:
+        explained = compiled.explained_by(seen, sql)
+        names = tracked.table_set.read_by(connection, _INSERT_TARGET.sub("", sql))  # A plain insert reads no row.
+        tables = {
+            tracked.tables[name]: name in explained and not reach.is_read_indirectly(connection, sql, name)
+            for name in names
+        }
+        if len(_tables_by_statement) >= MOST_STATEMENTS:
+            _tables_by_statement.clear()
+        if len(sql) <= reach.LONGEST_REMEMBERED_SQL:
+            _tables_by_statement[key] = tables
+    return tables
 
 
 def _rows_of(table: TrackedTable, occurrences: Sequence[Occurrence], database: str) -> Rows | None:
     keyed, rows = table.keyed_columns(database), Rows()
     for occurrence in occurrences:
+        if occurrence.table != table.name:
+            continue
         choices = [
             (column, values) for column, values in occurrence.confined.items() if keyed.get(column) is values.kind
         ]
@@ -95,11 +109,12 @@ class _Tags:
     def __init__(self, runtime: Runtime, loads: Sequence[Scope]) -> None:
         self._names, self._prefix, self._loads = runtime.names, alias_prefix(runtime), loads
         self.missing: dict[bytes, str] = {}
+        self.witnesses: list[bytes] = []
 
     def add(self, database: str, table: TrackedTable, rows: Rows | None, read_at: float | None) -> None:
         tags = _table_tags(self._names, database, table.name)
-        self._need(database_tag(self._names, database), read_at)
-        if all(self._holds(scope, tags.any, read_at) for scope in self._loads):
+        self._need(_database_tag(self._names, database), read_at)
+        if self._is_held(tags.any, read_at):
             return
         if rows is None:
             self._need(tags.any, read_at)
@@ -107,18 +122,25 @@ class _Tags:
         self._need(tags.bulk, read_at)
         if columns := [column for column in rows if not self._has_told(tags.bulk, column)]:
             self.missing[tags.bulk] = ",".join(map(column_id, columns))
-        for tag in _row_tags(tags, rows):
+        row_tags = [tags.row(column, value) for column, values in rows.items() for value in values]
+        if read_at is None:  # A witness says nothing of the time before it was taken.
+            if not self.missing and dependencies.postpone(self._loads, self._prefix + tags.any, row_tags):
+                return
+            self.witnesses.append(tags.any)
+        for tag in row_tags:
             self._need(tag, read_at)
 
     def _need(self, tag: bytes, read_at: float | None) -> None:
-        if not all(self._holds(scope, tag, read_at) for scope in self._loads):
+        if not self._is_held(tag, read_at):
             self.missing.setdefault(tag, "")
 
-    def _holds(self, scope: Scope, tag: bytes, read_at: float | None) -> bool:
+    def _is_held(self, tag: bytes, read_at: float | None) -> bool:
+        """Whether every load has a token for it that is old enough."""
         name = self._prefix + tag
-        if read_at is None:
-            return name in scope.tokens
-        return name in scope.tokens and scope.stood_at.get(name, float("inf")) <= read_at
+        for scope in self._loads:
+            if name not in scope.tokens or (read_at is not None and scope.stood_at.get(name, math.inf) > read_at):
+                return False
+        return True
 
     def _has_told(self, bulk: bytes, column: str) -> bool:
         """If not, it is about to."""
@@ -129,7 +151,4 @@ class _Tags:
 
 
 _table_tags = functools.lru_cache(maxsize=4096)(TableTags)
-
-
-def _row_tags(tags: TableTags, rows: Rows) -> Iterator[bytes]:
-    return (tags.row(column, value) for column, values in rows.items() for value in values)
+_database_tag = functools.lru_cache(maxsize=256)(database_tag)

@@ -27,6 +27,7 @@ def is_named(model: type[models.Model], names: Collection[str]) -> bool:
     return isinstance(meta.auto_created, type) and is_named(meta.auto_created, names)
 
 
+@functools.cache
 def kind_of(field: Any, database: str) -> type | None:
     """The type of the column's values, if we know when the database takes two of them as equal."""
     if field.column is None or field.generated or not is_exact(field, database):

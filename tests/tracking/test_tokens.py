@@ -290,22 +290,75 @@ def count_reviews(upto):
 def test_past_the_bound_a_load_depends_on_the_table(cache, server):
     reader = Reader(cache, lambda: count_reviews(3 * dependencies.MOST_ROW_TAGS))
     assert (reader(), reader.hits()) == (4, True)
-    assert len(entry_of(cache, reader.key).tokens) <= 3
-    assert len(server.client.keys("*library_review*")) < 2 * dependencies.MOST_ROW_TAGS + 10
+    assert len(entry_of(cache, reader.key).tokens) <= 4
+    assert len(server.client.keys("*library_review*")) < 10
     Review.objects.get(pk=1).delete()
     assert reader() == 3
 
 
 @on_sqlite
-def test_a_write_before_the_row_tags_are_dropped_is_not_lost(cache, monkeypatch):
+def test_a_write_before_inner_loads_row_tags_are_dropped_is_not_lost(cache, monkeypatch):
     monkeypatch.setattr(dependencies, "MOST_ROW_TAGS", 5)
+    for pk in range(20, 40):
+        cache.get_or_set(f"exists{pk}", Title.objects.filter(pk=pk).exists)
+    cache.get_or_set("inner", lambda: price_of(1))
 
     def read():
-        price = price_of(1)
+        price = cache.get_or_set("inner", lambda: price_of(1))
         elsewhere(set_price, 1, 11).result(30)
         for pk in range(20, 40):
-            Title.objects.filter(pk=pk).exists()
+            cache.get_or_set(f"exists{pk}", Title.objects.filter(pk=pk).exists)
         return price
 
     assert cache.get_or_set("price", read) == 10
     assert cache.get_or_set("price", lambda: price_of(1)) == 11
+
+
+# Row tags that are taken after the load
+
+
+def two_prices_and_then(write):
+    prices = price_of(1), price_of(2)
+    write()
+    return prices
+
+
+@on_sqlite
+def test_a_write_before_a_postponed_tag_is_taken_is_not_lost(cache):
+    assert cache.get_or_set("prices", lambda: two_prices_and_then(lambda: set_price(2, 21))) == (10, 20)
+    assert cache.get_or_set("prices", lambda: two_prices_and_then(tuple)) == (10, 21)
+
+
+@on_sqlite
+def test_postponed_tags_reach_an_outer_load_when_the_inner_one_fails(cache):
+    def outer():
+        with pytest.raises(KeyError) as raised:
+            cache.get_or_set("inner", lambda: {}[price_of(1), price_of(2)])
+        return raised.value.args[0]
+
+    reader = Reader(cache, outer)
+    assert (reader(), reader.hits()) == ((10, 20), True)
+    set_price(2, 21)
+    assert reader() == (10, 21)
+
+
+@on_sqlite
+def test_a_load_that_always_meets_a_write_to_other_rows_is_stored_the_second_time(cache, server):
+    reader = Reader(cache, lambda: two_prices_and_then(lambda: elsewhere(Title.objects.create).result(30)))
+    reader()
+    age_tags(server, 1)
+    reader()
+    assert reader.hits()
+
+
+@on_sqlite
+def test_a_write_before_the_witness_replaces_the_row_tags_is_not_lost(cache, monkeypatch):
+    monkeypatch.setattr(dependencies, "MOST_ROW_TAGS", 5)
+
+    def write_and_read_on():
+        set_price(2, 21)
+        for pk in range(20, 40):
+            Title.objects.filter(pk=pk).exists()
+
+    assert cache.get_or_set("prices", lambda: two_prices_and_then(write_and_read_on)) == (10, 20)
+    assert cache.get_or_set("prices", lambda: two_prices_and_then(tuple)) == (10, 21)

@@ -75,7 +75,7 @@ def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Ste
     with progress.services.keep_alive(leases, tokens, scope):
         loaded: Loaded = yield loader.load([state.key for state in states], scope)
     progress.events.emit("load", states[0].key, seconds=loaded.seconds)
-    if scope.added_tags or scope.context:
+    if scope.added_tags or scope.context or scope.witnesses:
         yield from loader.finish_scope(scope, progress.enclosing)
     if not scope.complete:
         lose_track(progress.enclosing)

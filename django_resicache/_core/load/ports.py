@@ -125,7 +125,7 @@ class Loader(Protocol):
         """An effect that gives `Loaded`."""
 
     def finish_scope(self, scope: Scope, enclosing: Sequence[Scope]) -> Steps[None]:
-        """After the load: settle its facts, and turn the tags that it added into dependencies."""
+        """After the load: settle its facts, and take the tokens of the tags that it added or postponed."""
 
     def may_block_loads(self) -> Steps[bool]:
         """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""

@@ -39,6 +39,14 @@ def alias_prefix(owner: Owner) -> bytes:
     return FOREIGN + owner.events.alias.encode() + FOREIGN
 
 
+@dataclass(slots=True)
+class Witness:
+    """A token of a table's `any` tag. While it stands the table is unwritten, so its rows' tokens can be taken late."""
+
+    token: bytes
+    postponed: dict[bytes, float] = field(default_factory=dict)  # Row tags, each with the time of its first read.
+
+
 @dataclass(eq=False)
 class Scope:
     owner: Owner
@@ -54,6 +62,7 @@ class Scope:
     uncommitted: set[Committable] = field(default_factory=set)  # Those whose writes it may have read.
     tokens: dict[bytes, bytes] = field(default_factory=dict)  # Its dependencies, by `alias_prefix` and tag.
     stood_at: dict[bytes, float] = field(default_factory=dict)  # For data tags: a time at which the token existed.
+    witnesses: dict[bytes, Witness] = field(default_factory=dict)  # Named as tokens are, but no dependencies.
     bounded_at: int = 0  # How many tokens it had when they were last thinned out.
     columns: set[tuple[bytes, str]] = field(default_factory=set)  # That it has told each table's bulk tag of.
     too_young: bool = False  # One of its tokens may be newer than the data that it stands for.
