@@ -27,7 +27,7 @@ class LoadRequest:
     bulk: bool = False
     data_tags: Mapping[str, Sequence[bytes]] | None = None  # More tags for each key, by their names in Redis.
     accept: Accept | None = None
-    may_exist: MayExist | None = None
+    may_exist: MayExist | None = None  # Before it denies a key, it must give the enclosing loads their tokens.
     track: bool = True  # Whether it follows the tables that it reads, if the alias has `TRACK`.
     # False if only tags ever end its entries. An outer load then takes no tag for each key, and saves a round trip.
     has_public_keys: bool = True

@@ -30,6 +30,6 @@ def migrated(app_config: Any, using: str, plan: Any = None, **kwargs: Any) -> No
             continue
         if is_unused_test_database(connection, engine.runtime):
             continue
-        deliver_quietly(engine.runtime, invalidation_for(table, engine, Place.of(connection), None, None))
         if table.bloom and ran_code:
             run(upkeep.note_new_rows(table, engine, using, None))
+        deliver_quietly(engine.runtime, invalidation_for(table, engine, Place.of(connection), None, None))

@@ -10,6 +10,8 @@ from django_resicache._database import reach, watching
 from django_resicache._database.changes import Change
 from django_resicache._database.commits import Invalidations
 from django_resicache._tracking.statements import Concern
+from django_resicache._tracking.tables import kind_of
+from django_resicache._tracking.values import prepare
 from django_resicache._tracking.write import Write
 from django_resicache.models._bloom import upkeep
 from django_resicache.models._rows import write_through
@@ -39,22 +41,32 @@ def _is_of_concern(connection: Any, model: Any) -> bool:
 
 def _written(write: Write, place: Place) -> None:
     name = write.model._meta.db_table
-    concerned = [(table, _as_write_to(table, write)) for table in registry.written.get(name, ())]
+    own_tables = registry.written.get(name, ())
     cascaded = registry.cascaded.get(name, ()) if write.deletes else ()
     linked = _linked_tables(write)
-    _invalidate(
-        write, place, concerned + [(table, dataclasses.replace(write, pks=None)) for table in {*cascaded, *linked}]
-    )
+    if not write.changed_nothing or reach.is_view(write.connection, name):
+        learned, unknown = _with_learned_keys(write), dataclasses.replace(write, pks=None)
+        concerned = [(table, _as_write_to(table, learned)) for table in own_tables]
+        _invalidate(write, place, concerned + [(table, unknown) for table in {*cascaded, *linked}])
     for table in linked:
         may_gain_keys = table.bloom and (not write.deletes or reach.is_view(write.connection, table.name))
         if may_gain_keys and (engine := engine_for_feature(table.alias)):
             upkeep.drop_at_commit(table, engine, write.connection)
-    for table, own in concerned:
+    for table in own_tables:
         if engine := engine_for_feature(table.alias):
+            own = _as_write_to(table, write)
             upkeep.note_write(table, engine, own)
             if own.done and own.pks:
                 superseded.discard_older_changes(table, engine, own)
                 write_through.reread(table, engine, own)
+
+
+def _with_learned_keys(write: Write) -> Write:
+    """For a tracked table, the database may have said which rows a condition found."""
+    pk = write.model._meta.pk
+    if write.pks is not None or pk.column not in write.rows or not kind_of(pk, write.connection.alias):
+        return write
+    return dataclasses.replace(write, pks=[prepare(pk, value) for value in write.rows[pk.column]])
 
 
 def _linked_tables(write: Write) -> set[Table]:

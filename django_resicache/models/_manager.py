@@ -167,9 +167,9 @@ class CachedManager(models.Manager[M]):
                 rows = prepared if table.shares_pk(model) and own.shares_pk(model) else None
                 invalidation = invalidation_for(table, engine, Place.of(connections[database]), rows, None)
                 watching.note_raw_write(database, engine.runtime, invalidation)
-                run(watching.invalidate_now_and_at_commit(engine.runtime, invalidation))
-                if table.bloom:
+                if table.bloom:  # First, or a load could be denied the row under its new token.
                     run(upkeep.note_new_rows(table, engine, database, rows))
+                run(watching.invalidate_now_and_at_commit(engine.runtime, invalidation))
 
 
 for _name in ("update_later", "aupdate_later", "invalidate", "ainvalidate", "invalidate_all", "ainvalidate_all"):

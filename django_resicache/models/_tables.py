@@ -15,7 +15,9 @@ from django_resicache._backend.engine import Engine
 from django_resicache._core.digests import digest
 from django_resicache._database import identity
 from django_resicache._database.reach import TableSet
+from django_resicache._store.data_tags import TableTags
 from django_resicache._store.names import BEHIND
+from django_resicache._tracking.tables import kind_of, spell, tracked_by
 
 from . import _settings
 from ._rows import first_names
@@ -27,6 +29,13 @@ _READABLE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 def _spelled(text: str) -> str:
     return text if _READABLE.fullmatch(text) else f"#{digest(text)}"
+
+
+def value_tag(tags: TableTags, field: Any, text: str, database: str) -> bytes:
+    """Ended by a write to the row with this primary key, or one that gives a lookup's column this value."""
+    kind = kind_of(field, database)
+    spelled = spell(kind, text) if kind and kind is not int else None
+    return tags.row(field.column or "pk", spelled or _spelled(text))
 
 
 class Place(NamedTuple):
@@ -65,6 +74,7 @@ class Table:
     def __init__(self, model: Any, alias: str, all_settings: Sequence[Settings]) -> None:
         meta = model._meta
         self.model, self.alias, self.name = model, alias, meta.db_table
+        self.family = {one._meta.db_table for one in (model, *meta.all_parents)}  # The tables that hold its columns.
         self.pk, self.fields = meta.pk, tuple(meta.concrete_fields)
         # Such a column may be decrypted by the query itself, and then the database sends the secret.
         self.computed = [f.name for f in self.fields if not f.is_relation and type(f.get_col(self.name)) is not Col]
@@ -108,13 +118,17 @@ class Table:
         column = "" if field is self.pk else f".{field.column}"
         return f"resicache.row.{_variant(place, self.fingerprint)}.{self.name}{column}:{_spelled(text)}"
 
-    def bulk_tag(self, engine: Engine, place: Place) -> bytes:
-        """Ended by a write whose rows aren't known."""
-        return engine.names.data_tag(f"data:{place.name}:{self.name}:bulk")
+    def tags(self, engine: Engine, place: Place, *, ignored: bool = False) -> TableTags:
+        """The same that tracked loads use. A write of `ignored` columns must spare those, so it has a set apart."""
+        return TableTags(engine.names, place.name, f"{self.name}+ignored" if ignored else self.name)
 
-    def value_tag(self, engine: Engine, place: Place, field: Any, text: str) -> bytes:
-        """Ended by a write to the row with this primary key, or one that gives a lookup's column this value."""
-        return engine.names.data_tag(f"data:{place.name}:{self.name}:{field.column or 'pk'}={_spelled(text)}")
+    def tags_to_read(self, engine: Engine, place: Place) -> list[TableTags]:
+        """A cached row shows every write, even one that `TRACK` ignores."""
+        options, tags = engine.runtime.options, [self.tags(engine, place)]
+        tracked = tracked_by(options).tables if options.track else {}
+        if any(name in tracked and tracked[name].ignored_columns for name in self.family):
+            tags.append(self.tags(engine, place, ignored=True))
+        return tags
 
     def lookups_tag(self, engine: Engine, place: Place) -> bytes:
         """Ended by a write that gives a lookup's column a value that we can't name."""
@@ -165,7 +179,7 @@ class Registry:
         """By database table, so that a write through any model of it is seen, even a migration's."""
         found = defaultdict(list)
         for table in self.tables.values():
-            for name in {model._meta.db_table for model in (table.model, *table.model._meta.all_parents)}:
+            for name in table.family:
                 found[name].append(table)
         return dict(found)
 

@@ -4,9 +4,11 @@ import json
 from contextlib import suppress
 
 import pytest
+from django.apps import apps
 from django.contrib.auth.models import User
 from django.core.management import call_command
-from django.db import IntegrityError, connections, transaction
+from django.db import IntegrityError, connections, migrations, transaction
+from django.db.migrations.state import ProjectState
 from django.db.models import F, Value
 from django.db.models.functions import Abs
 from django.utils import timezone
@@ -18,8 +20,6 @@ from tests.shop.models import Box, Line, Part, Shelf, Stock
 from tests.support.rows import queries, sql
 
 from .writing import Reader, elsewhere, ended, readers
-
-learns_any_rows = pytest.mark.databases("default", "postgres")
 
 
 @pytest.fixture
@@ -210,7 +210,32 @@ def test_raw_sql_loaddata_and_flush(by_title, database, tmp_path):
     assert all(ended(by_title))
 
 
-@learns_any_rows
+def test_a_data_migration(by_title, database):
+    def move(old_apps, editor):
+        old_apps.get_model("library.Review").objects.filter(pk=101).update(title=2)
+
+    with connections[database].schema_editor() as editor:
+        migrations.RunPython(move).database_forwards("library", editor, ProjectState.from_apps(apps), None)
+    assert ended(by_title)[:2] == [True, True]
+
+
+@pytest.mark.databases("postgres")
+def test_a_key_that_cascades_within_its_own_table(tracked, database):
+    Author.objects.bulk_create([Author(pk=1), Author(pk=2, mentor_id=1)])
+    sql(
+        database,
+        "ALTER TABLE library_author ADD CONSTRAINT follows FOREIGN KEY (mentor_id) "
+        "REFERENCES library_author ON UPDATE CASCADE",
+    )
+    try:
+        pupil = Reader(tracked, Author.objects.filter(pk=2))
+        Author.objects.filter(pk=1).update(id=3)
+        assert pupil.was_ended()
+    finally:
+        sql(database, "ALTER TABLE library_author DROP CONSTRAINT follows")
+
+
+@pytest.mark.databases("default", "postgres")
 def test_a_large_statement_ends_the_table_with_a_few_tags(tracked, by_title, database):
     many = changed_rows.MOST_ROWS * 2
     commits = watching.watcher_of(connections[database]).commits
@@ -265,7 +290,7 @@ def test_a_column_that_the_table_lacks_fails_no_write(tracked, database):
 def test_a_table_with_a_rule_is_written_unchanged(by_title, database):
     sql(database, "CREATE RULE keep AS ON DELETE TO library_review DO INSTEAD UPDATE library_review SET stars = 0")
     try:
-        Review.objects.filter(stars=1).update(stars=4)
-        assert ended(by_title)[0]
+        Review.objects.filter(stars=1)._raw_delete(database)
+        assert all(ended(by_title))
     finally:
         sql(database, "DROP RULE keep ON library_review")

@@ -51,7 +51,6 @@ class Fetch(Progress):
                 if not is_possible:
                     self.events.emit("bloom_denied", state.key)
                     self.answer(state, None)
-                    lose_track(self.enclosing)  # It has no token that the row's creation would end.
         contention = self.flights.contention
         for state in missing if contention.records else ():
             state.impatient = not contention.is_worth_waiting_for(state.key)

@@ -12,9 +12,11 @@ from django_resicache._backend import loads
 from django_resicache._backend.engine import Engine
 from django_resicache._backend.loader import Private, Timed
 from django_resicache._backend.requests import LoadRequest, Outcome
+from django_resicache._core.load.scope import running_scopes
 from django_resicache._core.steps import Steps
 from django_resicache._database import identity
 from django_resicache._redis.executor import Command, batches
+from django_resicache._runtime import dependencies
 from django_resicache._tracking.equality import is_exact
 from django_resicache._tracking.values import prepare, text_of
 from django_resicache.models._bloom import upkeep
@@ -42,14 +44,16 @@ class Entries:
         self.connection = connections[database]
         self._place = Place.of(self.connection)
         self.names = Names(table, engine, self._place)
+        # A row's own tags are all that it depends on, and all that a load around it needs.
+        self._request = functools.partial(
+            LoadRequest, timeout=settings.timeout, policy=settings.policy, track=False, has_public_keys=False
+        )
 
     def one(self, text: str, pk: Any, extra_read: Command | None = None) -> Outcome:
         key, tags, own_tags = self.names.of_row(text)
-        request = LoadRequest(
+        request = self._request(
             [key],
             lambda: self._load_one(text, pk),
-            timeout=self._settings.timeout,
-            policy=self._settings.policy,
             data_tags={key: tags},
             may_exist=lambda keys: self._may_exist({key: text}, {key: own_tags}, keys),
             extra_read=extra_read,
@@ -60,11 +64,9 @@ class Entries:
         """`asked` and the outcome's values are by text."""
         names = {text: self.names.of_row(text) for text in asked}
         texts = {entry.key: text for text, entry in names.items()}
-        request = LoadRequest(
+        request = self._request(
             list(texts),
             functools.partial(self._load_many, texts, asked),
-            timeout=self._settings.timeout,
-            policy=self._settings.policy,
             bulk=True,
             data_tags={entry.key: entry.tags for entry in names.values()},
             may_exist=functools.partial(self._may_exist, texts, {e.key: e.own_tags for e in names.values()}),
@@ -76,11 +78,9 @@ class Entries:
 
     def columns(self, key: str, find: Callable[[], Row], *, tags: Tags, own_tags: Tags) -> Row:
         """An entry that holds whichever columns `find` gives."""
-        request = LoadRequest(
+        request = self._request(
             [key],
             lambda: self._entry(find(), fit=self._is_still_in_place()),
-            timeout=self._settings.timeout,
-            policy=self._settings.policy,
             data_tags={key: tags},
             may_exist=functools.partial(self._may_exist, {}, {key: own_tags}),
         )
@@ -133,6 +133,12 @@ class Entries:
                 yield from first_names.make_room(engine, [tag for key in missing for tag in tags[key][:1]])
         if not (texts and self.table.bloom):
             return [True] * len(keys)
+        # A denial is stored nowhere, so a load around this one takes the tokens that the row's creation would end.
+        if loads_around := [scope for scope in running_scopes() if scope.complete]:
+            wanted = {tag: "" for key in missing for tag in self.names.of_row(texts[key]).tags}
+            if len(wanted) > dependencies.MOST_ROW_TAGS:
+                wanted = {tags.any: "" for tags in self.table.tags_to_read(engine, self._place)}
+            yield from dependencies.take(engine.runtime, loads_around, wanted)
         return (yield from upkeep.may_exist(self.table, engine, self._place, [texts[key] for key in missing]))
 
     def _entry(self, row: Row, *, fit: bool) -> Any:

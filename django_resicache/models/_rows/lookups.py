@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from django_resicache._runtime.drivers import run
 from django_resicache._tracking.equality import is_exact
 
-from . import raw_rows
+from . import enclosing, raw_rows
 from .loading import Entries
 from .raw_rows import Row
 
@@ -46,7 +46,11 @@ def _cached_columns(entries: Entries, field: Any, text: str, value: Any) -> Row:
     if row := entries.columns(key, select, tags=tags, own_tags=own_tags):
         return row
     # A secret value has no tag that the first release's writes would end.
-    row = entries.columns(f"{key}:absent", select, tags=any_value_tags, own_tags=own_tags) if own_tags else select()
+    if own_tags:
+        row = entries.columns(f"{key}:absent", select, tags=any_value_tags, own_tags=own_tags)
+    else:
+        enclosing.follow_table(entries.table, entries.engine, entries.database)
+        row = select()
     if row:
         run(entries.engine.invalidate([key]))
     return row

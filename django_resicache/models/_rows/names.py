@@ -1,12 +1,14 @@
 """The keys and tags under which readers keep rows. `invalidating` ends the same ones."""
 
+import functools
 from typing import Any, NamedTuple
 
 from django.core.cache.backends.base import default_key_func
 
 from django_resicache._backend.engine import Engine
+from django_resicache._store.data_tags import TableTags
 from django_resicache._tracking.equality import is_custom, is_exact
-from django_resicache.models._tables import Place, Table
+from django_resicache.models._tables import Place, Table, value_tag
 
 from . import first_names
 
@@ -35,7 +37,9 @@ class Names:
 
     def of_row(self, text: str) -> EntryNames:
         table, cache = self._table, self._engine.cache
-        inputs = table, self._place, text, cache.key_prefix, cache.version, type(self._engine.runtime.topology)
+        runtime = self._engine.runtime
+        settings = cache.key_prefix, cache.version, type(runtime.topology), self._engine.config.tracked_as
+        inputs = table, self._place, text, settings
         fixed = cache.key_func is default_key_func  # A site's function may give another key at each call.
         if fixed and (known := _remembered.get(inputs)):
             return known
@@ -50,10 +54,14 @@ class Names:
         own_tags = self._value_tags(field, text)
         return EntryNames(self._table.entry_key(self._place, field, text), self._table_tags() + own_tags, own_tags)
 
+    @functools.cached_property
+    def _shared(self) -> list[TableTags]:
+        return self._table.tags_to_read(self._engine, self._place)
+
     def _table_tags(self) -> Tags:
         """Ended by a write whose rows aren't known."""
         table, engine, place = self._table, self._engine, self._place
-        return table.bulk_tag(engine, place), first_names.tag(engine, "table", table, place.alias)
+        return *(tags.bulk for tags in self._shared), first_names.tag(engine, "table", table, place.alias)
 
     def lookups_tags(self) -> Tags:
         """Ended by a write that may give a lookup's column any value."""
@@ -66,4 +74,7 @@ class Names:
         if first_text is None:
             return ()
         first = first_names.row_tag(engine, table, database, field, first_text)
-        return (first, table.value_tag(engine, self._place, field, text)) if is_exact(field, database) else (first,)
+        if is_exact(field, database):
+            return first, *(value_tag(tags, field, text, database) for tags in self._shared)
+        # Writers may know the row by another spelling.
+        return (first, *(tags.any for tags in self._shared)) if field is table.pk else (first,)

@@ -24,7 +24,7 @@ from django_resicache.models._tables import Table, is_replica
 from django_resicache.models._write_behind import overlay
 from django_resicache.models._write_behind.overlay import LAST_BATCH, Committed, Found
 
-from . import filters, lookups, raw_rows
+from . import enclosing, filters, lookups, raw_rows
 from .loading import Entries, in_batches
 from .raw_rows import Row
 
@@ -200,6 +200,9 @@ class Reader:
         return instance
 
     def _own_queryset(self) -> Any:
+        """For a query that passes the cache by."""
+        if self._engine:
+            enclosing.follow_table(self._table, self._engine, self._database)
         return (models.QuerySet(self._model) if self._queryset is None else self._queryset).using(self._database)
 
     def _from_database(self, asked: Mapping[str, Any]) -> Found:

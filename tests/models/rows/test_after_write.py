@@ -5,6 +5,7 @@ from django.apps import apps
 from django.db import connections
 
 from django_resicache._database.commits import Commits
+from django_resicache._tracking import unused
 from django_resicache.models import _after_migrate
 from tests.counters.models import Post, Video
 
@@ -22,7 +23,7 @@ def test_a_statement_sends_one_invalidation_for_all_its_tables(database, monkeyp
 
 
 def test_migrating_the_sites_own_database_always_invalidates(database, make_cache, relay, monkeypatch):
-    monkeypatch.setitem(_after_migrate._site_names, database, connections[database].settings_dict["NAME"])
+    monkeypatch.setitem(unused._site_names, database, connections[database].settings_dict["NAME"])
     make_cache("default", location=relay.url)
     with relay.recorded() as requests:
         _after_migrate.migrated(apps.get_app_config("shop"), database)
