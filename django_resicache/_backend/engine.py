@@ -1,7 +1,7 @@
 """What the backend, the decorators and the managers hold of an alias."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from django.core.cache import BaseCache
@@ -109,7 +109,8 @@ class Engine:
         """Tags that end when a key of a group is written or invalidated."""
         companion = self.runtime.executor.companion
         # The first release knows no key tags. But it deletes the bare form's stale copy, which never exists otherwise.
-        return companion(self.names.key(key), KEY_TAG), companion(self.names.key(key + _BARE), STALE)
+        first_releases = companion(self.names.key(key + _BARE), STALE)
+        return companion(self.names.key(key), KEY_TAG), first_releases, *self.names.tags((key,))
 
     def invalidate(self, keys: Iterable[str], version: int | None = None) -> Steps[None]:
         """Now, and again when the surrounding transaction commits."""
@@ -139,9 +140,11 @@ class Engine:
         """The key and the tags to use, so that `invalidate_group` reaches the entry."""
         return key, (group,)
 
-    def invalidate_in_group(self, keys: Iterable[str]) -> Steps[None]:
+    def invalidate_in_group(self, keys: Collection[str]) -> Steps[None]:
         """Both forms of each key, since processes may differ in `PROTECT` during a deploy."""
-        return self.invalidate([key + suffix for key in keys for suffix in ("", _BARE)])
+        names = [self.names.key(key + suffix) for key in keys for suffix in ("", _BARE)]
+        tags = [tag for key in keys for tag in self.names.tags((key,))]  # A key's mark doesn't cover its variants.
+        return invalidate_now_and_at_commit(self.runtime, Invalidation.of(keys=names, tags=tags))
 
     def invalidate_group(self, group: str, key_start: str) -> Steps[None]:
         """`key_start` is what all the group's keys start with."""

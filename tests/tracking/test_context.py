@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import connections
+from django.db import connections, transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
 from django.utils import timezone, translation
@@ -15,6 +15,7 @@ from django.utils.translation import gettext, gettext_lazy, override
 
 from django_resicache._backend.context import kinds, variants
 from django_resicache._core import envelope
+from django_resicache._store import marks
 from django_resicache.decorators import cache_page, cached
 from tests.shop.models import Category, Product
 from tests.support.servers import eventually
@@ -113,6 +114,19 @@ def test_an_invalidation_by_the_first_release_drops_every_context(make, backend,
     server.client.delete(*(f"{name}{end}" for name in names for end in ("", "~resicache~lease", "~resicache~stale")))
     in_each_language(day)
     assert day.loads == 6
+
+
+@pytest.mark.django_db(transaction=True)
+def test_no_context_is_stored_while_an_invalidation_commits(backend, monkeypatch):
+    day = Cached(False, monday)
+    in_each_language(day)
+    monkeypatch.setattr(marks, "lift", lambda *args: iter(()))  # As if the writer were killed after its commit.
+    with transaction.atomic():
+        Category.objects.create()
+        day.function.invalidate()
+    assert in_each_language(day) == DAYS
+    assert in_each_language(day) == DAYS
+    assert day.loads == 9
 
 
 def test_an_entry_of_the_first_release_is_not_served(make, backend, server):
