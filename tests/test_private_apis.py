@@ -191,6 +191,22 @@ def test_write_compilers(monkeypatch):
     assert runners <= {"execute_sql", "execute_returning_sql"}
 
 
+@pytest.mark.django_db
+def test_what_write_compilers_send_and_fetch(monkeypatch):
+    prepared = []
+    spy(monkeypatch, compiler.SQLInsertCompiler, "prepare_value", prepared)
+    Group.objects.bulk_create([Group(name="a"), Group(name="b")])
+    assert len(prepared) == 2
+    assert compiler.SQLInsertCompiler.returning_fields is None
+
+    def answer(execute, sql, params, many, context):
+        execute(sql, params, many, context)
+        context["cursor"].rowcount = 7
+
+    with connection.execute_wrapper(answer):
+        assert Group.objects.filter(name="a").update(name="c") == 7
+
+
 def test_query_structure():
     queryset = Group.objects.filter(pk=7)
     (lookup,) = queryset.query.where.children

@@ -54,15 +54,15 @@ class Probe:
     def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
         if not (self._is_next and isinstance(sql, str) and sql.startswith(("INSERT ", "UPDATE ", "DELETE "))):
             return execute(sql, params, many, context)
-        self._is_next = False
+        self._is_next, results = False, []
         try:
             self._idle_statements += self._run(
-                lambda text: execute(text, params, many, context), sql, context["cursor"]
+                lambda text: results.append(execute(text, params, many, context)), sql, context["cursor"]
             )
         except IntegrityError:
             self._idle_statements += self._fails_wholly()
             raise
-        return None
+        return results[0]
 
     def _run(self, execute: Execute, sql: str, cursor: Any) -> bool:
         """Whether it is known to have changed no row."""
