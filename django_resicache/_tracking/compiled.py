@@ -18,7 +18,7 @@ from django_resicache._core.load.scope import scopes
 from django_resicache._database.links import folded
 from django_resicache._database.reach import bare_name
 
-from .selects import Occurrence, occurrences
+from .selects import Clauses, Occurrence, clauses_of, occurrences
 
 MOST_SELECTS = 200  # Waiting for one connection's next statement.
 
@@ -31,7 +31,7 @@ _PLAIN = re.compile(r"[^\W\d][\w$]*")
 class Select(NamedTuple):
     sql: str
     params: tuple[Any, ...]
-    occurrences: list[Occurrence]
+    clauses: Clauses
 
 
 @functools.cache
@@ -71,7 +71,7 @@ def _noting_occurrences(get_from_clause: Callable[..., Any]) -> Callable[..., An
     def method(compiler: Any) -> Any:
         clause = get_from_clause(compiler)
         if _is_wanted():
-            compiler.resicache_occurrences = occurrences(compiler)
+            compiler.resicache_clauses = clauses_of(compiler)
         return clause
 
     return method
@@ -81,9 +81,9 @@ def _noting_select(as_sql: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(as_sql)
     def method(compiler: Any, *args: Any, **kwargs: Any) -> Any:
         sql, params = as_sql(compiler, *args, **kwargs)
-        if found := vars(compiler).pop("resicache_occurrences", None):
+        if (clauses := vars(compiler).pop("resicache_clauses", None)) and clauses.sources:
             waiting = vars(compiler.connection).setdefault("resicache_selects", deque(maxlen=MOST_SELECTS))
-            waiting.append(Select(sql, tuple(params), found))
+            waiting.append(Select(sql, tuple(params), clauses))
         return sql, params
 
     return method
@@ -95,11 +95,11 @@ def occurrences_in(connection: Any, sql: str, params: Any) -> list[Occurrence]:
     sent = tuple(params) if isinstance(params, list | tuple) else ()
     if len(waiting) == 1 and waiting[0].sql == sql:  # The usual case, which needs no search.
         only: Select = waiting[0]
-        return only.occurrences if _are_same(only.params, sent) else []
+        return occurrences(only.clauses) if _are_same(only.params, sent) else []
     # By where each starts. Of two that start at one place, the shorter is only a part of the other.
     by_length = sorted(waiting, key=lambda select: len(select.sql))
     placed = {start: select for select in by_length for start in _places_of(select, sql, sent)}
-    return [occurrence for select in placed.values() for occurrence in select.occurrences]
+    return [occurrence for select in placed.values() for occurrence in occurrences(select.clauses)]
 
 
 def explained_by(tables: Sequence[str], sql: str) -> set[str]:

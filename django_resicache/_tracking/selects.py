@@ -28,22 +28,37 @@ class Occurrence(NamedTuple):
     confined: dict[str, Values]  # By column.
 
 
-def occurrences(compiler: Any) -> list[Occurrence]:
+class Clauses(NamedTuple):
+    """What `occurrences` needs of a SELECT. It is quick to take, and a cached query's hit never looks into it."""
+
+    sources: dict[str, Any]  # By alias.
+    conditions: list[Any]
+    external_aliases: set[str]
+    database: str
+
+
+def clauses_of(compiler: Any) -> Clauses:
     """Call it while the compiler makes its FROM clause. Afterwards it forgets the joins that it added itself."""
-    query, database = compiler.query, compiler.connection.alias
+    query = compiler.query
+    sources = {alias: source for alias, source in query.alias_map.items() if query.alias_refcount[alias]}
+    conditions = list(_conjuncts(getattr(compiler, "where", None)))
+    return Clauses(sources, conditions, set(query.external_aliases), compiler.connection.alias)
+
+
+def occurrences(clauses: Clauses) -> list[Occurrence]:
+    sources, conditions, external_aliases, database = clauses
     found = {}
     joins: list[Any] = []
-    for alias, source in query.alias_map.items():
-        if query.alias_refcount[alias] and type(source) in (BaseTable, Join):
+    for alias, source in sources.items():
+        if type(source) in (BaseTable, Join):
             found[alias] = Occurrence(source.table_name, {})
             if type(source) is Join and source.parent_alias in found:
                 joins.append(source)
 
-    conditions = list(_conjuncts(getattr(compiler, "where", None)))
     for condition in () if any(map(_may_escape, conditions)) else conditions:
         column = getattr(condition, "lhs", None)
         # A column of an outer query has an alias that is not among ours.
-        if type(column) is Col and column.alias in found and column.alias not in query.external_aliases:
+        if type(column) is Col and column.alias in found and column.alias not in external_aliases:
             _confine(found[column.alias], column.target, _values_of(condition, database), database)
 
     # A WHERE condition on the far side of an outer join rejects its NULL rows, so that join's equality holds too.
