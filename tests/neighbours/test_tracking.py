@@ -129,6 +129,17 @@ def test_a_wagtail_page_shows_every_edit_at_once_over_cached_queries(relay):
     check_wagtail_edits()
 
 
+@project("wagtail", options=TRACK, **CACHED_WAGTAIL)
+def test_wagtails_own_cache_of_site_roots_follows_only_a_save(relay):
+    site = wagtail_site.populate().site
+    assert "http://testserver/first/" in shown("/first/")
+    type(site).objects.update(hostname="tea.test")
+    assert "http://testserver/first/" in shown("/first/")
+    site.refresh_from_db()
+    site.save()
+    assert "http://tea.test/first/" in shown("/first/")
+
+
 @project("oscar", options=QUERIES, **oscar_shop.SETTINGS)
 def test_oscars_catalogue_takes_two_queries_for_a_customer(relay):
     from django.contrib.auth.models import User

@@ -343,6 +343,14 @@ def test_an_outer_load_follows_a_cached_query(caching, database):
     assert caching.get_or_set("after a miss", names) == caching.get_or_set("after a hit", names) == ["b"]
 
 
+def test_a_write_to_another_row_leaves_a_hit(caching, database):
+    first, second = Title.objects.create(slug="a"), Title.objects.create(slug="b")
+    assert Title.objects.get(slug="a") == first
+    second.save()
+    with queries(database, 0):
+        assert Title.objects.get(slug="a") == first
+
+
 @sqlite_only
 def test_an_untracked_load_stays_untracked(caching, database):
     assert names() == caching.get_or_set("names", names, track=False) == []
