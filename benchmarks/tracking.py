@@ -127,7 +127,7 @@ def time_cold_pages():
         ("All read one whole table", tables),
     ):
         calls = [page, lambda page=page: cache.get_or_set(f"page:{next(serial)}", page, 600)]
-        uncached, cold = microseconds(calls, rounds=41, repeats=5)
+        uncached, cold = microseconds(calls, rounds=31, repeats=3)
         rows.append((name, f"{uncached / 1000:.1f} ms", f"{cold / 1000:.1f} ms", f"{cold / uncached:.2f}"))
     return rows
 
@@ -179,7 +179,7 @@ def saves(servers):
             stack.enter_context(ProcessPoolExecutor(1, forking, prepare_saves, (package, servers._place(), pk)))
             for pk, package in enumerate(packages, 1)
         ]
-        rounds = [[pool.submit(time_saves).result() for pool in pools] for _ in range(41)]
+        rounds = [[pool.submit(time_saves).result() for pool in pools] for _ in range(31)]
     times = [statistics.median(samples) for samples in zip(*rounds, strict=True)]
     rows = [(name, f"{time:.0f} µs", f"{time / times[0]:.2f}") for name, time in zip(packages, times, strict=True)]
     print_table(["`save()` in autocommit", "Time", "Ratio"], rows)
