@@ -21,6 +21,7 @@ nav:
       - functions.md
       - views.md
       - tags.md
+      - queries.md
       - models.md
       - write-behind.md
       - bloom.md
