@@ -217,6 +217,23 @@ def test_query_structure():
     assert (Group._meta.concrete_model, queryset.query.get_meta()) == (Group, Group._meta)
 
 
+def test_select_structure():
+    query = Permission.objects.filter(pk=7).order_by("content_type__model").query
+    select, seen = query.get_compiler("default"), {}
+    get_from_clause = select.get_from_clause
+
+    def watched():
+        seen.update({alias: source for alias, source in query.alias_map.items() if query.alias_refcount[alias]})
+        return get_from_clause()
+
+    select.get_from_clause = watched
+    select.as_sql()
+    join = seen["django_content_type"]
+    assert (join.parent_alias, join.table_name) == ("auth_permission", "django_content_type")
+    assert [(near.column, far.column) for near, far in join.join_fields] == [("content_type_id", "id")]
+    assert (select.where.children[0].rhs, query.external_aliases) == (7, {})
+
+
 def test_queryset_state():
     manager = Group.objects.db_manager("second", hints={"tenant": 1})
     assert (manager._db, manager._hints, manager._queryset_class) == ("second", {"tenant": 1}, models.QuerySet)
