@@ -345,10 +345,10 @@ def test_an_outer_load_follows_a_cached_query(caching, database):
 
 def test_a_write_to_another_row_leaves_a_hit(caching, database):
     first, second = Title.objects.create(slug="a"), Title.objects.create(slug="b")
-    assert Title.objects.get(slug="a") == first
+    assert Title.objects.get(pk=first.pk) == first
     second.save()
     with queries(database, 0):
-        assert Title.objects.get(slug="a") == first
+        assert Title.objects.get(pk=first.pk) == first
 
 
 @sqlite_only
