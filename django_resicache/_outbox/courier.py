@@ -158,6 +158,8 @@ class Courier:
         except RedisError as error:
             return None if is_misconfiguration(error) else frozenset()
         gate = self._journal.gate
+        # One answer doesn't end an outage. If it went on, the breaker would not open again, nor the gate shut.
+        primaries = [server for server in primaries if not server.breaker.open]
         return frozenset(
             server.name for server in primaries if (gate.is_watching and gate.trusts([server.name])) or _answers(server)
         )
