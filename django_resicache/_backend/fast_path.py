@@ -181,6 +181,7 @@ def _fresh_value(
             if judge(entry, tokens, tags) is Verdict.FRESH:
                 entry.value = codec.decode(entry)
                 if accept is None or accept(entry):
+                    runtime.flights.contention.unread.pop(name, None)
                     runtime.events.count("hit")
                     return entry.value
         except Undecodable:

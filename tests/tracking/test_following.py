@@ -4,6 +4,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.template import Context, Engine
 
+from django_resicache._core.load import contention
 from django_resicache.decorators import cached
 from tests.library.models import Author, Review, Title
 from tests.support.servers import eventually
@@ -129,3 +130,17 @@ def test_a_write_leaves_the_other_products_pages_alone(make_cache):
     Review.objects.create(pk=20, title_id=101, stars=4)
     assert missed() == [101]
     assert (pages[100](), pages[101]()) == ("5 a1 ", "0 a1 4")
+
+
+@pytest.mark.parametrize("is_read", [False, True], ids=["unread", "read"])
+def test_a_result_that_is_ended_before_each_hit_passes_the_cache_by(make_cache, monkeypatch, is_read):
+    monkeypatch.setattr(contention, "PASS_BY_S", 60)
+    monkeypatch.setattr(contention, "UNREAD_REMEMBERED_S", 60)
+    reader = Reader(make_cache(TRACK="__all__"), lambda: price_of(1))
+    for price in range(contention.UNREAD_UNTIL_PASSED_BY + 1):
+        set_price(1, price)
+        assert reader() == price
+        assert not is_read or reader.hits()
+    assert reader.hits() is is_read
+    monkeypatch.setattr(contention, "PASS_BY_S", 0)
+    assert (reader(), reader.hits()) == (price, True)

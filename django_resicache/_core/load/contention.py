@@ -1,4 +1,4 @@
-"""Remembers the keys that are invalidated faster than they load. For those, the protocol only adds to the cost."""
+"""Remembers the keys that are invalidated faster than they are loaded or read. For those, the protocol is only a cost."""
 
 import time
 from typing import NamedTuple
@@ -8,6 +8,8 @@ WASTED_UNTIL_NOBODY_WAITS = 2
 WASTED_UNTIL_PASSED_BY = 4
 PASS_BY_S = 0.25  # Then a load tries to store again, so the first that gets through ends the rush on the database.
 LOADS_REMEMBERED = 2
+UNREAD_UNTIL_PASSED_BY = 16  # Other processes may have had hits, so this takes a longer run.
+UNREAD_REMEMBERED_S = 1.0
 
 
 class _Record(NamedTuple):
@@ -16,11 +18,17 @@ class _Record(NamedTuple):
     until: float
 
 
+class _Unread(NamedTuple):
+    stores: int  # In a row, with no hit in this process between them.
+    last_at: float
+
+
 class Contention:
     """One process's memory. It can't be kept in the lease, which every invalidation deletes."""
 
     def __init__(self) -> None:
         self.records: dict[bytes, _Record] = {}
+        self.unread: dict[bytes, _Unread] = {}  # A hit removes its key.
 
     def note_wasted_load(self, key: bytes, call_began: float) -> None:
         """A load that this call ran or waited for was overtaken by an invalidation."""
@@ -33,16 +41,25 @@ class Contention:
         until = now + 2 * PASS_BY_S + LOADS_REMEMBERED * (now - call_began)
         self.records[key] = _Record(earlier.wasted + 1 if earlier else 1, now, until)
 
-    def note_stored(self, key: bytes) -> None:
+    def note_stored(self, key: bytes, *, is_tracked: bool) -> None:
         self.records.pop(key, None)
+        if is_tracked:  # A busy table can end it before its first hit, every time.
+            now, earlier = time.monotonic(), self.unread.get(key)
+            stores = earlier.stores if earlier and now < earlier.last_at + UNREAD_REMEMBERED_S else 0
+            if len(self.unread) >= MOST_KEYS:
+                self.unread.clear()
+            self.unread[key] = _Unread(stores + 1, now)
 
     def is_worth_waiting_for(self, key: bytes) -> bool:
         record = self._record_at(key, time.monotonic())
         return record is None or record.wasted < WASTED_UNTIL_NOBODY_WAITS
 
     def is_worth_storing(self, key: bytes) -> bool:
+        since = time.monotonic() - PASS_BY_S
+        if (unread := self.unread.get(key)) and unread.stores >= UNREAD_UNTIL_PASSED_BY and unread.last_at >= since:
+            return False
         record = self.records.get(key)
-        return record is None or record.wasted < WASTED_UNTIL_PASSED_BY or time.monotonic() > record.last_at + PASS_BY_S
+        return record is None or record.wasted < WASTED_UNTIL_PASSED_BY or record.last_at < since
 
     def _record_at(self, key: bytes, moment: float) -> _Record | None:
         record = self.records.get(key)

@@ -52,7 +52,7 @@ class Fetch(Progress):
                     self.events.emit("bloom_denied", state.key)
                     self.answer(state, None)
         contention = self.flights.contention
-        for state in missing if contention.records else ():
+        for state in missing if contention.records or contention.unread else ():
             state.impatient = not contention.is_worth_waiting_for(state.key)
             if not contention.is_worth_storing(state.key):
                 state.stores = False
@@ -73,6 +73,7 @@ class Fetch(Progress):
         for state in states:
             if (entry := entries.get(state.key)) is None:
                 continue
+            self.flights.contention.unread.pop(state.key, None)
             action = policy.action(entry) if state.stores else None
             if action == "sync" or (action == "background" and not loader.may_load_in_background(state.key)):
                 state.still_good = entry
