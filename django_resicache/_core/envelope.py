@@ -1,5 +1,6 @@
 """The stored form of a value: `payload | extras | trailer`. `_store/lua/trailer.lua` reads the same layout."""
 
+import functools
 import itertools
 import os
 import struct
@@ -142,20 +143,25 @@ def unpack(raw: bytes) -> Entry:
     if extras:
         tags_start = end - extras + 1 + (SIGNATURE_SIZE if flags & SIGNED else 0)
         entry.signature = raw[end - extras + 1 : tags_start]
-        tokens = _unpack_tokens(raw, tags_start, end)
-        tags = len(tokens)
-        while tags and tokens[tags - 1][0].startswith(FACT):
-            tags -= 1
-        entry.tokens, entry.facts = tokens[:tags], tokens[tags:]
+        unpack_tokens = _recall_tokens if extras <= _LONGEST_RECALLED_BYTES else _unpack_tokens
+        entry.tokens, entry.facts = unpack_tokens(raw[tags_start:end])
     return entry
 
 
-def _unpack_tokens(raw: bytes, position: int, end: int) -> Tokens:
-    tokens = []
-    while position + _TAG.size <= end:
-        size, token = _TAG.unpack_from(raw, position)
+def _unpack_tokens(packed: bytes) -> tuple[Tokens, Tokens]:
+    """The tags and the facts, which come last."""
+    tokens, position = [], 0
+    while position + _TAG.size <= len(packed):
+        size, token = _TAG.unpack_from(packed, position)
         position += _TAG.size + size
-        tokens.append((raw[position - size : position], token))
-    if position != end:
+        tokens.append((packed[position - size : position], token))
+    if position != len(packed):
         raise Undecodable("the tags are cut short")
-    return tuple(tokens)
+    tags = len(tokens)
+    while tags and tokens[tags - 1][0].startswith(FACT):
+        tags -= 1
+    return tuple(tokens[:tags]), tuple(tokens[tags:])
+
+
+_LONGEST_RECALLED_BYTES = 4096
+_recall_tokens = functools.lru_cache(maxsize=1024)(_unpack_tokens)  # Every hit of an entry has the same ones.

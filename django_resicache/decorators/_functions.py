@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import pkgutil
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
@@ -86,6 +87,8 @@ class CachedFunction(Generic[P, R]):
         self._key_prefix = f"{PREFIX}{self._name[-_LONGEST_NAME:]}:"
         self._version = _identity.describe(version)
         self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        self._positional_names = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
         self._track, self._variants = track, Variants()
         self._bound: tuple[Any, ...] = ()
         self._is_async = iscoroutinefunction(function)
@@ -227,6 +230,9 @@ class CachedFunction(Generic[P, R]):
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         """One form for every spelling of a call."""
+        names = self._positional_names
+        if not kwargs and len(args) == len(names) == len(self._signature.parameters):  # `bind` is a seventh of a hit.
+            return inspect.BoundArguments(self._signature, OrderedDict(zip(names, args, strict=True)))
         call = self._signature.bind(*args, **kwargs)
         call.apply_defaults()
         return call

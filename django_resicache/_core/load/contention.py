@@ -1,4 +1,4 @@
-"""Remembers the keys that are invalidated faster than they are loaded or read. For those, the protocol is only a cost."""
+"""Remembers the keys that are invalidated faster than they are loaded or read. For those, the cache is only a cost."""
 
 import time
 from typing import NamedTuple
