@@ -40,3 +40,11 @@ class Order(Versioned):
 
 class Article(Versioned):
     """Cached with `get_or_set`, and invalidated by the site in the transaction that writes it."""
+
+
+class Shelf(Versioned):
+    """In `TRACK`, as `Book` is. Nothing invalidates either by hand."""
+
+
+class Book(Versioned):
+    shelf = models.ForeignKey(Shelf, models.CASCADE, related_name="books")

@@ -68,7 +68,7 @@ class Subject:
         common = {"SOCKET_TIMEOUT": 1, "SOCKET_CONNECT_TIMEOUT": 1}
         if not self.ours:
             return {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": url, "OPTIONS": common | options}
-        own = {"EARLY_EXPIRATION": "sync", "STALE_IF_ERROR": 5}
+        own = {"EARLY_EXPIRATION": "sync", "STALE_IF_ERROR": 5, "TRACK": ["chaos.Shelf", "chaos.Book"]}
         if self.staleness:
             own["LOCAL"] = {"MAX_SILENCE": self.staleness}
         return {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": url, "OPTIONS": common | own | options}

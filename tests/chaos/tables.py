@@ -14,8 +14,9 @@ from django.db.models import F
 from django.db.models.functions import Greatest
 
 from django_resicache._core.steps import Either
+from django_resicache.decorators import cached
 
-from .models import Article, Order, Product, Profile, Stock
+from .models import Article, Book, Order, Product, Profile, Shelf, Stock
 
 ORDERS_PER_SECOND = 4
 
@@ -84,6 +85,40 @@ def get_article(cache, row):
     )
 
 
+def _shelf_of(book):
+    return book + 1000 - book % 2  # Two books stand on each.
+
+
+def _book_with_shelf(book):
+    return Book.objects.filter(pk=book).values_list("pk", "version", "shelf", "shelf__version")
+
+
+def _shelf_with_books(shelf):
+    return Shelf.objects.filter(pk=shelf).values_list("pk", "version", "books", "books__version")
+
+
+def _shelves_from(shelf):
+    """No row confines a range, so it follows both whole tables."""
+    return Shelf.objects.filter(pk__range=(shelf, shelf + 2)).values_list("pk", "version", "books", "books__version")
+
+
+def joined(query):
+    """A cached function, sync and async, of a query that gives two ids and versions in each row."""
+
+    @cached(300, name=query.__name__)
+    def call(row):
+        return list(query(row))
+
+    @cached(300, name=query.__name__)
+    async def acall(row):
+        return [found async for found in query(row)]
+
+    def versions(found):
+        return dict(pair for both in found for pair in (both[:2], both[2:]))
+
+    return lambda cache, row: _read(lambda: call(row), lambda: acall(row), versions)
+
+
 def _at_least(version):
     """Two writes to a row may commit in either order."""
     return Greatest(F("version"), version)
@@ -113,6 +148,10 @@ def update_unnamed(cache, row, version):
 def update_raw(cache, row, version):
     with connection.cursor() as cursor:
         cursor.execute("UPDATE chaos_stock SET version = GREATEST(version, %s) WHERE id = %s", [version, row])
+
+
+def update_by_range(cache, row, version):
+    Book.objects.filter(pk__gt=row - 1, pk__lt=row + 1).update(version=_at_least(version))
 
 
 def create_order(cache, row, version):
@@ -164,6 +203,20 @@ TABLES = [
         writes={edit_article: 0.5},
     ),
     Table(Order, hot=_recent_orders, quiet=_recent_orders, reads={in_bulk(Order): 2}, writes={create_order: 0.1}),
+    Table(
+        Shelf,
+        hot=lambda: range(6000, 6004, 2),
+        quiet=lambda: range(6004, 6024, 2),
+        reads={joined(_shelf_with_books): 3, joined(_shelves_from): 1},
+        writes={update(Shelf): 0.1, save(Shelf): 0.05},
+    ),
+    Table(
+        Book,
+        hot=lambda: range(5000, 5004),
+        quiet=lambda: range(5004, 5024),
+        reads={joined(_book_with_shelf): 4},
+        writes={update_by_range: 0.1, save(Book): 0.1},
+    ),
 ]
 
 
@@ -172,5 +225,7 @@ def create_rows():
         rows = [*table.hot(), *table.quiet()]
         if table.model is Product:
             Product.objects.bulk_create(Product(pk=row, slug=f"product-{row}") for row in rows)
+        elif table.model is Book:
+            Book.objects.bulk_create(Book(pk=row, shelf_id=_shelf_of(row)) for row in rows)
         elif table.model is not Order:
             table.model.objects.bulk_create(table.model(pk=row) for row in rows)

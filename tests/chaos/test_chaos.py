@@ -99,3 +99,7 @@ def test_the_in_process_tier_keeps_its_bound_through_faults():
 def test_a_tier_that_hears_no_announcements_is_caught():
     promises = Promises(staleness=SUBJECTS["local-deaf"].staleness)
     assert is_caught("local-deaf", Rule.ACKNOWLEDGED, *["scripts flushed"] * 2, calm_s=1.7, promises=promises)
+
+
+def test_joins_that_are_not_tracked_are_caught():
+    assert is_caught("resicache", Rule.COMMITTED, "scripts flushed", options={"TRACK": ["chaos.Shelf"]}, calm_s=2.7)
