@@ -19,6 +19,11 @@ from .named_rows import has_one_condition
 MOST_ROWS = 1000  # Of one statement. Beyond that, its rows count as unknown.
 MOST_COLUMNS = 50  # A PostgreSQL function takes only so many arguments.
 
+_IDLE = 0  # libpq's PQTRANS_IDLE.
+# What our own SQL meets once a table is no longer as we remember it.
+_POSTGRESQL_MISFITS = ("42703", "0A000", "42501")  # No such column, not supported, no privilege.
+_MYSQL_MISFITS = (1054, 1176)  # No such column, no such index.
+
 Execute = Callable[[str], object]  # Runs this SQL in the statement's place, with the statement's parameters.
 Row = Sequence[Any]
 Rows = dict[str, Collection[object]]  # Values, by column.
@@ -76,9 +81,37 @@ def run(statement: Statement, columns: Collection[str]) -> Rows:
         place = sessions.login_of(connection), identity.name_of(connection), identity.schema_of(connection)
         if shape := shapes.of_plain_table(connection, place, statement.compiler.query.get_meta().db_table):
             known = [*shape.key, *sorted(shape.columns.intersection(columns).difference(shape.key))][:MOST_COLUMNS]
-            return way(statement, Wanted(shape.key, known, [c for c in known if c in (statement.assigned or ())]))
+            wanted = Wanted(shape.key, known, [c for c in known if c in (statement.assigned or ())])
+            if (rows := _attempt(way, statement, wanted)) is not None:
+                return rows
     statement.execute(statement.sql)
     return {}
+
+
+def _attempt(way: Callable[[Statement, Wanted], Rows], statement: Statement, wanted: Wanted) -> Rows | None:
+    """None if nothing was written, because another process has changed the table since we learned its shape."""
+    connection = statement.compiler.connection
+    # There a failed statement takes its transaction along, so it can be repeated only if it was the first.
+    aborts = connection.vendor == "postgresql"
+    is_first = aborts and connection.connection.info.transaction_status == _IDLE
+    try:
+        return way(statement, wanted)
+    except DatabaseError as error:
+        if not _is_misfit(connection.vendor, error):
+            raise
+        shapes.forget()
+        if is_first:
+            connection.connection.rollback()  # The driver's, so that Django's transaction goes on.
+        elif aborts:
+            raise
+        return None
+
+
+def _is_misfit(vendor: str, error: DatabaseError) -> bool:
+    if vendor == "postgresql":
+        code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+        return code in _POSTGRESQL_MISFITS
+    return vendor == "mysql" and bool(error.args) and error.args[0] in _MYSQL_MISFITS
 
 
 def _values(wanted: Wanted, rows: Sequence[Row], old: Sequence[Row] | None) -> Rows:
