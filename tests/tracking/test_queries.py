@@ -17,7 +17,7 @@ from django.db.models.functions import Lower, Now, Random, Rank, TruncDate
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_resicache._tracking.queries import keys, payoff, reading
+from django_resicache._tracking.queries import keys, payoff, reading, temporary
 from django_resicache.decorators import cached
 from django_resicache.models import uncached_queries
 from tests.library.models import Author, Genre, Novel, Review, Title
@@ -401,3 +401,17 @@ def test_sql_that_keeps_missing_passes_redis_by_until_it_hits_again(caching, dat
     for _ in range(2 * payoff.TRY_EVERY):
         joined_before(moment)
     assert is_cached(database, lambda: joined_before(moment))
+
+
+def test_a_temporary_tables_rows_reach_no_other_session(caching, database, monkeypatch):
+    monkeypatch.setattr(temporary, "_names", set())
+    Genre.objects.create()
+    assert is_cached(database, Genre.objects.count)
+    sql(database, "CREATE TEMPORARY TABLE library_genre (id int, name text)")
+    try:
+        assert Genre.objects.count() == 0
+        assert elsewhere(database, Genre.objects.count) == 1
+        assert Genre.objects.count() == 0
+    finally:
+        sql(database, "DROP TABLE library_genre")  # The temporary one comes first.
+    assert is_cached(database, Author.objects.count)

@@ -17,13 +17,13 @@ from django_resicache._backend.loader import Timed
 from django_resicache._backend.requests import LoadRequest
 from django_resicache._core.events import logger
 from django_resicache._core.load.scope import running_scopes
-from django_resicache._database import identity
+from django_resicache._database import identity, raw_writes
 from django_resicache._database.reach import LONGEST_REMEMBERED_SQL
 from django_resicache._database.watching import watcher_of
 from django_resicache._runtime.process import Config
 from django_resicache._tracking import compiled
 
-from . import exemptions, keys, statements, transactions
+from . import exemptions, keys, statements, temporary, transactions
 from .exemptions import Trust, trust
 from .payoff import Payoff
 
@@ -58,6 +58,7 @@ def configure(tracking: Sequence[Config]) -> None:
 @functools.cache
 def _install() -> None:
     exemptions.install()
+    raw_writes.listeners.append(lambda write, invalidations: temporary.note(_configs, write))
     original: Any = compilers.SQLCompiler.execute_sql
 
     @functools.wraps(original)
@@ -130,7 +131,7 @@ class _Read:
         connection.close_if_health_check_failed()
         connection.ensure_connection()
         watcher = watcher_of(connection)
-        if not transactions.sees_the_present(watcher):
+        if not transactions.sees_the_present(watcher) or temporary.is_named_by(self._sql):
             return None
         database = identity.database_of(connection)
         config = next(
