@@ -72,14 +72,23 @@ def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Ste
     scope, leases, loader = progress.new_scope(states), progress.leases(states), progress.plan.loader
     for flight in scope.flights:
         flight.load_began = scope.began
-    with progress.services.keep_alive(leases, tokens, scope):
-        loaded: Loaded = yield loader.load([state.key for state in states], scope)
+    try:
+        with progress.services.keep_alive(leases, tokens, scope):
+            loaded: Loaded = yield loader.load([state.key for state in states], scope)
+    except Exception:
+        if scope.added_tags and progress.enclosing:  # One of those may catch the error, and store what it makes of it.
+            yield from _finish_scope(progress, scope)
+        raise
     progress.events.emit("load", states[0].key, seconds=loaded.seconds)
+    yield from _finish_scope(progress, scope)
+    return scope, loaded
+
+
+def _finish_scope(progress: Progress, scope: Scope) -> Steps[None]:
     if scope.added_tags or scope.context or scope.witnesses:
-        yield from loader.finish_scope(scope, progress.enclosing)
+        yield from progress.plan.loader.finish_scope(scope, progress.enclosing)
     if not scope.complete:
         lose_track(progress.enclosing)
-    return scope, loaded
 
 
 def _release(progress: Progress, states: Sequence[KeyState], how: Release, load_ms: int = 0) -> Steps[None]:
