@@ -38,7 +38,7 @@ from .heartbeat import Heartbeat
 from .identity import Identities
 from .journal import Journal
 from .journal.gate import BreakerEvents
-from .local.store import Forgetting, Links, LocalStore
+from .local.store import Forgetting, Links, LocalStore, with_key_tags
 from .local.tier import LocalTier
 from .reporter import Reporter
 
@@ -127,7 +127,7 @@ class Runtime:
         elif self.flights.active:
             self.flights.abandon(keys)
         if self.local is not None:
-            self.local.forget(None if isinstance(keys, Selection) else keys)
+            self.local.forget(None if isinstance(keys, Selection) else with_key_tags(self.executor, keys))
 
     def drain(self, timeout: float) -> bool:
         drained = [part.drain(timeout) for part in (self.background, self.journal, self.publisher)]

@@ -1,6 +1,7 @@
 """Invalidating an entry also invalidates every entry whose load got it from a protected call."""
 
 import contextvars
+import threading
 
 import pytest
 from django.http import HttpResponse
@@ -195,3 +196,33 @@ def test_add_tags_works_in_a_coroutine_and_does_nothing_outside_a_load(cache):
     assert cache.get_or_set("k", load) == cache.get("k") == "value"
     cache.invalidate_tags("t")
     assert cache.get("k") is None
+
+
+@on_one_server
+def test_tags_added_by_a_load_that_fails_reach_the_load_that_catches_it(backend):
+    def fail():
+        add_tags("t")
+        raise LookupError
+
+    def load():
+        with pytest.raises(LookupError):
+            backend.get_or_set("inner", fail)
+        return "not found"
+
+    backend.get_or_set("outer", load)
+    assert backend.get("outer") == "not found"
+    backend.invalidate_tags("t")
+    assert backend.get("outer") is None
+
+
+@on_one_server
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_local_copy_ends_at_once_with_our_own_write_to_the_inner_entry(make_cache, monkeypatch, write):
+    cache, announced = make_cache(LOCAL=True), True
+    tier = runtime_of(cache).local
+    forget, thread = tier.forget, threading.get_ident()
+    monkeypatch.setattr(tier, "forget", lambda keys: (announced or threading.get_ident() == thread) and forget(keys))
+    eventually(lambda: cache.get_or_set("outer", lambda: inner(cache)) and cache.counters()["local_hit"])
+    announced = False
+    write(cache)
+    assert cache.get_or_set("outer", lambda: "loaded again") == "loaded again"

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from redis.exceptions import AskError, MovedError, RedisError
@@ -16,6 +16,7 @@ from django_resicache._redis.server import Server
 from django_resicache._redis.topologies.topology import Topology
 from django_resicache._redis.tracking import Tracking
 from django_resicache._store.leases import LeaseStore
+from django_resicache._store.names import KEY_TAG, MARKER
 
 from .tier import LocalTier
 
@@ -25,6 +26,11 @@ RELINK_AFTER = 0.5
 LONGEST_RELINK_PAUSE = 600
 LINK_WAIT = 0.05
 IDLE_AFTER = 30
+
+
+def with_key_tags(executor: Executor, keys: Collection[bytes]) -> list[bytes]:
+    """A write to an entry also ends its key's tag, and so the entries that were built from it."""
+    return [*keys, *(executor.companion(key, KEY_TAG) for key in keys if MARKER not in key)]
 
 
 class Forgetting(ExecutorWrapper):
@@ -39,7 +45,7 @@ class Forgetting(ExecutorWrapper):
             return (yield from self._executor.send(commands, mode))
         finally:
             if mode.writes:
-                self._tier.forget(key for keys, _ in commands for key in keys)
+                self._tier.forget(with_key_tags(self._executor, [key for keys, _ in commands for key in keys]))
 
 
 class Links:
