@@ -5,7 +5,7 @@ That makes the load depend on the rows, and shows whether its result would be bu
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -24,6 +24,7 @@ class Given:
         self._tracked = tracked
         self._instances: dict[tuple[type[models.Model], str | None], list[models.Model]] = defaultdict(list)
         self._querysets: list[Any] = []
+        self._absent: list[models.QuerySet[Any]] = []  # Each should find nothing.
         waiting, seen = list(values), {}
         while waiting:
             if id(value := waiting.pop()) not in seen:
@@ -40,8 +41,9 @@ class Given:
         if isinstance(value, models.Model):
             if value._is_pk_set() and self._columns(type(value)):
                 self._instances[type(value), value._state.db].append(value)
+                self._absent += _found_absent(value)
             prefetched = getattr(value, "_prefetched_objects_cache", {})
-            return [*value._state.fields_cache.values(), *prefetched.values()]
+            return [*value._state.fields_cache.values(), *prefetched.values(), *_in_attributes(value)]
         if isinstance(value, models.QuerySet):
             if value._result_cache is not None:
                 self._querysets.append(value)
@@ -74,7 +76,23 @@ class Given:
             for pk, instance in zip(pks, instances, strict=True):
                 if pk not in rows or not all(_is_same(field, instance, rows[pk]) for field in fields):
                     return False
+        if any(queryset.exists() for queryset in self._absent):
+            return False
         return all(list(queryset.all()) == list(queryset) for queryset in self._querysets)
+
+
+def _found_absent(instance: models.Model) -> "Iterator[models.QuerySet[Any]]":
+    """For each reverse one-to-one relation that the instance remembers as empty, the rows that would fill it."""
+    for relation in instance._meta.related_objects:
+        if relation.one_to_one and relation.get_cached_value(instance, default=instance) is None:
+            rows: models.QuerySet[Any] = models.QuerySet(relation.field.model, using=instance._state.db)
+            yield rows.filter(**{relation.field.name: instance})
+
+
+def _in_attributes(instance: models.Model) -> Iterator[models.Model]:
+    """Where a `Prefetch` with `to_attr` puts its rows."""
+    for value in vars(instance).values():
+        yield from (one for one in (value if type(value) is list else [value]) if issubclass(type(one), models.Model))
 
 
 def _is_same(field: Any, instance: models.Model, row: models.Model) -> bool:

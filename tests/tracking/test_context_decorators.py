@@ -2,6 +2,7 @@
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
+from django.db.models import Prefetch
 from django.http import HttpResponse
 from django.template import engines
 from django.template.response import SimpleTemplateResponse
@@ -9,6 +10,7 @@ from django.test import RequestFactory
 
 from django_resicache import add_tags
 from django_resicache.decorators import cache_page, cached
+from tests.library.models import Novel, Title
 from tests.shop.models import Category, Product
 from tests.support.callers import set_ttl
 
@@ -151,3 +153,22 @@ def test_an_old_prefetch_is_not_stored(tea, function_of):
     old = Category.objects.prefetch_related("products").get()
     Product.objects.create(category=tea)
     assert (count(old), count(tea)) == (0, 1)
+
+
+def test_rows_that_were_prefetched_to_an_attribute_count_too(tea, function_of):
+    Product.objects.create(category=tea, price=1)
+    price = function_of(lambda category: category.best[0].price)
+    categories = Category.objects.prefetch_related(Prefetch("products", to_attr="best"))
+    assert price(categories.get()) == 1
+    Product.objects.update(price=2)
+    assert price(categories.get()) == 2
+
+
+def test_a_related_row_that_was_found_absent_counts_too(backend, function_of):
+    is_novel = function_of(lambda title: hasattr(title, "novel"))
+    Title.objects.create(pk=1)
+    titles = Title.objects.select_related("novel")
+    old = titles.get()
+    assert not is_novel(old)
+    Novel(title_ptr_id=1).save_base(raw=True)
+    assert (is_novel(old), is_novel(titles.get())) == (False, True)
