@@ -14,7 +14,7 @@ from .statements import names_in
 MEMORY_S = 60  # For how long another process's change to the schema may go unnoticed.
 MOST_DATABASES = 256
 LONGEST_NAME = 63  # PostgreSQL cuts the rest off.
-EVERY_TABLE = "*"  # The source of a view that calls a function, or whose definition we may not read.
+EVERY_TABLE = "*"  # The source of a site's own function, of a view that calls one, or of one that we may not read.
 
 Edges = dict[str, set[str]]
 
@@ -35,6 +35,11 @@ _QUERIES = {
             JOIN pg_class source ON refclassid = 'pg_class'::regclass AND source.oid = refobjid
         UNION SELECT 'view', relname, '*' FROM views
             JOIN pg_proc ON refclassid = 'pg_proc'::regclass AND pg_proc.oid = refobjid AND provolatile <> 'i'
+        UNION SELECT 'view', proname, '*' FROM pg_proc
+            WHERE provolatile <> 'i' AND prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
+                AND pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+                AND NOT EXISTS (SELECT FROM pg_depend
+                    WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND deptype = 'e')
         UNION SELECT 'partition', parent.relname, child.relname FROM pg_inherits
             JOIN pg_class parent ON parent.oid = inhparent AND parent.relkind IN ('r', 'p')
             JOIN pg_class child ON child.oid = inhrelid

@@ -1,7 +1,7 @@
 """Which of some tables a statement may read or write. A doubt makes it reach more.
 
 No SQL is parsed: every word is taken for a possible table, whatever its quotes, letter case or schema. From those,
-`links` leads to others. Triggers, and functions that a statement calls, are not followed.
+`links` leads to others. A site's own function may reach any table. Triggers are not followed.
 """
 
 import functools

@@ -25,6 +25,7 @@ class Given:
         self._instances: dict[tuple[type[models.Model], str | None], list[models.Model]] = defaultdict(list)
         self._querysets: list[Any] = []
         self._absent: list[models.QuerySet[Any]] = []  # Each should find nothing.
+        self._holds_more_than_rows = False
         waiting, seen = list(values), {}
         while waiting:
             if id(value := waiting.pop()) not in seen:
@@ -42,6 +43,7 @@ class Given:
             if value._is_pk_set() and self._columns(type(value)):
                 self._instances[type(value), value._state.db].append(value)
                 self._absent += _found_absent(value)
+                self._holds_more_than_rows |= _has_added_attributes(value)
             prefetched = getattr(value, "_prefetched_objects_cache", {})
             return [*value._state.fields_cache.values(), *prefetched.values(), *_in_attributes(value)]
         if isinstance(value, models.QuerySet):
@@ -66,7 +68,7 @@ class Given:
 
     def are_current(self) -> bool:
         """Call it inside the load, before the function can change them."""
-        if sum(map(len, self._instances.values())) > MOST_ROWS:
+        if self._holds_more_than_rows or sum(map(len, self._instances.values())) > MOST_ROWS:
             return False
         for (model, database), instances in self._instances.items():
             pks = [model._meta.pk.to_python(instance.pk) for instance in instances]
@@ -89,8 +91,14 @@ def _found_absent(instance: models.Model) -> "Iterator[models.QuerySet[Any]]":
             yield rows.filter(**{relation.field.name: instance})
 
 
+def _has_added_attributes(instance: models.Model) -> bool:
+    """Such as an annotation, or a `Prefetch`'s `to_attr`. Nothing says which query gave those."""
+    added = [name for name in vars(instance) if not (name.startswith("_") or hasattr(type(instance), name))]
+    return added not in ([], ["backend"])  # `authenticate` sets that on a user.
+
+
 def _in_attributes(instance: models.Model) -> Iterator[models.Model]:
-    """Where a `Prefetch` with `to_attr` puts its rows."""
+    """Such as the rows that a `cached_property` holds."""
     for value in vars(instance).values():
         yield from (one for one in (value if type(value) is list else [value]) if issubclass(type(one), models.Model))
 

@@ -2,7 +2,7 @@
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db.models import Prefetch
+from django.db.models import Count, Prefetch
 from django.http import HttpResponse
 from django.template import engines
 from django.template.response import SimpleTemplateResponse
@@ -172,3 +172,10 @@ def test_a_related_row_that_was_found_absent_counts_too(backend, function_of):
     assert not is_novel(old)
     Novel(title_ptr_id=1).save_base(raw=True)
     assert (is_novel(old), is_novel(titles.get())) == (False, True)
+
+
+def test_a_result_from_an_annotated_instance_is_not_stored(tea, function_of):
+    count, categories = function_of(lambda category: category.total), Category.objects.annotate(total=Count("products"))
+    assert count(categories.get()) == 0
+    Product.objects.create(category=tea)
+    assert count(categories.get()) == 1

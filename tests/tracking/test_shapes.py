@@ -255,3 +255,13 @@ def test_a_read_inside_a_set_statement_is_followed(cache):
     assert reader() == [(90,)]
     change(Title, 1, price=99)
     assert reader() == [(99,)]
+
+
+@pytest.mark.databases("postgres")
+def test_a_table_that_only_a_function_reads_is_followed(cache, database):
+    create = "CREATE FUNCTION top_price() RETURNS int STABLE LANGUAGE sql AS 'SELECT max(price) FROM library_title'"
+    with made_by_sql(database, [create], "DROP FUNCTION top_price"):
+        reader = Reader(cache, lambda: fetch("SELECT top_price()"))
+        assert (reader(), reader.hits()) == ([(90,)], True)
+        change(Title, 1, price=99)
+        assert reader() == [(99,)]
