@@ -10,13 +10,23 @@ import re
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from types import SimpleNamespace
 
 import django
 import pytest
 import redis
 import redis.asyncio
-from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
+from asgiref.local import Local
+from asgiref.sync import (
+    AsyncToSync,
+    SyncToAsync,
+    ThreadSensitiveContext,
+    _restore_context,
+    async_to_sync,
+    sync_to_async,
+)
 from celery import Celery, _state, current_app
 from celery.app.defaults import DEFAULT_ACCEPT_CONTENT
 from django.conf import settings
@@ -357,6 +367,14 @@ def test_asgiref_context():
 
     async_to_sync(inside)()
     asyncio.run(outside())
+
+
+def test_restoring_a_context():
+    local = Local()
+    local.tenant = "north"
+    context = copy_context()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: _restore_context(context) or local.tenant).result() == "north"
 
 
 # redis-py and django-redis.

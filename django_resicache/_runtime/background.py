@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, sync_to_async
+from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, _restore_context, sync_to_async
 from django.db import connections
 
 from django_resicache._core.events import Events
@@ -66,6 +66,9 @@ class Background:
 
     def _on_thread(self, key: bytes, reload: Reload, context: Context) -> None:
         def work() -> None:
+            # Only asgiref can hand its `Local`s, which hold the language and often the tenant, to another thread.
+            # Its public way needs an event loop, and under gevent that would make every request's ORM call raise.
+            _restore_context(context)
             try:
                 run(reload())
             finally:
@@ -73,8 +76,7 @@ class Background:
 
         try:
             if threading.main_thread().is_alive():  # Reloads that are only queued don't hold up the exit.
-                # Only asgiref can hand its `Local`s, which hold the language and often the tenant, to another thread.
-                context.run(asyncio.run, sync_to_async(work, thread_sensitive=False)())
+                context.run(work)
         except Exception as error:
             self._events.emit("early_reload_failed", key, error=error)
         finally:

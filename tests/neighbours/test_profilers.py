@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from django.core.cache import cache
+from django.core.cache import cache, caches
 from django.http import HttpResponse
 from django.test import Client
 
@@ -110,7 +110,7 @@ def test_the_toolbar_lists_each_protected_call_once(relay):
     assert cache.get_or_set_many(["a", "bb", "ccc"], by_length, 60) == {"a": 1, "bb": 2, "ccc": 3}
     assert (panel.hits, panel.misses) == (1, 3)
     assert cache.get_or_set("key", answer, 60) == cached(60)(answer)() == 42
-    assert [call["name"] for call in panel.calls] == ["get_many", "get_many", "get_or_set", "get_or_set"]
+    assert [call["name"] for call in panel.calls] == ["get_many", "get_many", "get_or_set", "get"]
     panel.generate_stats(request, HttpResponse())
     assert "get_or_set" in panel.content
 
@@ -121,4 +121,5 @@ def test_sentry_sees_a_cached_manager(relay):
     from tests.support.rows import cached
 
     traced = start_sentry()
+    del caches["default"]  # `migrate` has made it, and Sentry sees only the backends that are made after it starts.
     assert [traced(lambda: cached(Product, pk=1)) for _ in range(2)] == [(None, [False]), (None, [True])]
