@@ -36,6 +36,7 @@ class Member(NamedTuple):
     board: Board
     url: str
     is_async: bool
+    serial: int
 
 
 class Fleet:
@@ -62,9 +63,9 @@ class Fleet:
 
     def _start(self, url, is_async):
         plan, board = self._plan, Board(self._context, self.faulty)
-        seed = f"{plan.seed}.{len(self._everyone)}"
-        arguments = plan, url, self._database, is_async, seed, board, self._folder
-        member = Member(self._context.Process(target=work, args=arguments, daemon=True), board, url, is_async)
+        serial = len(self._everyone) + 1
+        arguments = plan, url, self._database, is_async, serial, board, self._folder
+        member = Member(self._context.Process(target=work, args=arguments, daemon=True), board, url, is_async, serial)
         member.process.start()
         self._everyone.append(member)
         return member
@@ -87,7 +88,7 @@ class Fleet:
     def replace_killed(self, member, died_after):
         member.process.join(self._plan.promises.hang)
         assert member.process.exitcode == -signal.SIGKILL, f"a worker's exit code is {member.process.exitcode}"
-        self.deaths[member.process.pid] = died_after
+        self.deaths[member.serial] = died_after
         self._replace(member)
 
     def recycle(self, member):
@@ -95,7 +96,7 @@ class Fleet:
         member.board.stop.value = True
         member.process.join(self._plan.promises.hang)
         assert member.process.exitcode == 0, f"a worker's exit code is {member.process.exitcode}"
-        self.exits[member.process.pid] = time.monotonic()
+        self.exits[member.serial] = time.monotonic()
         self._replace(member)
 
     def _replace(self, member):
@@ -114,7 +115,7 @@ class Fleet:
         stopped = time.monotonic()
         for member in self.members:
             member.board.stop.value = True
-            self.deaths[member.process.pid] = stopped
+            self.deaths[member.serial] = stopped
         for member in self.members:
             member.process.join(max(0, stopped + self._plan.promises.hang + 1 - time.monotonic()))
         self.watch()

@@ -39,7 +39,7 @@ class Event(NamedTuple):
     """One call's dealings with one row."""
 
     kind: int
-    process: int
+    process: int  # Its number in the run. A long run sees the system's ids used again.
     row: int
     began: float
     ended: float
@@ -70,8 +70,8 @@ _RECORD = struct.Struct("<BIIdd?d?")
 class Recorder:
     """Unbuffered, so that a killed process leaves all its finished calls behind."""
 
-    def __init__(self, folder):
-        self._process = os.getpid()
+    def __init__(self, folder, process):
+        self._process = process
         self._file = os.open(folder / f"{self._process}.events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def record(self, kind, row, began, ended, acknowledged=True, version=0, hit=False):

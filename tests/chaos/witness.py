@@ -31,7 +31,7 @@ def _watch(settings, recorder, stop):
 def witnessing(settings, folder):
     stop = Event()
     with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(_watch, settings, Recorder(folder), stop)
+        watching = pool.submit(_watch, settings, Recorder(folder, process=0), stop)
         try:
             yield
         finally:

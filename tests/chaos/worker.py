@@ -61,9 +61,9 @@ def install_site(plan, url, database):
     call_command("resicache", "bloom", "rebuild", stdout=io.StringIO())
 
 
-def work(plan, url, database, is_async, seed, board, folder):
+def work(plan, url, database, is_async, serial, board, folder):
     _set_up(plan, url, database)
-    ours, recorder = SUBJECTS[plan.subject].ours, Recorder(folder)
+    ours, recorder, seed = SUBJECTS[plan.subject].ours, Recorder(folder, serial), f"{plan.seed}.{serial}"
     Probes(board, recorder).install()
     # Models can't be imported before Django is set up.
     make = import_module("tests.chaos.database_workload").DatabaseCaller if ours else Caller
