@@ -98,7 +98,7 @@ def test_only_a_wrong_password_may_fail_a_protected_call():
 
 
 def test_a_record_cut_short_by_a_kill_is_left_out(tmp_path):
-    Recorder(tmp_path).record(Kind.DELETE, ROW, 10, 11)
+    Recorder(tmp_path, WRITER).record(Kind.DELETE, ROW, 10, 11)
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes() + b"\0\0\0")
     assert [(event.kind, event.row, event.ended) for event in Recorded(tmp_path)] == [(Kind.DELETE, ROW, 11)]

@@ -1,6 +1,7 @@
 """Remembers the keys that are invalidated faster than they are loaded or read. For those, the cache is only a cost."""
 
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
 MOST_KEYS = 10_000
@@ -9,7 +10,9 @@ WASTED_UNTIL_PASSED_BY = 4
 PASS_BY_S = 0.25  # Then a load tries to store again, so the first that gets through ends the rush on the database.
 LOADS_REMEMBERED = 2
 UNREAD_UNTIL_PASSED_BY = 16  # Other processes may have had hits, so this takes a longer run.
-UNREAD_REMEMBERED_S = 1.0
+UNREAD_REMEMBERED_S = 60
+UNREAD_PASSES = 9  # Then a call stores again, to notice when the table has gone quiet.
+QUICK_CALL_S = 0.25  # Beside a slower one a store costs little, and passing by could let in a stampede.
 
 
 class _Record(NamedTuple):
@@ -18,9 +21,11 @@ class _Record(NamedTuple):
     until: float
 
 
-class _Unread(NamedTuple):
+@dataclass(slots=True)
+class _Unread:
     stores: int  # In a row, with no hit in this process between them.
     last_at: float
+    passes: int = 0  # Since the last of them.
 
 
 class Contention:
@@ -41,10 +46,10 @@ class Contention:
         until = now + 2 * PASS_BY_S + LOADS_REMEMBERED * (now - call_began)
         self.records[key] = _Record(earlier.wasted + 1 if earlier else 1, now, until)
 
-    def note_stored(self, key: bytes, *, is_tracked: bool) -> None:
+    def note_stored(self, key: bytes, call_began: float, *, is_tracked: bool) -> None:
         self.records.pop(key, None)
-        if is_tracked:  # A busy table can end it before its first hit, every time.
-            now, earlier = time.monotonic(), self.unread.get(key)
+        now, earlier = time.monotonic(), self.unread.pop(key, None)
+        if is_tracked and now - call_began < QUICK_CALL_S:  # A busy table can end it before its first hit, every time.
             stores = earlier.stores if earlier and now < earlier.last_at + UNREAD_REMEMBERED_S else 0
             if len(self.unread) >= MOST_KEYS:
                 self.unread.clear()
@@ -54,12 +59,16 @@ class Contention:
         record = self._record_at(key, time.monotonic())
         return record is None or record.wasted < WASTED_UNTIL_NOBODY_WAITS
 
-    def is_worth_storing(self, key: bytes) -> bool:
-        since = time.monotonic() - PASS_BY_S
-        if (unread := self.unread.get(key)) and unread.stores >= UNREAD_UNTIL_PASSED_BY and unread.last_at >= since:
-            return False
+    def passes_by(self, key: bytes) -> bool:
+        """Whether this miss should neither claim nor store. Ask once for each."""
+        if (unread := self.unread.get(key)) and unread.stores >= UNREAD_UNTIL_PASSED_BY:
+            unread.passes += 1
+            if unread.passes <= UNREAD_PASSES:
+                return True
         record = self.records.get(key)
-        return record is None or record.wasted < WASTED_UNTIL_PASSED_BY or record.last_at < since
+        if record is None or record.wasted < WASTED_UNTIL_PASSED_BY:
+            return False
+        return time.monotonic() <= record.last_at + PASS_BY_S
 
     def _record_at(self, key: bytes, moment: float) -> _Record | None:
         record = self.records.get(key)

@@ -243,7 +243,9 @@ def _commit(progress: Progress, fills: dict[KeyState, Fill]) -> Steps[dict[bytes
     for state in fills:
         state.token = b""
         if state not in refused:
-            progress.flights.contention.note_stored(state.key, is_tracked=bool(progress.plan.tracked_as))
+            progress.flights.contention.note_stored(
+                state.key, progress.began, is_tracked=bool(progress.plan.tracked_as)
+            )
     if not refused:
         return {}
     winners = yield from progress.usable(list(refused.values()))

@@ -54,7 +54,7 @@ class Fetch(Progress):
         contention = self.flights.contention
         for state in missing if contention.records or contention.unread else ():
             state.impatient = not contention.is_worth_waiting_for(state.key)
-            if not contention.is_worth_storing(state.key):
+            if contention.passes_by(state.key):
                 state.stores = False
                 lose_track(self.enclosing)
         return (yield from self.resolve(states))
