@@ -16,6 +16,7 @@ class ResiCacheConfig(AppConfig):
         courier = import_module("django_resicache._outbox.courier")  # It also registers the outbox's model.
         import_module("django_resicache._runtime.process").use_outbox(courier.Courier)
         import_module("django_resicache._tracking.aliases").start()
+        import_module("django_resicache.decorators._pages.watching").start()
         post_migrate.connect(import_module("django_resicache.models._after_migrate").migrated, dispatch_uid=self.name)
         if "celery" in sys.modules:  # A worker that doesn't use autodiscovery must know our tasks too.
             import_module("django_resicache.tasks")

@@ -130,6 +130,7 @@ _OURS: dict[str, Callable[[Any], Any]] = {
     "JOURNAL_SIZE": parsing.count,
     **dict.fromkeys(("TRACK", "TRACK_IGNORE", "QUERIES"), _model_names),
     "REPLICA_LAG": parsing.wait,
+    "RELEASE": parsing.text,
 }
 _DJANGO_REDIS: dict[str, Callable[[Any], Any]] = {
     "CLIENT_CLASS": _client,
@@ -172,6 +173,7 @@ class Options:
     track_ignore: tuple[str, ...] = ()
     queries: tuple[str, ...] = ()
     replica_lag: float = 5
+    release: str | None = None  # None: taken from the project's files.
 
     @property
     def redis(self) -> dict[str, Any]:

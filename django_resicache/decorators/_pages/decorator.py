@@ -18,9 +18,11 @@ from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import arun, run
 
-from . import callables, http, keys, privacy, self_test
+from . import callables, http, keys, release, self_test, watching
+from .late_vary import LateVary
 from .lookup import PageFinder
-from .render import Render
+from .render import Render, log_wholesale_read
+from .visitor import Visitor
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -37,6 +39,7 @@ class _Options:
     vary_on: Callable[[Any], Any] | None
     ignored_params: re.Pattern[str] | None
     finder: PageFinder
+    late_vary: LateVary
 
 
 def cache_page(
@@ -84,7 +87,9 @@ def cache_page(
         vary_on=vary_on,
         ignored_params=keys.parameter_filter(parsing.named("ignore_params", ignore_params, parsing.names)),
         finder=PageFinder(timeout_ms, parsed, track=track),
+        late_vary=LateVary(),
     )
+    watching.start()  # The app does so sooner, if it is installed.
 
     def decorate(view: View) -> View:
         async def async_view(request: HttpRequest, /, *args: Any, **kwargs: Any) -> Any:
@@ -116,11 +121,12 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
         return (yield call_view)
     if not engine.protects:  # A bare value has no tags to purge it by, and no age.
         return _bypassed((yield call_view), "protect-off")
-    if not isinstance(request, HttpRequest) or not self_test.passes():  # What the view reads would go unseen.
+    reads = watching.reads_of(request) if isinstance(request, HttpRequest) else None
+    if reads is None or not self_test.passes():  # What the view reads would go unseen.
         return _bypassed((yield call_view), "privacy-unknown")
-    if options.vary_on is None and (
-        "HTTP_AUTHORIZATION" in request.META or (privacy.read_identity(request) and privacy.has_credentials(request))
-    ):
+    if request.META.get("CONTENT_LENGTH") not in (None, "", "0", 0) or "HTTP_TRANSFER_ENCODING" in request.META:
+        return _bypassed((yield call_view), "body")
+    if options.vary_on is None and "HTTP_AUTHORIZATION" in request.META:
         return _bypassed((yield call_view), "user")
 
     query = keys.query_without(request.META.get("QUERY_STRING", ""), options.ignored_params)
@@ -129,12 +135,22 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
     if callable(tags):
         tags = yield from callables.tags_from(functools.partial(tags, view_request, *args, **kwargs))
     url_tag = keys.url_tag(request.path, query)
-    key = f"{url_tag}.{keys.copy_name(view_request, request, query, options.key_prefix, owner)}"
-    if options.finder.is_personal(key) and privacy.has_credentials(request):
+    deployed = engine.config.options.release or release.current()
+    key = f"{url_tag}.{keys.copy_name(view_request, request, query, options.key_prefix, owner, deployed)}"
+    if reads.wholesale_reader:
+        log_wholesale_read(reads.wholesale_reader)
+        return _bypassed((yield call_view), "whole-request")
+    visitor = Visitor(request, reads, may_be_personal=options.vary_on is not None, declared=options.late_vary.items)
+    personal_items = visitor.personal_items_read() | options.finder.personal_items(key)
+    if options.vary_on is None and personal_items and (yield from visitor.is_personal(personal_items)):
         return _bypassed((yield call_view), "user")
-    found = yield from options.finder.find(engine, request, key, (url_tag, *tags))
+    found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
+    watch_vary = functools.partial(options.late_vary.watch, drop_page=lambda: run(engine.invalidate_tags({url_tag})))
     if isinstance(found, http.Page):
-        return http.serve(request, found)
+        reads.rendered.update(found.vary)  # For a cached view that has called this one.
+        response = http.serve(request, found)
+        watch_vary(response, found.vary)
+        return response
     if found is None:
         return _bypassed((yield call_view), "vary")
 
@@ -143,12 +159,13 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
         same_owner = functools.partial(callables.has_owner, options.vary_on, view_request, owner)
     render = Render(
         found,
-        request,
+        visitor,
         query=query,
         timeout_ms=options.timeout_ms,
         browser_timeout_s=options.browser_timeout_s,
         same_owner=same_owner,
         on_personal=functools.partial(options.finder.note_personal, key),
+        on_stored=watch_vary,
     )
     try:
         with render.running():

@@ -12,8 +12,8 @@ from django.utils.http import http_date, parse_http_date_safe
 from django_resicache._core.envelope import Entry
 
 from . import attributes, freshness
+from .reads import CONDITIONS
 
-CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF_MATCH", "HTTP_IF_UNMODIFIED_SINCE"))
 _BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
 # An attribute of the stored response, since earlier releases read only a tuple of four. Their own pages lack it.
 _INITIAL_AGE = "_resicache_initial_age_ms"
@@ -24,8 +24,8 @@ _date = functools.lru_cache(maxsize=256)(http_date)
 class Page(NamedTuple):
     """The first four fields are stored, as a plain tuple."""
 
-    vary: tuple[str, ...]
-    variant: str  # A digest of those headers, in the request that it answered.
+    vary: tuple[str, ...]  # The items of the request that it depends on.
+    variant: str  # A digest of their values, in the request that it answered.
     max_age_s: int | None  # None if the view set its own `Expires`.
     response: Any
     age_ms: int
@@ -83,13 +83,13 @@ def report(response: Any, status: str) -> Any:
 
 def conditional(request: HttpRequest, response: Any) -> Any:
     """The response, or the 304 or 412 that the request's conditions make of it."""
-    if request.META.keys().isdisjoint(CONDITIONS):
+    if dict.keys(request.META).isdisjoint(CONDITIONS):
         return response
     modified = parse_http_date_safe(response.get("Last-Modified", ""))
     if modified is None and "HTTP_IF_UNMODIFIED_SINCE" in request.META:
         # With no date to compare, it must be ignored (RFC 9110, 13.1.4). Django would answer 412.
         request = copy.copy(request)
-        request.META = {name: value for name, value in request.META.items() if name != "HTTP_IF_UNMODIFIED_SINCE"}
+        request.META = {name: value for name, value in dict.items(request.META) if name != "HTTP_IF_UNMODIFIED_SINCE"}
     answer: Any = get_conditional_response(request, response.get("ETag"), modified, response)
     if answer is response:
         return response

@@ -3,7 +3,6 @@
 import fnmatch
 import hashlib
 import re
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_plus, urlsplit
 
@@ -20,12 +19,7 @@ from django_resicache._aliases import engine_for_feature
 from django_resicache._core.digests import digest
 from django_resicache._runtime.drivers import run
 
-from .privacy import credential_headers, has_credentials, session_cookie
-
 PREFIX = "resicache.page."
-CREDENTIALS = "*"  # Among a page's `Vary` names: visitors who sent some and those who sent none never share it.
-SESSION = "#"  # Likewise: it is for one session.
-_NOT_HEADERS = {CREDENTIALS: has_credentials, SESSION: session_cookie}
 
 _filters: dict[tuple[str, ...], re.Pattern[str]] = {}  # Of every decorated view.
 
@@ -45,8 +39,8 @@ def url_tag(path: str, query: str) -> str:
     return PREFIX + digest(f"{path}?{sorted(parse_qsl(query, keep_blank_values=True)) if query else []}")
 
 
-def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: str, owner: str) -> str:
-    """The part of a key that tells one URL's copies apart: by host, language, format, owner and credentials.
+def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: str, owner: str, release: str) -> str:
+    """The part of a key that tells one URL's copies apart: by host, language, format, owner and release.
 
     `view_request` is the request as the view gets it. Under REST framework, it knows the negotiated format.
     """
@@ -57,22 +51,13 @@ def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: s
     )
     url = request.scheme, request.get_host(), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
-    # A view may check an API key without ever naming a user, and `vary_on` may run before a token has been checked.
-    return digest(repr((key_prefix, url, locale, negotiated, owner, credential_headers(request))))
+    return digest(repr((key_prefix, url, locale, negotiated, owner, release)))
 
 
 def vary_names(vary: str) -> tuple[str, ...]:
     """As `request.META` names them."""
     names = {name.strip().upper().replace("-", "_") for name in vary.split(",")} - {""}
     return tuple(sorted(name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}" for name in names))
-
-
-def variant_of(request: HttpRequest, names: Sequence[str]) -> str:
-    """A digest of the request's values for a page's `Vary` names."""
-    if not names:
-        return ""
-    values = [(name, _NOT_HEADERS[name](request) if name in _NOT_HEADERS else request.META.get(name)) for name in names]
-    return digest(repr(values))
 
 
 def url_tags(url: Any) -> set[str]:

@@ -1,24 +1,24 @@
 """Finds the stored copy that suits a request.
 
-A URL's first copy is stored under the URL's key, with the headers that it varies on. A request that it doesn't suit
-goes on to a key that includes its own values of those headers. So there is no separate `Vary` record to go stale.
+A URL's first copy is stored under the URL's key, with the items that it varies on. A request that it doesn't suit
+goes on to a key made from its own values of those items. So there is no separate `Vary` record to go stale.
 """
 
 import time
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from django.http import HttpRequest
-
-from django_resicache._backend.context.variants import Variants
+from django_resicache._backend.context.variants import SLOT_DIGITS, Variants
 from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.engine import Engine
 from django_resicache._backend.requests import LoadRequest
+from django_resicache._core.digests import digest
 from django_resicache._core.envelope import Entry
 from django_resicache._core.load.conditional import with_facts
 from django_resicache._core.steps import Steps
 
-from . import http, keys
+from . import http
+from .visitor import Variant, Visitor
 
 MOST_LOOKUPS = 4
 MOST_URLS_REMEMBERED = 2000  # Per view.
@@ -36,28 +36,31 @@ class PageFinder:
         self._variants = Variants()
         # By URL key: what its first copy varies on, and which variant that is. It saves other variants a round trip.
         self._hints: dict[str, tuple[tuple[str, ...], str]] = {}
-        self._personal_until_s: dict[str, float] = {}
+        self._personal: dict[str, tuple[float, set[str]]] = {}  # Until when, and the items that made it so.
 
-    def note_personal(self, url_key: str) -> None:
-        """For a while, visitors with credentials pass the cache by at this URL.
+    def note_personal(self, url_key: str, items: set[str]) -> None:
+        """For a while, visitors who have one of these items pass the cache by at this URL.
 
         Each of their renders would otherwise take the lease, fail to store, and so tell the anonymous visitors not to
         wait for each other.
         """
-        _remember(self._personal_until_s, url_key, time.monotonic() + PERSONAL_FOR_S)
+        _remember(self._personal, url_key, (time.monotonic() + PERSONAL_FOR_S, items))
 
-    def is_personal(self, url_key: str) -> bool:
-        return self._personal_until_s.get(url_key, 0) > time.monotonic()
+    def personal_items(self, url_key: str) -> set[str]:
+        until_s, items = self._personal.get(url_key, (0.0, set()))
+        return items if until_s > time.monotonic() else set()
 
     def find(
-        self, engine: Engine, request: HttpRequest, url_key: str, tags: tuple[str, ...]
+        self, engine: Engine, visitor: Visitor, url_key: str, tags: tuple[str, ...]
     ) -> Steps[http.Page | DeferredLoad | None]:
-        """The page that suits this request, or the duty to render it. None if its `Vary` list keeps changing."""
+        """The page that suits this request, or the duty to render it. None if every key tried is another's."""
         key = url_key
-        if (hint := self._hints.get(url_key)) and (variant := keys.variant_of(request, hint[0])) != hint[1]:
-            key = f"{url_key}.{variant}"
+        if hint := self._hints.get(url_key):
+            variant = yield from visitor.variant(hint[0])
+            if variant.digest != hint[1]:
+                key = _next_key(url_key, key, variant)
         # A HEAD request stores nothing, so it must take no lease. For GET, the render says how long.
-        timeout = 0 if request.method == "HEAD" or self._stores_nothing else None
+        timeout = 0 if visitor.request.method == "HEAD" or self._stores_nothing else None
         for _ in range(MOST_LOOKUPS):
             asked = LoadRequest(
                 [key],
@@ -74,15 +77,18 @@ class PageFinder:
             if outcome.deferred:
                 return outcome.deferred
             found: http.Page = outcome.value
-            if not found.vary:
-                self._hints.pop(url_key, None)
-                return found
-            if key == url_key:
+            variant = yield from visitor.variant(found.vary)
+            if key == url_key and variant.digest != found.variant:
                 _remember(self._hints, url_key, (found.vary, found.variant))
-            if (variant := keys.variant_of(request, found.vary)) == found.variant:
+            if variant.digest == found.variant:
                 return found
-            key = f"{url_key}.{variant}"
+            key = _next_key(url_key, key, variant)
         return None
+
+
+def _next_key(url_key: str, tried: str, variant: Variant) -> str:
+    """One of a bounded number. Visitors who send an item can't use up the keys of those who don't, such as guests."""
+    return f"{url_key}.{variant.sent}-{digest(tried + variant.digest)[:SLOT_DIGITS]}"
 
 
 def _accept(entry: Entry) -> bool:

@@ -8,20 +8,32 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
-from django.http import Http404, HttpRequest, QueryDict
+from django.http import Http404, QueryDict
 from django.utils.cache import patch_cache_control, patch_vary_headers, set_response_etag
 
 from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.loader import Private, Timed
+from django_resicache._core.events import logger
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
 from django_resicache._store.names import DATA_TAG
 
 from . import attributes, freshness, http, privacy
-from .keys import CREDENTIALS, SESSION, variant_of, vary_names
+from .keys import vary_names
+from .reads import CONDITIONS
+from .visitor import Visitor, header_names
 
 # The view's answer, not its failure: an old copy must not be served in its place.
 _CLIENT_ERRORS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
+
+
+@functools.lru_cache(maxsize=256)  # Once for each.
+def log_wholesale_read(reader: str) -> None:
+    logger.warning(
+        "cache_page stores no page where %s reads all of a request's headers or cookies, or an object in its META. "
+        "Read single items by name instead.",
+        reader,
+    )
 
 
 class Render:
@@ -30,25 +42,26 @@ class Render:
     def __init__(
         self,
         pending: DeferredLoad,
-        request: HttpRequest,
+        visitor: Visitor,
         *,
         query: str,
         timeout_ms: int | None,
         browser_timeout_s: int | None,
         same_owner: Callable[[], Steps[bool]] | None,
-        on_personal: Callable[[], None],
+        on_personal: Callable[[set[str]], None],
+        on_stored: Callable[[Any, tuple[str, ...]], None],
     ) -> None:
         """`query` is the query string without its ignored parameters.
 
         `same_owner` says whether `vary_on`, if there is one, still gives the same answer. `on_personal` is called if
-        the page turns out to be one user's.
+        the page turns out to be one user's, and `on_stored` with the response and the items that its page varies on.
         """
+        request = visitor.request
         self._pending: DeferredLoad | None = pending
         self._scope, self._browser_timeout_s = pending.scope, browser_timeout_s
         self._request, self._query, self._timeout_ms, self._same_owner = request, query, timeout_ms, same_owner
-        self._conditions = {name: request.META[name] for name in http.CONDITIONS if name in request.META}
-        self._on_personal = on_personal
-        self._observer = privacy.Observer(request)
+        self._conditions = {name: request.META[name] for name in CONDITIONS if name in request.META}
+        self._visitor, self._on_personal, self._on_stored = visitor, on_personal, on_stored
         self._began_s = time.monotonic()
 
     @contextmanager
@@ -63,10 +76,12 @@ class Render:
         # So are conditions, or the view could answer 304 and leave nothing for those who wait.
         for name in self._conditions:
             request.META.pop(name, None)
+        self._visitor.reads.renders += 1
         try:
-            with self._scope.entered(), self._observer.watching():
+            with self._scope.entered():
                 yield
         finally:
+            self._visitor.reads.renders -= 1
             request.META.update(self._conditions)
             if original is not None:
                 request.META["QUERY_STRING"], request.GET = given, original
@@ -96,7 +111,7 @@ class Render:
             yield from self._give_up()
         elif pending := self._take_pending():
             page = yield from pending.fail(error)
-            if page.variant == variant_of(self._request, page.vary):
+            if page.variant == (yield from self._visitor.variant(page.vary)).digest:
                 if page.ttl_ms >= 0:  # An early reload failed. The page was read before it, and has aged since.
                     spent_ms = int((time.monotonic() - self._began_s) * 1000)
                     page = page._replace(age_ms=page.age_ms + spent_ms, ttl_ms=max(0, page.ttl_ms - spent_ms))
@@ -121,15 +136,18 @@ class Render:
         if reason or not self._pending:
             yield from self._give_up()
             if reason == "user":
-                self._on_personal()
+                self._on_personal(self._visitor.personal_items_read())
             return http.report(self._conditional(response), f"fwd=miss; detail={reason or 'failed'}")
 
         browser_s = self._browser_seconds()
-        page = self._prepare(response, timeout_ms, browser_s)
+        page = yield from self._prepare(response, timeout_ms, browser_s)
         pending = self._take_pending()
         stored = pending and (yield from pending.finish(Timed(page, timeout_ms)))
         http.limit_for_browsers(response, page[2], browser_s, freshness.initial_age_seconds(response))
-        return http.report(self._conditional(response), "fwd=miss; stored" if stored else "fwd=miss")
+        answer = self._conditional(response)
+        if stored:
+            self._on_stored(answer, page[0])
+        return http.report(answer, "fwd=miss; stored" if stored else "fwd=miss")
 
     def _browser_seconds(self) -> int | None:
         """No write can reach a browser's copy, so by default a page that follows the database must be revalidated."""
@@ -148,30 +166,33 @@ class Render:
             return reason
         if not attributes.can_be_read(response):
             return "attributes"
-        if reason := self._observer.never_shared(response):
+        if reason := privacy.never_shared(self._request, response):
             return reason
         if self._request.method != "GET":
             return "method"  # A view may leave the body out of its answer to HEAD.
+        visitor = self._visitor
+        if reader := visitor.reads.wholesale_reader:
+            log_wholesale_read(reader)
+            return "whole-request"
+        if visitor.checked_own_token():
+            return "token"
         if self._same_owner:
             return None if (yield from self._same_owner()) else "vary-on"  # The view may have logged somebody in.
-        return "user" if self._observer.read_identity and privacy.has_credentials(self._request) else None
+        return "user" if (yield from visitor.is_personal(visitor.items_read())) else None
 
-    def _prepare(self, response: Any, timeout_ms: int, browser_s: int | None) -> tuple[Any, ...]:
+    def _prepare(self, response: Any, timeout_ms: int, browser_s: int | None) -> Steps[tuple[Any, ...]]:
         """Set its headers, and give what is stored."""
-        if self._observer.read_cookies:
-            patch_vary_headers(response, ["Cookie"])
-        names = vary_names(response.get("Vary", ""))
-        if self._same_owner or privacy.credential_headers(self._request):
-            patch_cache_control(response, private=True)  # No cache further out knows what our key holds.
-        if self._observer.read_identity:  # Also with `vary_on`: a tenant's copy may be for its members alone.
-            names += (CREDENTIALS,)
-            if self._same_owner and privacy.is_guest(self._request):
-                names += (SESSION,)  # To a `vary_on` that names the user all guests are one, but each has its own cart.
-            patch_vary_headers(response, ["Cookie", "Authorization"])  # A hit reads no session, so nobody else will.
+        declared, read = set(vary_names(response.get("Vary", ""))), self._visitor.items_read()
+        items = tuple(sorted(declared | read))
+        variant = yield from self._visitor.variant(items)
+        if self._same_owner or self._visitor.sent_own(read - declared):
+            patch_cache_control(response, private=True)  # A cache further out may not know, or heed, what we vary on.
+        if headers := header_names(read):
+            patch_vary_headers(response, headers)
         age_s = freshness.initial_age_seconds(response)
         limit = freshness.limit_max_age(response, age_s + timeout_ms // 1000)
         max_age_s = None if response.has_header("Expires") else limit
         http.stamp(response, max_age_s, age_s)
         if not response.has_header("ETag"):
             set_response_etag(response)
-        return http.to_store(names, variant_of(self._request, names), max_age_s, response, browser_s)
+        return http.to_store(items, variant.digest, max_age_s, response, browser_s)

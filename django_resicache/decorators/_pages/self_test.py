@@ -19,7 +19,7 @@ from django.middleware.csrf import get_token
 from django.utils.functional import empty
 from django.utils.module_loading import import_string
 
-from . import privacy
+from . import privacy, sessions
 
 logger = logging.getLogger("django_resicache")
 
@@ -59,7 +59,7 @@ def _pass_through(middleware: str, request: HttpRequest) -> None:
 
 def _sees_session(request: Any) -> bool:
     request.session.get("any")
-    return privacy.read_identity(request)
+    return request.session.accessed and bool(sessions.items_read(request.session))
 
 
 def _sees_csrf_token(request: Any) -> bool:

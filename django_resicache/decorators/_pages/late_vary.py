@@ -1,0 +1,34 @@
+"""Learns of a `Vary` that middleware or an outer decorator adds once `cache_page` has returned.
+
+Nearly always the read behind it has been seen already. This is for one that can't be, as by a WSGI wrapper.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from .keys import vary_names
+
+MOST_HEADERS = 32  # Per view.
+# Django's middleware adds these for its own work, which it does on a hit too.
+_DJANGOS = frozenset(("HTTP_COOKIE", "HTTP_ACCEPT_LANGUAGE", "HTTP_ACCEPT_ENCODING", "HTTP_*"))
+
+
+class LateVary:
+    """One view's."""
+
+    def __init__(self) -> None:
+        self.items: frozenset[str] = frozenset()
+
+    def watch(self, response: Any, covered: Collection[str], drop_page: Callable[[], object]) -> None:
+        """Look at the response again when it has been sent. `covered` is what its page varies on."""
+        headers, ours = response.headers, response.get("Vary", "")
+
+        def check() -> None:
+            if (final := headers.get("Vary", "")) == ours:
+                return
+            if missed := set(vary_names(final)).difference(vary_names(ours), covered, _DJANGOS):
+                if len(self.items) < MOST_HEADERS:
+                    self.items |= missed
+                drop_page()
+
+        response._resource_closers.append(check)

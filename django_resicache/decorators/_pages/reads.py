@@ -1,0 +1,103 @@
+"""What has been read of one request, and which of those reads count. `watching.py` reports them.
+
+An item is named as in `request.META`, or by `COOKIE` and a cookie's name.
+"""
+
+import functools
+import sys
+from fnmatch import fnmatchcase
+from types import FrameType
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from django_resicache._core import parsing
+
+COOKIE = "cookie:"
+CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF_MATCH", "HTTP_IF_UNMODIFIED_SINCE"))
+MOST_ITEMS = 200
+
+_IN_THE_KEY = frozenset(("QUERY_STRING", "PATH_INFO", "SCRIPT_NAME", "REQUEST_METHOD", "wsgi.url_scheme"))
+_CORRELATION_IDS = (
+    *("X-Request-ID", "Request-ID", "X-Correlation-ID", "Correlation-ID"),
+    *("Traceparent", "Tracestate", "Sentry-Trace", "X-Amzn-Trace-ID", "X-Cloud-Trace-Context"),
+)
+# These read for whoever called them.
+_GO_BETWEENS = (
+    *("django.http.", "django.utils.", "django.core.handlers.wsgi", "django.core.handlers.asgi"),
+    *("collections.abc", "_collections_abc", __name__, f"{__package__}.watching"),
+)
+# What these make of a request is compared instead: its host, language, session and user.
+_COMPARED = (
+    "django.middleware.",
+    *(f"django.contrib.{app}.middleware" for app in ("auth", "messages", "sessions", "sites")),
+    *(f"{__package__}.{module}" for module in ("decorator", "http", "keys", "render")),
+)
+_PLAIN = (str, bytes, int, bool, type(None))
+
+
+class Reads:
+    """It only grows: whoever read an item may have left the result on the request, where others use it unseen."""
+
+    def __init__(self) -> None:
+        self.earlier: set[tuple[str, object]] = set()  # Outside a render, each with the value that was found.
+        self.rendered: set[str] = set()
+        self.wholesale_reader: str | None = None  # The module that read more than can be compared.
+        self.renders = 0  # How many are running.
+
+    def note(self, item: str, value: object) -> None:
+        if item in _IN_THE_KEY:
+            return
+        if not self.renders and _reader().startswith(_COMPARED):
+            return
+        if not isinstance(value, _PLAIN) or len(self.earlier) + len(self.rendered) >= MOST_ITEMS:
+            self.wholesale_reader = self.wholesale_reader or _reader()
+        elif not self.renders:
+            self.earlier.add((item, value))
+        elif item not in CONDITIONS:  # Those are hidden from a render.
+            self.rendered.add(item)
+
+    def note_everything(self) -> None:
+        reader = _reader()
+        if self.renders or not reader.startswith(_COMPARED):
+            self.wholesale_reader = self.wholesale_reader or reader
+
+    def earlier_that_count(self) -> dict[str, list[str]]:
+        """The values found for each item. There are several if somebody changed it between two reads."""
+        found: dict[str, list[str]] = {}
+        for item, value in sorted((item, repr(value)) for item, value in self.earlier.copy()):
+            if not _is_harmless(item):
+                found.setdefault(item, []).append(value)
+        return found
+
+
+def _reader() -> str:
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        module: str = frame.f_globals.get("__name__", "unknown")
+        if not module.startswith(_GO_BETWEENS):
+            return module
+        frame = frame.f_back
+    return "unknown"
+
+
+def _listed(setting: str) -> tuple[str, ...]:
+    try:
+        return parsing.named(setting, getattr(settings, setting, ()), parsing.names)
+    except ValueError as error:
+        raise ImproperlyConfigured(str(error)) from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_harmless(item: str) -> bool:
+    if item.startswith(COOKIE):
+        return any(fnmatchcase(item.removeprefix(COOKIE), glob) for glob in _listed("RESICACHE_HARMLESS_COOKIES"))
+    headers = (*_CORRELATION_IDS, *_listed("RESICACHE_HARMLESS_HEADERS"))
+    return any(fnmatchcase(item.removeprefix("HTTP_"), glob.upper().replace("-", "_")) for glob in headers)
+
+
+@receiver(setting_changed)
+def _forget_verdicts(**kwargs: object) -> None:
+    _is_harmless.cache_clear()

@@ -1,0 +1,96 @@
+"""Sees which values of a session are read. Django's own `accessed` says only that some were, and misses its key."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from django.contrib.sessions.backends.base import SessionBase
+
+SESSION = "session:"  # With a name, the item for that value. Alone, the item for the whole session and its key.
+
+_READ = "_resicache_read"  # An attribute of a session: a set of those items.
+_accounted_for = ContextVar("resicache_session_read", default=False)  # True inside a read of one value.
+
+
+def items_read(session: Any) -> set[str]:
+    if session is None:
+        return set()
+    if items := getattr(session, _READ, None):
+        return set(items)
+    return {SESSION} if getattr(session, "accessed", True) else set()
+
+
+def key_of(session: object) -> str | None:
+    """None if there is no session, or it is sure to be empty. This neither loads it nor counts as a read."""
+    if not isinstance(session, SessionBase):
+        return None if session is None else ""
+    with _accounted():
+        return None if session.is_empty() else session.session_key or ""
+
+
+def value_of(session: Any, key: str, item: str) -> object:
+    """What stands for an item, or None if it is absent. It loads the session, so that a logout is noticed."""
+    if not isinstance(session, SessionBase):
+        return "unknown"  # No page is stored for such a session.
+    if item == SESSION:
+        return key, session.serializer().dumps(dict(session.items()))
+    name = item.removeprefix(SESSION)
+    return session.serializer().dumps({name: session[name]}) if name in session else None
+
+
+def watch() -> None:
+    for name in ("__contains__", "__getitem__", "get", "pop", "has_key"):
+        setattr(SessionBase, name, _reading_one(getattr(SessionBase, name)))
+    for name in ("aget", "apop", "ahas_key"):
+        setattr(SessionBase, name, _areading_one(getattr(SessionBase, name)))
+    # Any other way to its data or its key passes through one of these.
+    for name in ("_get_session", "_aget_session"):
+        setattr(SessionBase, name, _reading_all(getattr(SessionBase, name)))
+    for name in ("_session", "session_key", "_session_key"):
+        original = vars(SessionBase)[name]
+        setattr(SessionBase, name, original.getter(_reading_all(original.fget)))
+
+
+@contextmanager
+def _accounted() -> Iterator[None]:
+    token = _accounted_for.set(True)
+    try:
+        yield
+    finally:
+        _accounted_for.reset(token)
+
+
+def _note(session: SessionBase, name: object) -> None:
+    vars(session).setdefault(_READ, set()).add(SESSION + name if isinstance(name, str) else SESSION)
+
+
+def _reading_one(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def read(session: SessionBase, key: object, *args: Any, **kwargs: Any) -> Any:
+        _note(session, key)
+        with _accounted():
+            return method(session, key, *args, **kwargs)
+
+    return read
+
+
+def _areading_one(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    async def read(session: SessionBase, key: object, *args: Any, **kwargs: Any) -> Any:
+        _note(session, key)
+        with _accounted():
+            return await method(session, key, *args, **kwargs)
+
+    return read
+
+
+def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def read(session: SessionBase, *args: Any, **kwargs: Any) -> Any:
+        if not _accounted_for.get():
+            _note(session, "")
+        return method(session, *args, **kwargs)
+
+    return read

@@ -1,0 +1,150 @@
+"""Gives each request, as it is built, stand-ins for `META`, `COOKIES`, `headers` and `scope` that report reads."""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from django.core.handlers.asgi import ASGIRequest
+from django.core.handlers.wsgi import WSGIRequest
+from django.http import HttpRequest
+from django.http.request import HttpHeaders
+from django.utils.functional import cached_property
+
+from . import sessions
+from .reads import COOKIE, Reads
+
+_URL_IN_SCOPE = frozenset(("type", "method", "scheme", "path", "root_path"))
+
+
+class _Watched(dict[str, Any]):
+    """A copy of a dict. Writes reach the original too, since a server may log from its `environ`."""
+
+    __slots__ = ("original", "reads")
+    original: dict[str, Any]
+    reads: Reads
+
+    def note(self, key: str) -> None:
+        self.reads.note(str(key), dict.get(self, key))
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        dict.__setitem__(self, key, value)
+        self.original[key] = value
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
+
+
+class _WatchedCookies(_Watched):
+    __slots__ = ()
+
+    def note(self, key: str) -> None:
+        self.reads.note(f"{COOKIE}{key}", dict.get(self, key))
+
+
+class _WatchedScope(_Watched):
+    __slots__ = ()
+
+    def note(self, key: str) -> None:
+        if key not in _URL_IN_SCOPE:  # Such as the list of all headers, or what ASGI middleware has added.
+            self.reads.note_everything()
+
+
+def _reading_one(method: Callable[..., Any]) -> Callable[..., Any]:
+    def read(watched: _Watched, key: str, /, *default: Any) -> Any:
+        watched.note(key)
+        return method(watched, key, *default)
+
+    return read
+
+
+def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
+    def read(watched: _Watched, /, *args: Any) -> Any:
+        watched.reads.note_everything()
+        return method(watched, *args)
+
+    return read
+
+
+for _name in ("__getitem__", "__contains__", "__delitem__", "get", "pop", "setdefault"):
+    setattr(_Watched, _name, _reading_one(getattr(dict, _name)))
+for _name in (
+    *("__iter__", "__reversed__", "__len__", "__repr__", "__eq__", "__ne__", "__or__", "__ror__"),
+    *("keys", "values", "items", "copy", "popitem"),
+):
+    setattr(_Watched, _name, _reading_all(getattr(dict, _name)))
+
+
+def _watch(kind: type[_Watched], original: dict[str, Any], reads: Reads) -> _Watched:
+    watched = kind(original)
+    watched.original, watched.reads = original, reads
+    return watched
+
+
+class _LazyHeaders(HttpHeaders):
+    """Django's class copies all of `META`. This one does so only for a reader who wants all the headers."""
+
+    def __init__(self, meta: dict[str, Any]) -> None:
+        self._variables = meta
+
+    @cached_property
+    def _store(self) -> Any:
+        return vars(HttpHeaders(self._variables))["_store"]
+
+    def __getitem__(self, key: str) -> Any:
+        if "_store" in vars(self):
+            return super().__getitem__(key)
+        try:
+            return self._variables[self.to_wsgi_name(key)]
+        except KeyError:
+            raise KeyError(key) from None
+
+
+def reads_of(request: HttpRequest) -> Reads | None:
+    """None if some could go unseen: it was built before `start`, or by hand, or a stand-in has been replaced."""
+    meta: object = request.META
+    if not isinstance(meta, _Watched):
+        return None
+    for stand_in in (request.COOKIES, getattr(request.headers, "_variables", None)):
+        if getattr(stand_in, "reads", None) is not meta.reads:
+            return None
+    return meta.reads
+
+
+def unwatched(watched: dict[str, Any]) -> dict[str, Any]:
+    """A copy that doesn't count as a read."""
+    return dict(dict.items(watched))
+
+
+@functools.cache
+def start() -> None:
+    _watch_requests(WSGIRequest)
+    _watch_requests(ASGIRequest)
+    sessions.watch()
+
+
+def _watch_requests(request_class: Any) -> None:
+    build, parse_cookies = request_class.__init__, request_class.COOKIES.func
+
+    @functools.wraps(build)
+    def build_watched(request: Any, *args: Any, **kwargs: Any) -> None:
+        build(request, *args, **kwargs)
+        reads = Reads()
+        request.META = _watch(_Watched, request.META, reads)
+        if request_class is WSGIRequest:
+            request.environ = request.META
+        else:
+            request.scope = _watch(_WatchedScope, request.scope, reads)
+
+    def cookies(request: Any) -> Any:
+        meta = request.META
+        if not isinstance(meta, _Watched):
+            return parse_cookies(request)
+        header = {"HTTP_COOKIE": dict.get(meta, "HTTP_COOKIE", "")}  # Parsing it is no read of every cookie.
+        return _watch(_WatchedCookies, parse_cookies(SimpleNamespace(META=header, environ=header)), meta.reads)
+
+    request_class.__init__ = build_watched
+    for name, function in (("COOKIES", cookies), ("headers", lambda request: _LazyHeaders(request.META))):
+        attribute = cached_property(function)
+        attribute.__set_name__(request_class, name)
+        setattr(request_class, name, attribute)
