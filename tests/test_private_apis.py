@@ -54,8 +54,8 @@ from kombu.serialization import registry
 from django_resicache.decorators._pages import attributes
 from tests import ROOT
 
-# Of Python's named tuples, and those that are no attribute: cookie names, prefixes and suffixes.
-NOT_PRIVATE = {"_asdict", "_replace", "_fields", "_make", "_abc_", "_abck", "_cfuvid", "_ga", "_gat", "_gid"}
+# Of Python's named tuples, and those that are no attribute: prefixes and suffixes.
+NOT_PRIVATE = {"_asdict", "_replace", "_fields", "_make", "_abc_"}
 SUFFIXES = {"_s", "_ms", "_total"}
 
 
@@ -133,6 +133,25 @@ def test_session_traces(visit):
     assert (visit.session.accessed, visit.session.modified) == (False, False)
     visit.session.get("cart")
     assert (visit.session.accessed, visit.session.modified) == (True, False)
+
+
+def test_ways_into_a_session():
+    members = vars(import_string("django.contrib.sessions.backends.base.SessionBase"))
+    assert members["_session"].fget.__name__ == "_get_session"
+    assert all(isinstance(members[name], property) for name in ("session_key", "_session_key"))
+    readers = {name for name, member in members.items() if "_session_cache" in names_in(member)}
+    assert readers == {"_get_session", "_aget_session", "clear", "is_empty", "cycle_key", "acycle_key"}
+
+
+def names_in(member):
+    return inspect.unwrap(member).__code__.co_names if inspect.isfunction(member) else ()
+
+
+def test_request_parts(rf):
+    header = {"HTTP_COOKIE": "a=1"}
+    assert type(rf.get("/")).COOKIES.func(SimpleNamespace(META=header, environ=header)) == {"a": "1"}
+    assert vars(django.http.request.HttpHeaders({"HTTP_ORG": "a"})) == {"_store": {"org": ("Org", "a")}}
+    assert sys._getframe().f_globals["__name__"] == __name__
 
 
 def test_csrf_trace(visit):

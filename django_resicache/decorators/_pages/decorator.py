@@ -18,7 +18,7 @@ from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import arun, run
 
-from . import callables, http, keys, release, self_test, watching
+from . import callables, http, keys, privacy, release, self_test, watching
 from .late_vary import LateVary
 from .lookup import PageFinder
 from .render import Render, log_wholesale_read
@@ -128,6 +128,8 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
         return _bypassed((yield call_view), "body")
     if options.vary_on is None and "HTTP_AUTHORIZATION" in request.META:
         return _bypassed((yield call_view), "user")
+    if privacy.changed_session(request):  # What middleware found in it can no longer be compared.
+        return _bypassed((yield call_view), "cookie")
 
     query = keys.query_without(request.META.get("QUERY_STRING", ""), options.ignored_params)
     owner = yield from callables.owner_of(options.vary_on, view_request)

@@ -3,6 +3,7 @@
 Nearly always the read behind it has been seen already. This is for one that can't be, as by a WSGI wrapper.
 """
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -11,6 +12,12 @@ from .keys import vary_names
 MOST_HEADERS = 32  # Per view.
 # Django's middleware adds these for its own work, which it does on a hit too.
 _DJANGOS = frozenset(("HTTP_COOKIE", "HTTP_ACCEPT_LANGUAGE", "HTTP_ACCEPT_ENCODING", "HTTP_*"))
+
+
+class _Closer(functools.partial[None]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A cache further out, such as Django's, pickles the response. Its copy gets one that does nothing."""
+        return functools.partial, (tuple,)
 
 
 class LateVary:
@@ -31,4 +38,4 @@ class LateVary:
                     self.items |= missed
                 drop_page()
 
-        response._resource_closers.append(check)
+        response._resource_closers.append(_Closer(check))

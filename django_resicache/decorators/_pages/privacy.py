@@ -40,6 +40,10 @@ def _has_flag(holder: object, name: str) -> bool:
     return holder is not None and bool(getattr(holder, name, True))
 
 
+def changed_session(request: HttpRequest) -> bool:
+    return _has_flag(vars(request).get("session"), "modified")
+
+
 def used_csrf_token(request: HttpRequest) -> bool:
     return dict.__contains__(request.META, "CSRF_COOKIE_NEEDS_UPDATE")
 
@@ -56,10 +60,9 @@ def used_messages(storage: object) -> bool:
 
 def never_shared(request: HttpRequest, response: Any) -> str | None:
     """The reason why not even `vary_on` permits storing this."""
-    session = vars(request).get("session")
-    if response.cookies or _has_flag(session, "modified"):
+    if response.cookies or changed_session(request):
         return "cookie"
-    if not isinstance(session, SessionBase | None):
+    if not isinstance(vars(request).get("session"), SessionBase | None):
         return "privacy-unknown"
     if used_csrf_token(request):
         return "csrf-token"

@@ -65,7 +65,7 @@ def _static_manifest() -> str:
 
 
 def _code_roots() -> set[Path]:
-    roots = [app.path for app in apps.get_app_configs() if "-packages" not in app.path]
+    roots: list[str | Path | None] = [app.path for app in apps.get_app_configs() if "-packages" not in app.path]
     roots += [*settings.LOCALE_PATHS, getattr(settings, "BASE_DIR", None)]
     urls = sys.modules.get(str(getattr(settings, "ROOT_URLCONF", "")).partition(".")[0])
     roots += getattr(urls, "__path__", [getattr(urls, "__file__", None)])

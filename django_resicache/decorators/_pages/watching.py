@@ -88,7 +88,7 @@ class _LazyHeaders(HttpHeaders):
         self._variables = meta
 
     @cached_property
-    def _store(self) -> Any:
+    def _store(self) -> Any:  # type: ignore[override]
         return vars(HttpHeaders(self._variables))["_store"]
 
     def __getitem__(self, key: str) -> Any:

@@ -1,6 +1,7 @@
 """A page varies on what was read of the request, and on nothing else."""
 
 import copy
+import pickle
 import threading
 
 import pytest
@@ -97,6 +98,17 @@ def test_a_session_key_that_middleware_read_reaches_nobody_else(site):
     site.hooks["request"] = lambda request: setattr(request, "visit", request.session.session_key)
     site.serve(cache_page(60), lambda request: request.visit)
     assert len({site.visitor(name).text() for name in ("ann", "bob", None)}) == 3
+
+
+def test_a_session_value_that_middleware_took_out_is_not_missed(site):
+    site.hooks["request"] = lambda request: setattr(request, "note", request.session.pop("note", ""))
+    site.serve(cache_page(60), lambda request: request.note)
+    assert [site.text(), with_session(site, note="Saved").text(), site.text()] == ["", "Saved", ""]
+
+
+def test_a_cache_further_out_can_still_pickle_the_response(backend, rf):
+    view = cache_page(60)(lambda request: HttpResponse("page"))
+    assert [pickle.loads(pickle.dumps(view(rf.get("/")))).content for _ in range(2)] == [b"page"] * 2
 
 
 def test_middleware_may_read_correlation_ids_and_what_the_site_lists(site, settings):

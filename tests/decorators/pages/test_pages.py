@@ -33,8 +33,8 @@ def test_a_cold_page_renders_once(site):
 def test_a_cold_page_renders_once_across_processes(site, other):
     gate = Loader("page", gated=True)
     here, there = (cache_page(60, cache=alias)(lambda request: HttpResponse(gate())) for alias in ("default", "other"))
-    site.mount(lambda request: (there if "There" in request.headers else here)(request))
-    assert site.crowd(gate, site.text, partial(site.text, There="1")) == ["page"] * 2
+    site.mount(lambda request: (there if "X-Request-ID" in request.headers else here)(request))
+    assert site.crowd(gate, site.text, partial(site.text, X_Request_ID="1")) == ["page"] * 2
     assert gate.calls == 1
 
 
@@ -111,7 +111,9 @@ def test_a_view_can_shorten_the_timeout(site, backend, header, ttl):
 @on_cluster_too
 def test_a_purge_removes_every_variant_of_one_url(site):
     site.serve(cache_page(60), by_colour)
-    visits = [partial(site.get, "/a b?a=1&b=2", Colour=c, X_Api_Key=k) for c in ("red", "blue") for k in "AB"]
+    visits = [
+        partial(site.get, "/a b?a=1&b=2", Colour=c, Accept_Language=k) for c in ("red", "blue") for k in ("de", "fr")
+    ]
     for visit in [*visits, partial(site.get, "/a b", Colour="red")]:
         visit()
     assert all(is_hit(visit()) for visit in visits)

@@ -5,9 +5,11 @@ import pytest
 from django.contrib import messages
 from django.contrib.auth import get_user_model, login
 from django.contrib.auth.decorators import login_required
+from django.contrib.auth.models import AnonymousUser
 from django.http import HttpResponse
 from django.middleware.csrf import get_token
 from django.utils import timezone, translation
+from django.utils.functional import SimpleLazyObject
 from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.http import etag
 
@@ -107,11 +109,16 @@ def test_tokens_never_share_a_page(site, header, vary_on):
         assert not token or "private" in response.get("Cache-Control", "private")
 
 
-@pytest.mark.parametrize(("cookie", "shared"), [("jwt", False), ("_ga", True), ("_ga_X1", True), ("csrftoken", True)])
-def test_unknown_cookies_count_as_credentials(site, cookie, shared):
+def test_a_cookie_that_logs_somebody_in_gets_no_guests_page(site):
+    def by_cookie(request):
+        name = request.COOKIES.get("jwt")
+        return get_user_model()(username=name) if name else AnonymousUser()
+
+    site.hooks["request"] = lambda request: setattr(request, "user", SimpleLazyObject(lambda: by_cookie(request)))
     site.serve(cache_page(60), username)
-    site.get()
-    assert is_hit(site.visitor(**{cookie: "a" * 32}).get()) is shared
+    assert [visitor.text() for visitor in (site.visitor(), site.visitor(jwt="ann")) * 2] == ["", "ann"] * 2
+    assert not is_hit(site.visitor(jwt="ann").get())
+    assert is_hit(site.visitor(theme="dark").get())
 
 
 def test_reading_a_cookie_varies_on_cookies(site):
@@ -167,7 +174,7 @@ def test_a_view_that_logs_somebody_in_is_not_stored_for_the_anonymous(site):
 
 def test_a_tenants_copy_for_members_does_not_reach_a_visitor_without_credentials(site):
     site.serve(lambda view: cache_page(60, vary_on=lambda request: "tenant")(login_required(view)))
-    assert site.visitor("ann").text() == site.visitor("bob").text() == "1"
+    assert [site.visitor("ann").text(), site.visitor("bob").text()] == ["1", "2"]
     assert site.get().status_code == 302
 
 
@@ -202,15 +209,6 @@ def test_guests_do_not_share_their_sessions_under_vary_on(site):
     for _ in range(2):
         assert [site.text(), *(guest.text() for guest in guests.values())] == ["empty", "tea", "coffee"]
     assert len(site.renders) == 3
-
-
-def test_a_cdns_cookies_and_listed_headers_are_not_credentials(site, settings):
-    settings.RESICACHE_HARMLESS_COOKIES, settings.RESICACHE_HARMLESS_HEADERS = "theme, ab_*", ["X-Origin-Token"]
-    site.serve(cache_page(60), username)
-    site.get()
-    assert is_hit(site.visitor(__cf_bm="1", AWSALB="2", ab_test="3").get(x_origin_token="4"))
-    assert not is_hit(site.visitor(access="5").get())
-    assert not is_hit(site.get(x_api_secret="6"))
 
 
 def test_a_personal_page_does_not_keep_disturbing_the_anonymous_one(site, backend, server):

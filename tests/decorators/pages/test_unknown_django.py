@@ -46,14 +46,16 @@ def test_no_page_is_stored_once_a_trace_is_gone(backend, rf, monkeypatch, caplog
     assert backend.keys("*") == []
 
 
-@pytest.mark.parametrize(("name", "reason"), [("session", "cookie"), ("_messages", "messages")])
-def test_an_object_without_its_flags_counts_as_used(backend, rf, name, reason):
+@pytest.mark.parametrize(
+    ("name", "status"), [("session", "bypass; detail=cookie"), ("_messages", "miss; detail=messages")]
+)
+def test_an_object_without_its_flags_counts_as_used(backend, rf, name, status):
     def make_request():
         request = rf.get("/")
         setattr(request, name, object())
         return request
 
-    assert two_statuses(make_request) == [f"fwd=miss; detail={reason}"] * 2
+    assert two_statuses(make_request) == [f"fwd={status}"] * 2
 
 
 def test_a_request_in_an_unknown_wrapper_passes_the_cache_by(backend, rf):
