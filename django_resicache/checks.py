@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from django.apps import apps
+from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
 
 from . import _aliases
 from ._config import options as options_parser
@@ -13,12 +15,34 @@ from ._core.parsing import did_you_mean
 from ._runtime.celery.broker import Broker
 from ._runtime.process import Config
 from ._tracking.tables import is_named, tracked_by
+from .middleware import PageCacheMiddleware
 
 
 @register(Tags.caches)
 def check_caches(app_configs: object = None, **kwargs: object) -> list[CheckMessage]:
     """Check every alias that uses this backend."""
     return [message for alias in _aliases.ours() for message in check_alias(alias)]
+
+
+@register(Tags.caches)
+def check_middleware(app_configs: object = None, **kwargs: object) -> list[CheckMessage]:
+    """Check that no middleware comes after `PageCacheMiddleware`."""
+    return [
+        Error(
+            f'"{path}" must be last in MIDDLEWARE. A hit would skip the process_view of any that follows it.',
+            hint="Move it to the end.",
+            id="resicache.E004",
+        )
+        for path in list(settings.MIDDLEWARE or ())[:-1]
+        if _is_page_cache(path)
+    ]
+
+
+def _is_page_cache(path: str) -> bool:
+    try:
+        return issubclass(import_string(path), PageCacheMiddleware)
+    except (ImportError, TypeError):
+        return False
 
 
 def check_alias(alias: str) -> Iterator[CheckMessage]:

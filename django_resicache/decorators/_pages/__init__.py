@@ -1,5 +1,7 @@
 """`cache_page`. Start with `decorator.py`, which follows a request from start to end. It uses:
 
+site.py        the same for `PageCacheMiddleware`; `effects.py` sees what a hit would skip
+shared.py      `shared=True`
 callables.py   calls the site's `vary_on` and `tags`
 keys.py        names a page's key and its URL's tag; also `purge_page`
 watching.py    sees each read of a request, from when it is built; `reads.py` keeps those that count

@@ -9,26 +9,38 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.http import HttpRequest
+from django.utils.decorators import method_decorator
 
 from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Tags, tag_names
+from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import arun, run
 
-from . import callables, http, keys, privacy, release, self_test, watching
+from . import callables, effects, http, keys, privacy, release, self_test, watching
 from .late_vary import LateVary
 from .lookup import PageFinder
 from .render import Render, log_wholesale_read
+from .shared import SharedRender, SharedVisitor
 from .visitor import Visitor
 
 View = TypeVar("View", bound=Callable[..., Any])
 
+HAS_CACHE_PAGE = "_resicache_page"  # An attribute of a decorated view.
+
 
 @dataclass(frozen=True, slots=True)
-class _Options:
+class Bypass:
+    """The view is to be called as if there were no cache."""
+
+    reason: str | None  # For `Cache-Status`.
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
     """The checked arguments of one `cache_page`."""
 
     timeout_ms: int | None
@@ -37,6 +49,7 @@ class _Options:
     key_prefix: str
     tags: tuple[str, ...] | Callable[..., Any]
     vary_on: Callable[[Any], Any] | None
+    shared: bool
     ignored_params: re.Pattern[str] | None
     finder: PageFinder
     late_vary: LateVary
@@ -49,6 +62,7 @@ def cache_page(
     key_prefix: str | None = None,
     tags: Tags | Callable[..., Any] = (),
     vary_on: Callable[[Any], Any] | None = None,
+    shared: bool = False,
     ignore_params: Tags = (),
     track: bool = True,
     browser_timeout: policy.Duration | None = None,
@@ -56,7 +70,7 @@ def cache_page(
 ) -> Callable[[View], View]:
     """Cache a view's pages. Each is rendered once across all processes, and one user's never reaches another.
 
-    In an outage the view is simply called.
+    In an outage the view is simply called. On a class it caches `get`, or a ViewSet's `list` and `retrieve`.
 
     Args:
         timeout: Seconds or a `timedelta`. A shorter `max-age` from the view wins. With `None`, the view's `max-age`
@@ -65,12 +79,59 @@ def cache_page(
         key_prefix: Keeps these pages apart from others at the same URL.
         tags: One tag, several, or a function of the view's arguments that gives them.
         vary_on: A function of the request that names its user or tenant. Each then has a copy of their own.
+        shared: For a view that runs after its access checks: everybody who gets that far shares one copy. It is not
+            stored if the render itself reads the user.
         ignore_params: Names or globs of query parameters, such as "utm_*", that neither the key nor the view sees.
         track: With the option `TRACK`, False says that a page may be as old as its timeout.
         browser_timeout: The longest that a browser may show a page without asking again. By default that is the rest
             of the timeout, or no time at all if the page read a tracked table.
         options: Policy options in lower case, such as `jitter=0`.
     """
+    checked = checked_options(
+        timeout,
+        cache=cache,
+        key_prefix=key_prefix,
+        tags=tags,
+        vary_on=vary_on,
+        shared=shared,
+        ignore_params=ignore_params,
+        track=track,
+        browser_timeout=browser_timeout,
+        **options,
+    )
+
+    def decorate(view: View) -> View:
+        if isinstance(view, type) and hasattr(view, "as_view"):
+            _decorate_class(view, decorate)
+            return view
+
+        async def async_view(request: HttpRequest, /, *args: Any, **kwargs: Any) -> Any:
+            return await arun(_respond(checked, view, request, args, kwargs))
+
+        def sync_view(request: HttpRequest, /, *args: Any, **kwargs: Any) -> Any:
+            return run(_respond(checked, view, request, args, kwargs))
+
+        cached = functools.wraps(view)(async_view if _is_async(view) else sync_view)
+        setattr(cached, HAS_CACHE_PAGE, True)
+        return cast(View, cached)
+
+    return decorate
+
+
+def checked_options(
+    timeout: policy.Duration | str | None,
+    *,
+    cache: str | None,
+    key_prefix: str | None,
+    tags: Tags | Callable[..., Any] = (),
+    vary_on: Callable[[Any], Any] | None,
+    shared: bool = False,
+    ignore_params: Tags,
+    track: bool = True,
+    browser_timeout: policy.Duration | None,
+    **options: Unpack[PolicyOptions],
+) -> Options:
+    """It takes `cache_page`'s arguments."""
     if callable(timeout):
         raise TypeError("cache_page needs a timeout, as in @cache_page(60).")
     if vary_on is not None and not callable(vary_on):
@@ -78,29 +139,29 @@ def cache_page(
     parsed = policy.parse(options) | {"spares_quick_loads": False, "allows_background": False}
     timeout_ms = parsing.milliseconds(timeout)
     browser_ms = parsing.named("browser_timeout", browser_timeout, parsing.milliseconds)
-    checked = _Options(
+    watching.start()  # The app does so sooner, if it is installed.
+    return Options(
         browser_timeout_s=None if browser_ms is None else max(0, browser_ms // 1000),
         timeout_ms=timeout_ms,
         alias=cache or DEFAULT_CACHE_ALIAS,
         key_prefix=key_prefix or "",
         tags=tags if callable(tags) else tag_names(tags),
         vary_on=vary_on,
+        shared=shared,
         ignored_params=keys.parameter_filter(parsing.named("ignore_params", ignore_params, parsing.names)),
         finder=PageFinder(timeout_ms, parsed, track=track),
         late_vary=LateVary(),
     )
-    watching.start()  # The app does so sooner, if it is installed.
 
-    def decorate(view: View) -> View:
-        async def async_view(request: HttpRequest, /, *args: Any, **kwargs: Any) -> Any:
-            return await arun(_respond(checked, view, request, args, kwargs))
 
-        def sync_view(request: HttpRequest, /, *args: Any, **kwargs: Any) -> Any:
-            return run(_respond(checked, view, request, args, kwargs))
-
-        return cast(View, functools.wraps(view)(async_view if _is_async(view) else sync_view))
-
-    return decorate
+def _decorate_class(view_class: Any, decorate: Callable[[Any], Any]) -> None:
+    """Its handlers, not `dispatch`, so that the class's own access checks run on a hit too."""
+    is_view_set = hasattr(view_class, "get_extra_actions")
+    names = [name for name in (("list", "retrieve") if is_view_set else ("get",)) if hasattr(view_class, name)]
+    if not names:
+        raise TypeError(f"cache_page found no get, list or retrieve method on {view_class.__name__}.")
+    for name in names:
+        method_decorator(decorate, name)(view_class)
 
 
 def _is_async(view: Any) -> bool:
@@ -110,26 +171,49 @@ def _is_async(view: Any) -> bool:
     return bool(iscoroutinefunction(view) or (is_dispatch and getattr(instance, "view_is_async", False)))
 
 
-def _respond(options: _Options, view: Callable[..., Any], view_request: Any, args: Any, kwargs: Any) -> Steps[Any]:
+def _respond(options: Options, view: Callable[..., Any], view_request: Any, args: Any, kwargs: Any) -> Steps[Any]:
     """Gives the response: a stored page, or the view's, which is stored if others may see it."""
     if not hasattr(view_request, "META"):
         raise TypeError("cache_page did not get a request. On a method, apply it with @method_decorator.")
-    request: HttpRequest = vars(view_request).get("_request", view_request)  # REST framework wraps Django's.
     call_view = Either(*[lambda: view(view_request, *args, **kwargs)] * 2)
+    effects.note("cache-page")  # The middleware leaves this view to us.
+    render = yield from look_up(options, view_request, args, kwargs)
+    if isinstance(render, Bypass):
+        return bypassed((yield call_view), render.reason)
+    if not isinstance(render, Render):
+        return render
+    try:
+        with render.running():
+            response = yield call_view
+        return (yield from render.returned(response))
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return (yield from render.failed(error))
+
+
+def look_up(
+    options: Options, view_request: Any, args: Any, kwargs: Any, *, render_class: type[Render] = Render
+) -> Steps[Any]:
+    """Gives a stored page's response, the `Render` that is to make one, or a `Bypass`."""
+    request: HttpRequest = vars(view_request).get("_request", view_request)  # REST framework wraps Django's.
     engine = engine_for_feature(options.alias)
     if engine is None or request.method not in ("GET", "HEAD"):
-        return (yield call_view)
+        return Bypass(None)
     if not engine.protects:  # A bare value has no tags to purge it by, and no age.
-        return _bypassed((yield call_view), "protect-off")
+        return Bypass("protect-off")
     reads = watching.reads_of(request) if isinstance(request, HttpRequest) else None
     if reads is None or not self_test.passes():  # What the view reads would go unseen.
-        return _bypassed((yield call_view), "privacy-unknown")
+        return Bypass("privacy-unknown")
     if request.META.get("CONTENT_LENGTH") not in (None, "", "0", 0) or "HTTP_TRANSFER_ENCODING" in request.META:
-        return _bypassed((yield call_view), "body")
-    if options.vary_on is None and "HTTP_AUTHORIZATION" in request.META:
-        return _bypassed((yield call_view), "user")
+        return Bypass("body")
+    is_shared = options.shared and not reads.renders  # Inside another render, the checks' reads can't be told apart.
+    if options.vary_on is None and not is_shared and "HTTP_AUTHORIZATION" in request.META:
+        return Bypass("user")
     if privacy.changed_session(request):  # What middleware found in it can no longer be compared.
-        return _bypassed((yield call_view), "cookie")
+        return Bypass("cookie")
+    if privacy.may_have_messages(request) and (yield from on_site_thread(lambda: privacy.has_messages(request))):
+        return Bypass("messages")
 
     query = keys.query_without(request.META.get("QUERY_STRING", ""), options.ignored_params)
     owner = yield from callables.owner_of(options.vary_on, view_request)
@@ -141,11 +225,17 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
     key = f"{url_tag}.{keys.copy_name(view_request, request, query, options.key_prefix, owner, deployed)}"
     if reads.wholesale_reader:
         log_wholesale_read(reads.wholesale_reader)
-        return _bypassed((yield call_view), "whole-request")
-    visitor = Visitor(request, reads, may_be_personal=options.vary_on is not None, declared=options.late_vary.items)
+        return Bypass("whole-request")
+    visitor: Visitor
+    declared = options.late_vary.items
+    if is_shared:
+        key += ".shared"  # No view without the access checks may find it.
+        visitor = SharedVisitor(request, reads, view_request=view_request, declared=declared)
+    else:
+        visitor = Visitor(request, reads, may_be_personal=options.vary_on is not None, declared=declared)
     personal_items = visitor.personal_items_read() | options.finder.personal_items(key)
     if options.vary_on is None and personal_items and (yield from visitor.is_personal(personal_items)):
-        return _bypassed((yield call_view), "user")
+        return Bypass("user")
     found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
     watch_vary = functools.partial(options.late_vary.watch, drop_page=lambda: run(engine.invalidate_tags({url_tag})))
     if isinstance(found, http.Page):
@@ -154,12 +244,17 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
         watch_vary(response, found.vary)
         return response
     if found is None:
-        return _bypassed((yield call_view), "vary")
+        return Bypass("vary")
 
     same_owner = None
     if options.vary_on:
         same_owner = functools.partial(callables.has_owner, options.vary_on, view_request, owner)
-    render = Render(
+    if isinstance(visitor, SharedVisitor):
+        visitor.watch_identity()
+        render_class = SharedRender
+        if same_owner:
+            same_owner = functools.partial(visitor.apart_from_render, same_owner)
+    render = render_class(
         found,
         visitor,
         query=query,
@@ -169,15 +264,10 @@ def _respond(options: _Options, view: Callable[..., Any], view_request: Any, arg
         on_personal=functools.partial(options.finder.note_personal, key),
         on_stored=watch_vary,
     )
-    try:
-        with render.running():
-            response = yield call_view
-        return (yield from render.returned(response))
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        return (yield from render.failed(error))
+    return render
 
 
-def _bypassed(response: Any, reason: str) -> Any:
-    return http.report(response, f"fwd=bypass; detail={reason}") if hasattr(response, "headers") else response
+def bypassed(response: Any, reason: str | None) -> Any:
+    if reason is None or not hasattr(response, "headers"):
+        return response
+    return http.report(response, f"fwd=bypass; detail={reason}")

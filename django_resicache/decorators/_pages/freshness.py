@@ -6,6 +6,8 @@ from django.http import HttpResponseBase
 from django.utils.cache import has_vary_header
 from django.utils.http import parse_http_date_safe
 
+LARGEST_BODY_BYTES = 4 * 1024 * 1024  # Redis does nothing else while it sends a value.
+
 _LONGEST_SECONDS = 2**31  # RFC 9111, 1.2.2.
 _NEVER_STORED = frozenset(("private", "no-cache", "no-store"))
 _NEVER_STALE = frozenset(("must-revalidate", "proxy-revalidate", "s-maxage"))
@@ -33,6 +35,8 @@ def refusal(response: HttpResponseBase) -> str | None:
         return "streaming"
     if response.status_code != 200:
         return "status"
+    if len(getattr(response, "content", b"")) > LARGEST_BODY_BYTES:
+        return "too-large"
     if _directives(response).keys() & _NEVER_STORED:
         return "cache-control"
     return "vary" if has_vary_header(response, "*") else None

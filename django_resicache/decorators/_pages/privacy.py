@@ -7,6 +7,7 @@ missing counts as set. Where a missing trace is normal, `self_test.py` makes sur
 from typing import Any
 
 from django.contrib.messages import get_messages
+from django.contrib.messages.storage.cookie import CookieStorage
 from django.contrib.sessions.backends.base import SessionBase
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject, empty
@@ -58,6 +59,17 @@ def used_messages(storage: object) -> bool:
     return hasattr(storage, "_loaded_data") or _has_flag(storage, "added_new")
 
 
+def may_have_messages(request: HttpRequest) -> bool:
+    """A sign of some that costs no read. Those in other places are found when a page that shows them is looked up."""
+    return used_messages(get_messages(request)) or dict.__contains__(request.COOKIES, CookieStorage.cookie_name)
+
+
+def has_messages(request: HttpRequest) -> bool:
+    """It consumes none, but may load the session."""
+    storage = get_messages(request)
+    return not isinstance(storage, list) and (_has_flag(storage, "added_new") or len(storage) > 0)
+
+
 def never_shared(request: HttpRequest, response: Any) -> str | None:
     """The reason why not even `vary_on` permits storing this."""
     if response.cookies or changed_session(request):
@@ -68,6 +80,6 @@ def never_shared(request: HttpRequest, response: Any) -> str | None:
         return "csrf-token"
     if used_csp_nonce(request):
         return "csp-nonce"
-    if used_messages(get_messages(request)):
+    if used_messages(get_messages(request)) and has_messages(request):
         return "messages"
     return None

@@ -35,6 +35,8 @@ _COMPARED = (
     *(f"django.contrib.{app}.middleware" for app in ("auth", "messages", "sessions", "sites")),
     *(f"{__package__}.{module}" for module in ("decorator", "http", "keys", "render")),
 )
+_ACCESS_CHECKS = frozenset(("perform_authentication", "check_permissions", "check_throttles"))  # REST framework's.
+_DEEPEST_CHECK = 20  # In frames. A read from further down counts as any other.
 _PLAIN = (str, bytes, int, bool, type(None))
 
 
@@ -43,6 +45,7 @@ class Reads:
 
     def __init__(self) -> None:
         self.earlier: set[tuple[str, object]] = set()  # Outside a render, each with the value that was found.
+        self.by_access_checks: set[tuple[str, object]] = set()  # Likewise, but kept apart for `shared=True`.
         self.rendered: set[str] = set()
         self.wholesale_reader: str | None = None  # The module that read more than can be compared.
         self.renders = 0  # How many are running.
@@ -52,22 +55,26 @@ class Reads:
             return
         if not self.renders and _reader().startswith(_COMPARED):
             return
-        if not isinstance(value, _PLAIN) or len(self.earlier) + len(self.rendered) >= MOST_ITEMS:
+        if not isinstance(value, _PLAIN) or self._count() >= MOST_ITEMS:
             self.wholesale_reader = self.wholesale_reader or _reader()
         elif not self.renders:
-            self.earlier.add((item, value))
+            (self.by_access_checks if _is_access_check() else self.earlier).add((item, value))
         elif item not in CONDITIONS:  # Those are hidden from a render.
             self.rendered.add(item)
+
+    def _count(self) -> int:
+        return len(self.earlier) + len(self.by_access_checks) + len(self.rendered)
 
     def note_everything(self) -> None:
         reader = _reader()
         if self.renders or not reader.startswith(_COMPARED):
             self.wholesale_reader = self.wholesale_reader or reader
 
-    def earlier_that_count(self) -> dict[str, list[str]]:
+    def earlier_that_count(self, *, with_access_checks: bool = True) -> dict[str, list[str]]:
         """The values found for each item. There are several if somebody changed it between two reads."""
         found: dict[str, list[str]] = {}
-        for item, value in sorted((item, repr(value)) for item, value in self.earlier.copy()):
+        reads = self.earlier | self.by_access_checks if with_access_checks else self.earlier.copy()
+        for item, value in sorted((item, repr(value)) for item, value in reads):
             if not _is_harmless(item):
                 found.setdefault(item, []).append(value)
         return found
@@ -81,6 +88,17 @@ def _reader() -> str:
             return module
         frame = frame.f_back
     return "unknown"
+
+
+def _is_access_check() -> bool:
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(_DEEPEST_CHECK):
+        if frame is None:
+            break
+        if frame.f_code.co_name in _ACCESS_CHECKS and frame.f_globals.get("__name__") == "rest_framework.views":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _listed(setting: str) -> tuple[str, ...]:

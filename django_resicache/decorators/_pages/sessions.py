@@ -17,9 +17,14 @@ _accounted_for = ContextVar("resicache_session_read", default=False)  # True ins
 def items_read(session: Any) -> set[str]:
     if session is None:
         return set()
-    if items := getattr(session, _READ, None):
+    if (items := getattr(session, _READ, None)) is not None:
         return set(items)
     return {SESSION} if getattr(session, "accessed", True) else set()
+
+
+def forget(session: object, items: frozenset[str]) -> None:
+    """They count again only if they are read again."""
+    getattr(session, _READ, set()).difference_update(items)
 
 
 def key_of(session: object) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from django.contrib.messages import get_messages
 from django.http import HttpRequest
 from django.utils.functional import empty
 
@@ -16,7 +17,8 @@ from .sessions import SESSION
 from .watching import unwatched
 
 USER = "user:"  # The item for `request.user`.
-_PERSONAL = (USER, SESSION)
+MESSAGES = "messages:"  # The item for whether any are waiting.
+_PERSONAL = (USER, SESSION, MESSAGES)
 _OF_THE_SITE = frozenset(
     (
         "HTTP_HOST",
@@ -46,16 +48,21 @@ class Visitor:
         self._session_key = sessions.key_of(self._session)
         self._personal: dict[str, object] = {}  # The values of those items, which are loaded only when needed.
         # Earlier readers run on a hit too, so what they found can be compared directly.
-        self._earlier = {item: [repr(self._meta.get(item))] for item in sorted(declared)} | reads.earlier_that_count()
+        self._earlier = {item: [repr(self._meta.get(item))] for item in sorted(declared)} | self._earlier_reads()
         self._content_type = self._meta.get("CONTENT_TYPE")  # Django parses it before any read can be seen.
+
+    def _earlier_reads(self) -> dict[str, list[str]]:
+        return self.reads.earlier_that_count()
 
     def items_read(self) -> set[str]:
         """By now. Template-response middleware counts as part of the render, since a hit skips it."""
-        items = {*self._earlier, *self.reads.earlier_that_count(), *self.reads.rendered}
+        items = {*self._earlier, *self._earlier_reads(), *self.reads.rendered}
         return items | self.personal_items_read()
 
     def personal_items_read(self) -> set[str]:
         items = sessions.items_read(vars(self.request).get("session"))
+        if privacy.used_messages(get_messages(self.request)):
+            items.add(MESSAGES)
         return items if privacy.known_user(self.request) is empty else items | {USER}
 
     def variant(self, items: Sequence[str]) -> Steps[Variant]:
@@ -80,12 +87,16 @@ class Visitor:
         def load() -> None:
             self._personal.update({item: self._personal_value(item) for item in missing})
 
-        if missing and (self._may_be_personal or self._session_key is not None):
+        storage_module = type(get_messages(self.request)).__module__
+        has_own_storage = MESSAGES in missing and not storage_module.startswith("django.")
+        if missing and (self._may_be_personal or self._session_key is not None or has_own_storage):
             yield from on_site_thread(load)
         else:
             load()  # It needs no I/O.
 
     def _personal_value(self, item: str) -> object:
+        if item == MESSAGES:
+            return privacy.has_messages(self.request) or None
         if item != USER:
             return None if self._session_key is None else sessions.value_of(self._session, self._session_key, item)
         if self._may_be_personal:
@@ -115,7 +126,7 @@ def header_names(items: Iterable[str]) -> list[str]:
     for item in set(items) - _OF_THE_SITE:
         if item == USER:
             names |= {"Cookie", "Authorization"}
-        elif item.startswith((COOKIE, SESSION)):
+        elif item.startswith((COOKIE, SESSION, MESSAGES)):
             names.add("Cookie")
         elif item.startswith("HTTP_") and item.isascii() and item.isidentifier():
             names.add(item.removeprefix("HTTP_").replace("_", "-").title())

@@ -143,7 +143,6 @@ def with_cookie(request):
         (get_token, "csrf-token"),
         (lambda request: template_response(request, "{% csrf_token %}"), "csrf-token"),
         (csrf_protect(lambda request: template_response(request, "{% csrf_token %}")), "cookie"),
-        (lambda request: template_response(request, "{% for m in messages %}{{ m }}{% endfor %}"), "messages"),
         (lambda request: messages.info(request, "Saved"), "messages"),
         pytest.param(
             lambda request: str(request._csp_nonce),

@@ -47,7 +47,7 @@ def test_no_page_is_stored_once_a_trace_is_gone(backend, rf, monkeypatch, caplog
 
 
 @pytest.mark.parametrize(
-    ("name", "status"), [("session", "bypass; detail=cookie"), ("_messages", "miss; detail=messages")]
+    ("name", "status"), [("session", "bypass; detail=cookie"), ("_messages", "bypass; detail=messages")]
 )
 def test_an_object_without_its_flags_counts_as_used(backend, rf, name, status):
     def make_request():

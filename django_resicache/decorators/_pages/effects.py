@@ -1,0 +1,112 @@
+"""Sees what a view does besides answering, which a hit would skip, and whether it renders a template."""
+
+import functools
+import importlib.util
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction
+from django.conf import settings
+from django.core.mail import EmailMessage
+from django.utils.module_loading import import_string
+
+from django_resicache._database import watching
+from django_resicache._database.changes import change_of
+
+_CACHE_WRITES = (
+    *("set", "add", "set_many", "incr", "decr", "incr_version", "touch", "expire", "pexpire", "expire_at"),
+    *("pexpire_at", "persist", "delete", "delete_many", "delete_pattern", "clear", "invalidate", "invalidate_tags"),
+    *("sadd", "srem", "spop", "smove", "hset", "hdel"),
+)
+_ACTS_WITHOUT_WRITING = re.compile(r"\A\s*NOTIFY\b|\b(?:pg_notify|nextval|setval)\(", re.I)
+_TEMPLATES = ("django.template.base.Template", "django.template.backends.jinja2.Template")
+_TASK_SIGNALS = ("django.tasks.signals.task_enqueued", "django_tasks.signals.task_enqueued")
+
+
+@dataclass(slots=True)
+class Conduct:
+    """What one run of a view has done."""
+
+    effect: str | None = None  # The first, as `Cache-Status` names it.
+    rendered_template: bool = False
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        token = _running.set((*_running.get(), self))
+        try:
+            yield
+        finally:
+            _running.reset(token)
+
+
+_running: ContextVar[tuple[Conduct, ...]] = ContextVar("resicache_conduct", default=())
+
+
+def note(effect: str) -> None:
+    for conduct in _running.get():
+        conduct.effect = conduct.effect or effect
+
+
+def _note_template() -> None:
+    for conduct in _running.get():
+        conduct.rendered_template = True
+
+
+def _note_statement(watcher: object, sql: str, params: object) -> None:
+    if _running.get() and (change_of(sql) or _ACTS_WITHOUT_WRITING.search(sql)):
+        note("database-write")
+
+
+def _note_task(**kwargs: object) -> None:
+    note("task")
+
+
+def watch() -> None:
+    """Only a site that has the middleware pays for these hooks."""
+    _watch_django()
+    for entry in settings.CACHES.values():  # A throttle may count in any of them.
+        _watch_cache(import_string(entry["BACKEND"]))
+
+
+@functools.cache
+def _watch_django() -> None:
+    watching.read_listeners.append(_note_statement)
+    # `send_mass_mail` and mail queues never call `send`, so making a message counts too.
+    for name in ("__init__", "send"):
+        _call_before(EmailMessage, name, functools.partial(note, "mail"))
+    for path in _TEMPLATES:
+        with suppress(ImportError):
+            _call_before(import_string(path), "render", _note_template)
+    for path in _TASK_SIGNALS:
+        with suppress(ImportError):
+            import_string(path).connect(_note_task)
+    if importlib.util.find_spec("celery"):
+        from celery import signals
+
+        signals.before_task_publish.connect(_note_task)
+        signals.task_prerun.connect(_note_task)  # An eager task is not published.
+
+
+@functools.cache
+def _watch_cache(backend: type) -> None:
+    for name in (*_CACHE_WRITES, *(f"a{name}" for name in _CACHE_WRITES)):
+        if hasattr(backend, name):
+            _call_before(backend, name, functools.partial(note, "cache-write"))
+
+
+def _call_before(owner: type, name: str, hook: Callable[[], None]) -> None:
+    method = getattr(owner, name)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        hook()
+        return method(*args, **kwargs)
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        hook()
+        return await method(*args, **kwargs)
+
+    setattr(owner, name, functools.wraps(method)(acall if iscoroutinefunction(method) else call))

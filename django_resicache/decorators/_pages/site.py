@@ -1,0 +1,86 @@
+"""A request's way through `PageCacheMiddleware`, which differs from the decorator's in who calls the view.
+
+Django does, between `begin` and `finish`. So transactions, and the hooks for exceptions and templates, stay Django's.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from django.http import HttpRequest
+
+from django_resicache._core.steps import Steps
+from django_resicache._store.names import DATA_TAG
+
+from .decorator import HAS_CACHE_PAGE, Bypass, Options, bypassed, look_up
+from .effects import Conduct
+from .render import Render
+
+
+class SiteRender(Render):
+    """Nobody chose this view for caching, so it must also look like a page, and do nothing else."""
+
+    conduct: Conduct
+
+    def _refusal(self, response: Any) -> Steps[str | None]:
+        if reason := (yield from super()._refusal(response)) or self.conduct.effect:
+            return reason
+        scope = self._scope
+        read_tracked_table = bool(scope.witnesses) or any(DATA_TAG in name for name in scope.tokens.copy())
+        return None if self.conduct.rendered_template or read_tracked_table else "no-template"
+
+
+class Passage:
+    """One request's. Its `with` block surrounds the rest of Django's handler, which calls `begin`."""
+
+    def __init__(self) -> None:
+        self.watching = ExitStack()
+        self.error: BaseException | None = None  # What the view or its template raised.
+        self._outcome: SiteRender | Bypass | None = None
+
+    def begin(self, options: Options, request: HttpRequest, args: Any, kwargs: Any) -> Steps[Any]:
+        """Gives the stored page, or None if Django is to call the view."""
+        outcome = yield from look_up(options, request, args, kwargs, render_class=SiteRender)
+        if not isinstance(outcome, SiteRender | Bypass):
+            return outcome
+        self._outcome = outcome
+        if isinstance(outcome, SiteRender):
+            outcome.conduct = Conduct()
+            self.watching.enter_context(outcome.conduct.watched())
+            self.watching.enter_context(outcome.running())
+        return None
+
+    def finish(self, response: Any) -> Steps[Any]:
+        """Gives the response to send. Django has rendered this one, or made it from an exception."""
+        render = self._outcome
+        if not isinstance(render, SiteRender):
+            return bypassed(response, render.reason) if render else response
+        if self.error:
+            render.conduct.effect = "failed"  # Other middleware may have made a 200 of it.
+        if self.error and response.status_code >= 500:
+            try:
+                return (yield from render.failed(self.error))
+            except Exception as error:  # No stored page stands in. Django has dealt with the error already.
+                if error is not self.error:
+                    raise
+            finally:
+                self.error = None  # Its traceback leads back to the request, and so to this object.
+        try:
+            return (yield from render.returned(response))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return (yield from render.failed(error))
+
+    def fail(self, error: BaseException) -> Steps[Any]:
+        """For what Django lets through, such as a cancellation. The lease must still be given up."""
+        if not isinstance(self._outcome, SiteRender):
+            raise error
+        return (yield from self._outcome.failed(error))
+
+
+def has_own_cache_page(view: Callable[..., Any]) -> bool:
+    """On the view, or on the method that answers a GET. One that is hidden deeper shows when it runs."""
+    view_class = getattr(view, "view_class", None) or getattr(view, "cls", None)
+    method = (getattr(view, "actions", None) or {}).get("get", "get")
+    return hasattr(view, HAS_CACHE_PAGE) or hasattr(getattr(view_class, method, None), HAS_CACHE_PAGE)
