@@ -20,6 +20,7 @@ nav:
       - tracking.md
       - functions.md
       - views.md
+      - templates.md
       - tags.md
       - queries.md
       - models.md

@@ -52,7 +52,7 @@ class PageCacheMiddleware:
     def __call__(self, request: HttpRequest) -> Any:
         if self._is_async:
             return self._acall(request)
-        passage = vars(request)[_PASSAGE] = Passage()
+        passage = vars(request)[_PASSAGE] = Passage(functools.partial(self.get_response, request))
         try:
             with passage.watching:
                 response = self.get_response(request)
@@ -61,7 +61,7 @@ class PageCacheMiddleware:
         return run(passage.finish(response))
 
     async def _acall(self, request: HttpRequest) -> Any:
-        passage = vars(request)[_PASSAGE] = Passage()
+        passage = vars(request)[_PASSAGE] = Passage(functools.partial(self.get_response, request))
         try:
             with passage.watching:
                 response = await self.get_response(request)

@@ -168,6 +168,18 @@ def test_nonce_trace(visit):
     assert visit._csp_nonce
 
 
+def test_hole_traces(rf, monkeypatch):
+    request = rf.get("/")
+    monkeypatch.setattr("django.template.context_processors.get_token", lambda request: "ours")
+    response = TemplateResponse(request, engines["django"].from_string("{{ csrf_token }}"))
+    response.add_post_render_callback(id)
+    assert (response.rendered_content, response._post_render_callbacks) == ("ours", [id])
+    import_string("django.middleware.csrf.CsrfViewMiddleware")(id).process_view(request, id, (), {})
+    import_string("django.middleware.cache.FetchFromCacheMiddleware")(id).process_request(request)
+    assert request.csrf_processing_done
+    assert request._cache_update_cache
+
+
 def test_message_traces(visit):
     storage = SessionStorage(visit)
     storage.add(40, "Failed")

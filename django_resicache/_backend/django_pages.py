@@ -5,11 +5,13 @@ import time
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from redis.exceptions import RedisError
 
 from django_resicache._core.envelope import ABSENT, LOADED, Entry, new_token, tail_of
 from django_resicache._core.load.ports import HEARTBEAT_MS, Claim, Grant, Patience, Unavailable
+from django_resicache._core.load.scope import Scope, running_scopes
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import usable_entries
 from django_resicache._redis.executor import PROTECTED_WRITE
@@ -30,6 +32,20 @@ _DEEPEST_NESTING = 16
 # When this request's latest misses were, so that `set` can tell how long the render took.
 _misses: ContextVar[tuple[tuple[str, float], ...]] = ContextVar("resicache_page_misses", default=())
 
+# For each page that is rendering: when the first of the fragments in it expires, on the monotonic clock.
+fragments_end_at: WeakKeyDictionary[Scope, float] = WeakKeyDictionary()
+
+
+def _may_use_fragment() -> bool:
+    """No write ends Django's fragments. A tracked page can end when they do; other tracked loads render them afresh."""
+    return all(scope in fragments_end_at for scope in running_scopes() if scope.tracked)
+
+
+def _end_pages_with_fragment(ttl_ms: int) -> None:
+    for scope in running_scopes():
+        if scope.tracked and scope in fragments_end_at and ttl_ms > 0:  # Otherwise it never expires.
+            fragments_end_at[scope] = min(fragments_end_at[scope], time.monotonic() + ttl_ms / 1000)
+
 
 def _subject(name: str) -> str:
     # A cold page misses on its header list, and is then stored under another key.
@@ -44,8 +60,12 @@ def get(runtime: Runtime, name: str, key: bytes, default: Any) -> Steps[Any]:
         entry = (yield from usable_entries(found, runtime.codec, runtime.events, store.read_tags)).get(key)
     except Unavailable:
         runtime.events.emit("fallback")
+    if entry and name.startswith(_FRAGMENT) and not _may_use_fragment():
+        entry = None
     if entry and not entry.flags & ABSENT and not (yield from _must_render(runtime, key, entry, tail_of(found[0].raw))):
         runtime.events.emit("hit", key)
+        if name.startswith(_FRAGMENT):
+            _end_pages_with_fragment(entry.ttl_ms)
         return entry.value
     runtime.events.emit("miss", key)
     _misses.set((*_misses.get()[-_DEEPEST_NESTING:], (_subject(name), time.monotonic())))
@@ -78,6 +98,8 @@ def put(runtime: Runtime, name: str, key: bytes, value: Any, timeout_ms: int | N
         entry.timeout_ms, entry.window_ms = runtime.policy.replace({"spares_quick_loads": False}).lifetime(
             timeout_ms, entry.load_ms
         )
+    if name.startswith(_FRAGMENT):
+        _end_pages_with_fragment(entry.timeout_ms)
     raw = runtime.codec.seal(key, entry)
     write = entries.write_one(runtime.executor, entries.SET, key, entry.timeout_ms, raw, mode=PROTECTED_WRITE)
     try:

@@ -12,5 +12,7 @@ lookup.py      finds the stored copy that suits the request
 render.py      on a miss, runs the view and stores the result
 privacy.py     whether other visitors may see it; `self_test.py` makes sure that it can tell
 freshness.py   what the response's own headers allow
+holes.py       what is made anew for each response; `hole_places.py` says where, and `hole_filling.py` fills it
+fragments.py   the same machinery for `{% cache %}`
 http.py        the stored page, and the response that a request gets from it, with `attributes.py`
 """

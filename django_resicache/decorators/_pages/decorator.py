@@ -177,7 +177,7 @@ def _respond(options: Options, view: Callable[..., Any], view_request: Any, args
         raise TypeError("cache_page did not get a request. On a method, apply it with @method_decorator.")
     call_view = Either(*[lambda: view(view_request, *args, **kwargs)] * 2)
     effects.note("cache-page")  # The middleware leaves this view to us.
-    render = yield from look_up(options, view_request, args, kwargs)
+    render = yield from look_up(options, view_request, args, kwargs, call_view=call_view)
     if isinstance(render, Bypass):
         return bypassed((yield call_view), render.reason)
     if not isinstance(render, Render):
@@ -193,7 +193,13 @@ def _respond(options: Options, view: Callable[..., Any], view_request: Any, args
 
 
 def look_up(
-    options: Options, view_request: Any, args: Any, kwargs: Any, *, render_class: type[Render] = Render
+    options: Options,
+    view_request: Any,
+    args: Any,
+    kwargs: Any,
+    *,
+    call_view: Either,
+    render_class: type[Render] = Render,
 ) -> Steps[Any]:
     """Gives a stored page's response, the `Render` that is to make one, or a `Bypass`."""
     request: HttpRequest = vars(view_request).get("_request", view_request)  # REST framework wraps Django's.
@@ -240,7 +246,7 @@ def look_up(
     watch_vary = functools.partial(options.late_vary.watch, drop_page=lambda: run(engine.invalidate_tags({url_tag})))
     if isinstance(found, http.Page):
         reads.rendered.update(found.vary)  # For a cached view that has called this one.
-        response = http.serve(request, found)
+        response = yield from http.serve(request, found)
         watch_vary(response, found.vary)
         return response
     if found is None:
@@ -257,6 +263,7 @@ def look_up(
     render = render_class(
         found,
         visitor,
+        call_view=call_view,
         query=query,
         timeout_ms=options.timeout_ms,
         browser_timeout_s=options.browser_timeout_s,

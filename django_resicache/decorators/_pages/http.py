@@ -3,6 +3,7 @@
 import copy
 import functools
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -10,8 +11,10 @@ from django.utils.cache import get_conditional_response
 from django.utils.http import http_date, parse_http_date_safe
 
 from django_resicache._core.envelope import Entry
+from django_resicache._core.steps import Steps
 
-from . import attributes, freshness
+from . import attributes, freshness, hole_filling
+from .holes import Hole
 from .reads import CONDITIONS
 
 _BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
@@ -22,7 +25,7 @@ _date = functools.lru_cache(maxsize=256)(http_date)
 
 
 class Page(NamedTuple):
-    """The first four fields are stored, as a plain tuple."""
+    """The first four fields are stored, as a plain tuple. Any holes come fifth, so earlier releases pass it over."""
 
     vary: tuple[str, ...]  # The items of the request that it depends on.
     variant: str  # A digest of their values, in the request that it answered.
@@ -31,24 +34,32 @@ class Page(NamedTuple):
     age_ms: int
     ttl_ms: int  # Negative if not known.
     timeout_ms: int
+    holes: Mapping[str, Hole]  # By the markers that stand for them in the body.
 
 
 def to_store(
-    vary: tuple[str, ...], variant: str, max_age_s: int | None, response: HttpResponse, browser_s: int | None
+    vary: tuple[str, ...],
+    variant: str,
+    max_age_s: int | None,
+    response: HttpResponse,
+    browser_s: int | None,
+    holes: Mapping[str, Hole],
 ) -> tuple[object, ...]:
     """What `as_page` reads back."""
     stored = attributes.storable(response)
     setattr(stored, _INITIAL_AGE, freshness.initial_age_seconds(response) * 1000)
     if browser_s is not None:
         setattr(stored, _BROWSER_SECONDS, browser_s)
+    if holes:
+        return vary, variant, max_age_s, stored, {marker: tuple(hole) for marker, hole in holes.items()}
     return vary, variant, max_age_s, stored
 
 
 def as_page(entry: Entry) -> bool:
     """Accepts a stored page that may be served, and adds what Redis's clock says about it."""
-    if type(entry.value) is not tuple or len(entry.value) != 4:
+    if type(entry.value) is not tuple or len(entry.value) not in (4, 5):
         return False
-    vary, variant, max_age_s, response = entry.value
+    vary, variant, max_age_s, response = entry.value[:4]
     age_ms = getattr(response, _INITIAL_AGE, None)
     if age_ms is None:  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
         return False
@@ -58,7 +69,8 @@ def as_page(entry: Entry) -> bool:
         if not freshness.may_be_served_stale(response, entry.stale_ms):
             return False
         age_ms += entry.timeout_ms + entry.stale_ms
-    entry.value = Page(vary, variant, max_age_s, response, age_ms, entry.ttl_ms, entry.timeout_ms)
+    holes = {marker: Hole(*hole) for marker, hole in entry.value[4].items()} if len(entry.value) == 5 else {}
+    entry.value = Page(vary, variant, max_age_s, response, age_ms, entry.ttl_ms, entry.timeout_ms, holes)
     return True
 
 
@@ -81,9 +93,11 @@ def report(response: Any, status: str) -> Any:
     return response
 
 
-def conditional(request: HttpRequest, response: Any) -> Any:
+def conditional(request: HttpRequest, response: Any, *, has_holes: bool = False) -> Any:
     """The response, or the 304 or 412 that the request's conditions make of it."""
     if dict.keys(request.META).isdisjoint(CONDITIONS):
+        return response
+    if has_holes and not response.has_header("ETag"):  # It has a nonce, so not even `If-None-Match: *` may match.
         return response
     modified = parse_http_date_safe(response.get("Last-Modified", ""))
     if modified is None and "HTTP_IF_UNMODIFIED_SINCE" in request.META:
@@ -110,11 +124,13 @@ def conditional(request: HttpRequest, response: Any) -> Any:
     return answer
 
 
-def serve(request: HttpRequest, page: Page) -> Any:
+def serve(request: HttpRequest, page: Page) -> Steps[Any]:
+    if page.holes:
+        yield from hole_filling.fill(request, page.response, page.holes)
     age_s = page.age_ms // 1000
     stamp(page.response, page.max_age_s, age_s)
     limit_for_browsers(page.response, page.max_age_s, getattr(page.response, _BROWSER_SECONDS, None), age_s)
-    response = conditional(request, page.response)
+    response = conditional(request, page.response, has_holes=bool(page.holes))
     response.headers["Age"] = str(age_s)
     if page.ttl_ms >= 0:
         return report(response, f"hit; ttl={page.ttl_ms // 1000}")

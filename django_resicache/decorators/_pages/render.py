@@ -1,30 +1,41 @@
 """A page's load: run the view, decide who may see the result, and hand it to the protocol."""
 
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
-from django.http import Http404, QueryDict
+from django.http import Http404, HttpRequest, QueryDict
+from django.http.response import ResponseHeaders
 from django.utils.cache import patch_cache_control, patch_vary_headers, set_response_etag
 
+from django_resicache._backend import django_pages
 from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.loader import Private, Timed
 from django_resicache._core.events import logger
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import run
 from django_resicache._store.names import DATA_TAG
 
-from . import attributes, freshness, http, privacy
+from . import attributes, freshness, hole_filling, http, privacy
+from .holes import PageHoles
 from .keys import vary_names
 from .reads import CONDITIONS
 from .visitor import Visitor, header_names
 
 # The view's answer, not its failure: an old copy must not be served in its place.
 _CLIENT_ERRORS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
+
+MOST_VIEWS_REMEMBERED = 2000
+_views_that_lose_holes: set[object] = set()
+
+
+def _view_of(request: HttpRequest) -> object:
+    return request.resolver_match.func if request.resolver_match else request.path
 
 
 @functools.lru_cache(maxsize=256)  # Once for each.
@@ -44,6 +55,7 @@ class Render:
         pending: DeferredLoad,
         visitor: Visitor,
         *,
+        call_view: Either,
         query: str,
         timeout_ms: int | None,
         browser_timeout_s: int | None,
@@ -63,6 +75,16 @@ class Render:
         self._conditions = {name: request.META[name] for name in CONDITIONS if name in request.META}
         self._visitor, self._on_personal, self._on_stored = visitor, on_personal, on_stored
         self._began_s = time.monotonic()
+        self._call_view = call_view
+        self._holes = PageHoles(
+            request,
+            # Unless Django's middleware has seen the request, nothing would set the cookie on a hit.
+            takes_csrf=getattr(request, "csrf_processing_done", False),
+            is_open=_view_of(request) not in _views_that_lose_holes,
+        )
+        self._late_render = ExitStack()
+        self._unrendered_headers: dict[str, str] = {}
+        django_pages.fragments_end_at[self._scope] = math.inf
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -78,7 +100,7 @@ class Render:
             request.META.pop(name, None)
         self._visitor.reads.renders += 1
         try:
-            with self._scope.entered():
+            with self._scope.entered(), self._holes.collecting():
                 yield
         finally:
             self._visitor.reads.renders -= 1
@@ -88,22 +110,56 @@ class Render:
 
     def returned(self, response: Any) -> Steps[Any]:
         """The view has returned. Gives the response to send."""
-        if getattr(response, "is_rendered", True):
+        is_rendered = getattr(response, "is_rendered", True)
+        if self._holes.by_marker and not (is_rendered and hole_filling.can_fill(response, self._holes.by_marker)):
+            yield from self._do_without_holes()
+            return self._report_lost_holes((yield self._call_view))
+        if is_rendered:
             return (yield from self._finish(response))
         # Rendering now would come before the middleware and the content negotiation that prepare it.
-        response.render = functools.partial(self._render_later, response)
-        response.add_post_render_callback(lambda rendered: run(self._finish(rendered)))
+        response.render = functools.partial(self._render_later, response, vars(response).get("render"))
+        earlier_callbacks = list(getattr(response, "_post_render_callbacks", ()))
+        response.add_post_render_callback(functools.partial(self._rendered_late, response, earlier_callbacks))
         return response
 
-    def _render_later(self, response: Any) -> Any:
-        del response.render
+    def _render_later(self, response: Any, inner_render: Callable[[], Any] | None) -> Any:
+        """`inner_render` is that of a cached view which this one has called."""
+        vars(response).pop("render", None)
+        self._unrendered_headers = dict(response.headers)
         try:
-            with self.running():
-                rendered = response.render()
+            with self._late_render:
+                self._late_render.enter_context(self.running())
+                rendered = (inner_render or response.render)()
         except BaseException as error:
             return run(self.failed(error))
         run(self._give_up())  # If its content was set by hand, no callback has run.
         return rendered
+
+    def _rendered_late(self, response: Any, earlier_callbacks: list[Callable[[Any], Any]], rendered: Any) -> Any:
+        self._late_render.close()  # What fills the holes is no part of the page.
+        if not self._holes.by_marker or hole_filling.can_fill(rendered, self._holes.by_marker):
+            return run(self._finish(rendered))
+        run(self._do_without_holes())
+        response.headers = ResponseHeaders(self._unrendered_headers)
+        response.content = response.rendered_content
+        for callback in earlier_callbacks:
+            response = callback(response) or response
+        return self._report_lost_holes(response)
+
+    def forget_holes_outside(self, response: Any) -> None:
+        """For a response that was made from an exception. The template that was cut short took its holes with it."""
+        content, holes = getattr(response, "content", b""), self._holes
+        holes.by_marker = {marker: hole for marker, hole in holes.by_marker.items() if marker.encode() in content}
+
+    def _do_without_holes(self) -> Steps[None]:
+        """A marker can't be found, as under `gzip_page`. From now on this view's templates get the real text."""
+        if len(_views_that_lose_holes) >= MOST_VIEWS_REMEMBERED:
+            _views_that_lose_holes.clear()
+        _views_that_lose_holes.add(_view_of(self._request))
+        yield from self._give_up()
+
+    def _report_lost_holes(self, response: Any) -> Any:
+        return http.report(response, "fwd=miss; detail=holes") if hasattr(response, "headers") else response
 
     def failed(self, error: BaseException) -> Steps[Any]:
         """Gives the stored page, if it may stand in. Otherwise raises the error."""
@@ -115,7 +171,7 @@ class Render:
                 if page.ttl_ms >= 0:  # An early reload failed. The page was read before it, and has aged since.
                     spent_ms = int((time.monotonic() - self._began_s) * 1000)
                     page = page._replace(age_ms=page.age_ms + spent_ms, ttl_ms=max(0, page.ttl_ms - spent_ms))
-                return http.serve(self._request, page)
+                return (yield from http.serve(self._request, page))
         raise error
 
     def _take_pending(self) -> DeferredLoad | None:
@@ -132,19 +188,21 @@ class Render:
             return response
         default_ms = settings.CACHE_MIDDLEWARE_SECONDS * 1000
         timeout_ms = freshness.lifetime_ms(response, timeout_ms=self._timeout_ms, default_ms=default_ms)
+        if (left_s := django_pages.fragments_end_at[self._scope] - time.monotonic()) * 1000 < timeout_ms:
+            timeout_ms = int(left_s * 1000)
         reason = (yield from self._refusal(response)) or (None if timeout_ms > 0 else "cache-control")
         if reason or not self._pending:
             yield from self._give_up()
             if reason == "user":
                 self._on_personal(self._visitor.personal_items_read())
-            return http.report(self._conditional(response), f"fwd=miss; detail={reason or 'failed'}")
+            return http.report((yield from self._answer(response)), f"fwd=miss; detail={reason or 'failed'}")
 
         browser_s = self._browser_seconds()
         page = yield from self._prepare(response, timeout_ms, browser_s)
         pending = self._take_pending()
         stored = pending and (yield from pending.finish(Timed(page, timeout_ms)))
         http.limit_for_browsers(response, page[2], browser_s, freshness.initial_age_seconds(response))
-        answer = self._conditional(response)
+        answer = yield from self._answer(response)
         if stored:
             self._on_stored(answer, page[0])
         return http.report(answer, "fwd=miss; stored" if stored else "fwd=miss")
@@ -152,14 +210,17 @@ class Render:
     def _browser_seconds(self) -> int | None:
         """No write can reach a browser's copy, so by default a page that follows the database must be revalidated."""
         scope = self._scope
+        if self._browser_timeout_s is None and self._holes.by_marker:
+            return 0
         if self._browser_timeout_s is None and scope.tracked:
             may_follow_data = not scope.complete or any(DATA_TAG in name for name in scope.tokens.copy())
             return 0 if may_follow_data else None
         return self._browser_timeout_s
 
-    def _conditional(self, response: Any) -> Any:
-        self._request.META.update(self._conditions)  # A deferred render ends inside `running`.
-        return http.conditional(self._request, response)
+    def _answer(self, response: Any) -> Steps[Any]:
+        if holes := self._holes.by_marker:
+            yield from hole_filling.fill(self._request, response, holes)
+        return http.conditional(self._request, response, has_holes=bool(holes))
 
     def _refusal(self, response: Any) -> Steps[str | None]:
         if reason := freshness.refusal(response):
@@ -195,4 +256,4 @@ class Render:
         http.stamp(response, max_age_s, age_s)
         if not response.has_header("ETag"):
             set_response_etag(response)
-        return http.to_store(items, variant.digest, max_age_s, response, browser_s)
+        return http.to_store(items, variant.digest, max_age_s, response, browser_s, self._holes.by_marker)

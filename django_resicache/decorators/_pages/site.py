@@ -9,7 +9,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Either, Steps
 from django_resicache._store.names import DATA_TAG
 
 from .decorator import HAS_CACHE_PAGE, Bypass, Options, bypassed, look_up
@@ -33,14 +33,17 @@ class SiteRender(Render):
 class Passage:
     """One request's. Its `with` block surrounds the rest of Django's handler, which calls `begin`."""
 
-    def __init__(self) -> None:
+    def __init__(self, get_response: Callable[[], Any]) -> None:
+        self._call_view = Either(get_response, get_response)
         self.watching = ExitStack()
         self.error: BaseException | None = None  # What the view or its template raised.
         self._outcome: SiteRender | Bypass | None = None
 
     def begin(self, options: Options, request: HttpRequest, args: Any, kwargs: Any) -> Steps[Any]:
         """Gives the stored page, or None if Django is to call the view."""
-        outcome = yield from look_up(options, request, args, kwargs, render_class=SiteRender)
+        if self._outcome:  # The render has lost a hole, so the view is being called again.
+            return None
+        outcome = yield from look_up(options, request, args, kwargs, call_view=self._call_view, render_class=SiteRender)
         if not isinstance(outcome, SiteRender | Bypass):
             return outcome
         self._outcome = outcome
@@ -57,6 +60,7 @@ class Passage:
             return bypassed(response, render.reason) if render else response
         if self.error:
             render.conduct.effect = "failed"  # Other middleware may have made a 200 of it.
+            render.forget_holes_outside(response)
         if self.error and response.status_code >= 500:
             try:
                 return (yield from render.failed(self.error))

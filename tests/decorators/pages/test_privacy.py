@@ -141,8 +141,8 @@ def with_cookie(request):
         (with_cookie, "cookie"),
         (lambda request: request.session.update({"a": 1}), "cookie"),
         (get_token, "csrf-token"),
-        (lambda request: template_response(request, "{% csrf_token %}"), "csrf-token"),
-        (csrf_protect(lambda request: template_response(request, "{% csrf_token %}")), "cookie"),
+        (lambda request: template_response(request, "{{ csrf_token|lower }}"), "csrf-token"),
+        (csrf_protect(lambda request: HttpResponse(get_token(request))), "cookie"),
         (lambda request: messages.info(request, "Saved"), "messages"),
         pytest.param(
             lambda request: str(request._csp_nonce),

@@ -1,0 +1,65 @@
+"""Tells from the call stack whether the text that a template is producing goes, unchanged, into a response.
+
+Only then can a hole's marker be found and filled. Anywhere else it could be kept or sent: by Django's `{% cache %}`,
+in a mail, or by a tag that we don't know.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from django.template import Node
+
+_RESPONSE_MAKERS = frozenset((("django.shortcuts", "render"), ("django.template.response", "rendered_content")))
+_FRAGMENT_MAKER = (f"{__package__}.fragments", "_render_with_holes")
+_PASSING_MODULES = frozenset(
+    (
+        *(f"django.template.{name}" for name in ("base", "defaulttags", "library", "loader", "loader_tags")),
+        *(f"django.utils.{name}" for name in ("csp", "functional", "html", "safestring")),
+        *("django.template.backends.django", "django.forms.utils", "django.forms.widgets", "django.test.utils"),
+        *(f"{__package__}.{name}" for name in ("effects", "fragments", "hole_places", "holes")),
+        "django_resicache.templatetags.resicache",
+    )
+)
+_PASSING_NODES = frozenset(
+    (
+        *("AutoEscapeControlNode", "BlockNode", "CsrfTokenNode", "ExtendsNode", "ForNode", "IfNode", "IncludeNode"),
+        *("InclusionNode", "PartialDefNode", "PartialNode", "SimpleNode", "SpacelessNode", "VariableNode", "WithNode"),
+        *("FragmentNode", "UncachedNode"),
+    )
+)
+
+
+def leads_to_output() -> bool:
+    frames = _callers()
+    for frame in frames:
+        place = _module(frame), frame.f_code.co_name
+        if place == _FRAGMENT_MAKER:
+            return True
+        if place in _RESPONSE_MAKERS:
+            # A response that a template tag has made is not the page.
+            return not any(_module(outer) == "django.template.base" for outer in frames)
+        if not _passes_text_on(frame):
+            return False
+    return False
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _passes_text_on(frame: FrameType) -> bool:
+    if _module(frame) not in _PASSING_MODULES:
+        return False
+    node = frame.f_locals.get("self") if frame.f_code.co_name == "render" else None
+    if not issubclass(type(node), Node):
+        return True
+    # `{% tag as name %}` keeps its text for later.
+    return type(node).__name__ in _PASSING_NODES and not getattr(node, "target_var", None)

@@ -1,0 +1,168 @@
+"""Holes: the parts of a cached page or fragment that are made anew for each response.
+
+While it renders, a hole is a random marker. No visitor sees one, so no text of theirs can pass for one, and a copy
+that we fail to find gives nothing away. Where a marker might not be filled, the template gets the real text instead.
+That counts as a read by the page, which is then kept apart or not stored.
+"""
+
+import functools
+import pickle
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from django.http import HttpRequest
+from django.middleware.csrf import get_token
+from django.template import context_processors
+from django.template.loader import render_to_string
+from django.utils import translation
+from django.utils.functional import lazy
+
+from django_resicache._core.load.scope import running_scopes
+
+from . import hole_places
+
+MOST_HOLES = 1000  # In one page or fragment.
+MARKER = re.compile(r"(resicachehole[0-9a-f]{32})")  # No kind of escaping changes it.
+
+
+class Hole(NamedTuple):
+    """It is stored as a plain sequence."""
+
+    kind: str
+    template: str = ""
+    values: dict[str, Any] | None = None
+    language: str | None = None
+
+
+CSRF_TOKEN, CSP_NONCE = Hole("csrf"), Hole("nonce")
+
+
+class Holes:
+    """Those of one render."""
+
+    def __init__(self, request: HttpRequest | None, *, takes_csrf: bool = True, is_open: bool = True) -> None:
+        self.request, self.takes_csrf, self.is_open = request, takes_csrf, is_open
+        self.by_marker: dict[str, Hole] = {}
+        self._loads: list[object] = []
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Enter it inside the load's scope."""
+        _watch_context_processors()
+        self._loads = [*running_scopes()]
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def accepts(self, hole: Hole, request: Any) -> bool:
+        return (
+            self.is_open
+            and unwrapped(request) is self.request
+            and (self.takes_csrf or hole != CSRF_TOKEN)
+            and len(self.by_marker) < MOST_HOLES
+            and running_scopes() == self._loads  # A load further in would keep the marker.
+            and hole_places.leads_to_output()
+        )
+
+    def marker_for(self, hole: Hole) -> str:
+        if not hole.template:
+            for marker, earlier in self.by_marker.items():
+                if earlier == hole:
+                    return marker
+        marker = f"resicachehole{secrets.token_hex(16)}"
+        self.by_marker[marker] = hole
+        return marker
+
+
+class PageHoles(Holes):
+    def accepts(self, hole: Hole, request: Any) -> bool:
+        # Django's own `cache_page`, further in, would keep the response with its markers.
+        return not getattr(self.request, "_cache_update_cache", False) and super().accepts(hole, request)
+
+
+_current: ContextVar[Holes | None] = ContextVar("resicache_holes", default=None)
+
+
+def unwrapped(request: Any) -> Any:
+    """REST framework wraps Django's request."""
+    return getattr(request, "__dict__", {}).get("_request", request)
+
+
+def uncached(template: str, values: dict[str, Any], request: Any) -> str:
+    return place(Hole("template", template, values, translation.get_language()), request)
+
+
+def place(hole: Hole, request: Any) -> str:
+    """What a template puts out for it: a marker if that will be filled, or else the real text."""
+    holes = _current.get()
+    if holes is None or not holes.accepts(hole, request):
+        return text_of(hole, request)
+    try:
+        # This evaluates a lazy value, such as the user, while the read still counts against the page.
+        values = pickle.loads(pickle.dumps(hole.values))
+    except Exception:
+        return text_of(hole, request)
+    return holes.marker_for(hole._replace(values=values))
+
+
+def text_of(hole: Hole, request: Any) -> str:
+    if hole.template:
+        token = _current.set(None)  # A hole has no holes.
+        try:
+            with translation.override(hole.language):
+                return render_to_string(hole.template, hole.values, request)
+        finally:
+            _current.reset(token)
+    if hole == CSRF_TOKEN:
+        return get_token(request)
+    nonce = getattr(request, "_csp_nonce", None)
+    return "" if nonce is None else str(nonce)
+
+
+def markers_in(text: str, by_marker: Mapping[str, Hole]) -> list[str]:
+    return [marker for marker in dict.fromkeys(MARKER.findall(text)) if marker in by_marker]
+
+
+def csrf_token(request: Any) -> Any:
+    """For a template's context. Each use decides anew whether it is a hole."""
+    return _lazily_placed(CSRF_TOKEN, request)
+
+
+_lazily_placed = lazy(place, str)
+
+
+class Nonce:
+    """Likewise. As Django's is, it is false until it has been used."""
+
+    def __init__(self, request: Any) -> None:
+        self._request, self._is_used = request, False
+
+    def __str__(self) -> str:
+        self._is_used = True
+        return place(CSP_NONCE, self._request)
+
+    def __bool__(self) -> bool:
+        return self._is_used or bool(getattr(self._request, "_csp_nonce", None))
+
+
+@functools.cache
+def _watch_context_processors() -> None:
+    names = vars(context_processors)
+    real_token, real_nonce = names["get_token"], names.get("get_nonce")
+
+    def token(request: Any) -> Any:
+        return csrf_token(request) if _current.get() else real_token(request)
+
+    def nonce(request: Any) -> Any:
+        real = real_nonce(request) if real_nonce else None
+        return Nonce(request) if real is not None and _current.get() else real
+
+    names["get_token"] = token
+    if real_nonce:  # Since Django 6.
+        names["get_nonce"] = nonce
