@@ -27,10 +27,12 @@ _CORRELATION_IDS = (
 # These read for whoever called them.
 _GO_BETWEENS = (
     *("django.http.", "django.utils.", "django.core.handlers.wsgi", "django.core.handlers.asgi"),
-    *("collections.abc", "_collections_abc", __name__, f"{__package__}.watching"),
+    *("collections.abc", __name__, f"{__package__}.watching"),
 )
-# What these make of a request is compared instead: its host, language, session and user.
-_COMPARED = (
+# Outside a render, the reads of these modules cost no hit.
+_UNCOUNTED = (
+    *("opentelemetry.", "sentry_sdk."),  # Tracers read nearly everything, and only report it.
+    # What these make of a request is compared instead: its host, language, session and user.
     "django.middleware.",
     *(f"django.contrib.{app}.middleware" for app in ("auth", "messages", "sessions", "sites")),
     *(f"{__package__}.{module}" for module in ("decorator", "http", "keys", "render")),
@@ -53,7 +55,7 @@ class Reads:
     def note(self, item: str, value: object) -> None:
         if item in _IN_THE_KEY:
             return
-        if not self.renders and _reader().startswith(_COMPARED):
+        if not self.renders and _reader().startswith(_UNCOUNTED):
             return
         if not isinstance(value, _PLAIN) or self._count() >= MOST_ITEMS:
             self.wholesale_reader = self.wholesale_reader or _reader()
@@ -67,7 +69,7 @@ class Reads:
 
     def note_everything(self) -> None:
         reader = _reader()
-        if self.renders or not reader.startswith(_COMPARED):
+        if self.renders or not reader.startswith(_UNCOUNTED):
             self.wholesale_reader = self.wholesale_reader or reader
 
     def earlier_that_count(self, *, with_access_checks: bool = True) -> dict[str, list[str]]:

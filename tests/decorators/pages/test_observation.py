@@ -150,6 +150,13 @@ def test_a_wholesale_reader_is_logged_once(backend, rf, caplog):
     assert caplog.text.count("nosy.views") == 1
 
 
+def test_a_tracer_may_read_everything_before_the_view(site):
+    trace = eval("lambda request: dict(request.META) and None", {"__name__": "opentelemetry.instrumentation.django"})
+    site.hooks["request"] = trace
+    site.serve(cache_page(60))
+    assert [site.text(User_Agent=name) for name in "ab"] == ["1", "1"]
+
+
 def test_a_request_that_is_not_watched_passes_the_cache_by(backend, rf):
     view, by_hand, replaced = cache_page(60)(lambda request: HttpResponse()), HttpRequest(), rf.get("/")
     by_hand.method, replaced.COOKIES = "GET", {"cart": "tea"}
