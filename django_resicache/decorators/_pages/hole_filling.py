@@ -1,6 +1,5 @@
 """Fills a response's holes, and makes its headers true of the result."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +13,6 @@ from django_resicache._core.steps import Steps
 from . import holes, privacy
 from .holes import CSRF_TOKEN, Hole
 
-_MARKER = re.compile(holes.MARKER.pattern.encode())
-
 
 def can_fill(response: Any, by_marker: Mapping[str, Hole]) -> bool:
     """False if the body has been compressed or wrapped since it was rendered, or is another one."""
@@ -23,7 +20,7 @@ def can_fill(response: Any, by_marker: Mapping[str, Hole]) -> bool:
         return False
     if any(hole.template for hole in by_marker.values()) and "html" not in response.get("Content-Type", ""):
         return False  # Inside JSON, say, a template's text would need escaping.
-    return {marker.decode() for marker in _MARKER.findall(response.content)} >= by_marker.keys()
+    return len(holes.markers_in(response.content.decode("latin-1"), by_marker)) == len(by_marker)
 
 
 def fill(request: HttpRequest, response: Any, by_marker: Mapping[str, Hole]) -> Steps[None]:
@@ -32,8 +29,7 @@ def fill(request: HttpRequest, response: Any, by_marker: Mapping[str, Hole]) -> 
 
     has_templates = any(hole.template for hole in by_marker.values())
     texts = (yield from on_site_thread(make_texts)) if has_templates else make_texts()
-    encoded = {marker.encode(): text.encode(response.charset) for marker, text in texts.items()}
-    response.content = _MARKER.sub(lambda found: encoded.get(found[0], found[0]), response.content)
+    response.content = holes.filled(response.content, texts, response.charset)
     if response.has_header("Content-Length"):
         response.headers["Content-Length"] = str(len(response.content))
 

@@ -10,11 +10,12 @@ import pickle
 import re
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from django.http import HttpRequest
+from django.core.exceptions import SynchronousOnlyOperation
+from django.http import HttpRequest, HttpResponse
 from django.middleware.csrf import get_token
 from django.template import context_processors
 from django.template.loader import render_to_string
@@ -27,6 +28,7 @@ from . import hole_places
 
 MOST_HOLES = 1000  # In one page or fragment.
 MARKER = re.compile(r"(resicachehole[0-9a-f]{32})")  # No kind of escaping changes it.
+_ENCODED_MARKER = re.compile(MARKER.pattern.encode())
 
 
 class Hole(NamedTuple):
@@ -53,6 +55,7 @@ class Holes:
     def collecting(self) -> Iterator[None]:
         """Enter it inside the load's scope."""
         _watch_context_processors()
+        _watch_responses()
         self._loads = [*running_scopes()]
         token = _current.set(self)
         try:
@@ -81,6 +84,17 @@ class Holes:
 
 
 class PageHoles(Holes):
+    filled_early = False
+
+    def fill_early(self, response: HttpResponse, content: bytes) -> bytes:
+        """The view is reading a response's content, perhaps to compress, send or keep it. So it gets the real text."""
+        found = markers_in(content.decode("latin-1"), self.by_marker)
+        with suppress(SynchronousOnlyOperation):  # On an event loop. The hole is then lost, and `Render` sees that.
+            if texts := {marker: text_of(self.by_marker[marker], self.request) for marker in found}:
+                response.content = content = filled(content, texts, response.charset)
+                self.filled_early = True
+        return content
+
     def accepts(self, hole: Hole, request: Any) -> bool:
         # Django's own `cache_page`, further in, would keep the response with its markers.
         return not getattr(self.request, "_cache_update_cache", False) and super().accepts(hole, request)
@@ -129,6 +143,12 @@ def markers_in(text: str, by_marker: Mapping[str, Hole]) -> list[str]:
     return [marker for marker in dict.fromkeys(MARKER.findall(text)) if marker in by_marker]
 
 
+def filled(content: bytes, texts: Mapping[str, str], charset: str) -> bytes:
+    """In one pass, so that nothing in a hole's text is taken for a marker."""
+    encoded = {marker.encode(): text.encode(charset) for marker, text in texts.items()}
+    return _ENCODED_MARKER.sub(lambda found: encoded.get(found[0], found[0]), content)
+
+
 def csrf_token(request: Any) -> Any:
     """For a template's context. Each use decides anew whether it is a hole."""
     return _lazily_placed(CSRF_TOKEN, request)
@@ -149,6 +169,24 @@ class Nonce:
 
     def __bool__(self) -> bool:
         return self._is_used or bool(getattr(self._request, "_csp_nonce", None))
+
+
+@functools.cache
+def _watch_responses() -> None:
+    original = vars(HttpResponse)["content"]
+
+    def content(response: HttpResponse) -> bytes:
+        found: bytes = original.fget(response)
+        holes = _current.get()
+        return holes.fill_early(response, found) if isinstance(holes, PageHoles) and holes.by_marker else found
+
+    def reduce(response: HttpResponse, protocol: int) -> object:
+        if _current.get():
+            content(response)
+        return super(HttpResponse, response).__reduce_ex__(protocol)
+
+    for name, watched in (("content", original.getter(content)), ("__reduce_ex__", reduce)):
+        setattr(HttpResponse, name, watched)
 
 
 @functools.cache

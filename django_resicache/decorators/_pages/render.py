@@ -110,11 +110,10 @@ class Render:
 
     def returned(self, response: Any) -> Steps[Any]:
         """The view has returned. Gives the response to send."""
-        is_rendered = getattr(response, "is_rendered", True)
-        if self._holes.by_marker and not (is_rendered and hole_filling.can_fill(response, self._holes.by_marker)):
+        if self._has_lost_holes(response):
             yield from self._do_without_holes()
             return self._report_lost_holes((yield self._call_view))
-        if is_rendered:
+        if getattr(response, "is_rendered", True):
             return (yield from self._finish(response))
         # Rendering now would come before the middleware and the content negotiation that prepare it.
         response.render = functools.partial(self._render_later, response, vars(response).get("render"))
@@ -137,7 +136,7 @@ class Render:
 
     def _rendered_late(self, response: Any, earlier_callbacks: list[Callable[[Any], Any]], rendered: Any) -> Any:
         self._late_render.close()  # What fills the holes is no part of the page.
-        if not self._holes.by_marker or hole_filling.can_fill(rendered, self._holes.by_marker):
+        if not self._has_lost_holes(rendered):
             return run(self._finish(rendered))
         run(self._do_without_holes())
         response.headers = ResponseHeaders(self._unrendered_headers)
@@ -146,13 +145,21 @@ class Render:
             response = callback(response) or response
         return self._report_lost_holes(response)
 
+    def _has_lost_holes(self, response: Any) -> bool:
+        holes = self._holes
+        if not getattr(response, "is_rendered", True):
+            return bool(holes.by_marker) and not holes.filled_early
+        if holes.filled_early:
+            self.forget_holes_outside(response)
+        return bool(holes.by_marker) and not hole_filling.can_fill(response, holes.by_marker)
+
     def forget_holes_outside(self, response: Any) -> None:
-        """For a response that was made from an exception. The template that was cut short took its holes with it."""
+        """For when the others have been filled already, or were in a template that an exception cut short."""
         content, holes = getattr(response, "content", b""), self._holes
         holes.by_marker = {marker: hole for marker, hole in holes.by_marker.items() if marker.encode() in content}
 
     def _do_without_holes(self) -> Steps[None]:
-        """A marker can't be found, as under `gzip_page`. From now on this view's templates get the real text."""
+        """A marker can't be found, as in a stream. From now on this view's templates get the real text."""
         if len(_views_that_lose_holes) >= MOST_VIEWS_REMEMBERED:
             _views_that_lose_holes.clear()
         _views_that_lose_holes.add(_view_of(self._request))
