@@ -75,48 +75,53 @@ def test_cachalot_after_us_feeds_no_cached_query(relay):
     check_queries_beside_cachalot()
 
 
-def shown(path):
+def shown(path, renders_until_stored=1):
     """The page as a guest gets it. The request after that must be a hit."""
     first = Client().get(path)
     assert first.status_code == 200
+    for _ in range(renders_until_stored - 1):
+        Client().get(path)
     with queries("default", 0):
         assert Client().get(path).content == first.content
     return first.content.decode()
 
 
-def check_wagtail_edits():
+def check_wagtail_edits(renders_until_stored=1):
     from wagtail.models import PageViewRestriction
 
+    def page(path):
+        return shown(path, renders_until_stored)
+
     blog = wagtail_site.populate()
-    assert "First post" in shown("/")
-    assert "Green tea" in shown("/first/")
+    assert "First post" in page("/")
+    assert "Green tea" in page("/first/")
 
     blog.post.title, blog.post.body = "Edited post", "Black tea"
     revision = blog.post.save_revision()
-    assert "Green tea" in shown("/first/")
+    assert "Green tea" in page("/first/")
     revision.publish()
-    assert "Black tea" in shown("/first/")
-    assert "Edited post" in shown("/")
+    assert "Black tea" in page("/first/")
+    assert "Edited post" in page("/")
 
     blog.footer.text = "Since 1999"
     blog.footer.save()
-    assert "Since 1999" in shown("/first/")
+    assert "Since 1999" in page("/first/")
 
     blog.link.label = "A market"
     blog.link.save()
-    assert "A market" in shown("/first/")
+    assert "A market" in page("/first/")
 
     blog.site.site_name = "Leaf notes"
     blog.site.save()
-    assert "Leaf notes" in shown("/first/")
+    assert "Leaf notes" in page("/first/")
 
     type(blog.post).objects.update(body="White tea")
-    assert "White tea" in shown("/first/")
+    assert "White tea" in page("/first/")
 
-    assert "Edited post" in shown("/")
+    assert "Edited post" in page("/")
     PageViewRestriction.objects.create(page=blog.post, restriction_type="login")
     assert Client().get("/first/").status_code == 302
-    assert "Edited post" not in shown("/")
+    assert "Edited post" not in page("/")
 
 
 @project("wagtail", options=TRACK, **CACHED_WAGTAIL)

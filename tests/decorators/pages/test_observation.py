@@ -22,6 +22,9 @@ from django_resicache.decorators import cache_page
 from tests.support.site import MIDDLEWARE, is_hit, status, template_response
 from tests.support.site import site_fixture as site_fixture
 
+from .ways import PAGE_CACHE, as_page
+from .ways import caching_fixture as caching_fixture
+
 pytestmark = pytest.mark.django_db(transaction=True)
 
 per_tenant = cache_page(60, vary_on=lambda request: "tenant")
@@ -47,15 +50,15 @@ def with_session(site, **values):
     ],
 )
 @pytest.mark.parametrize("order", [["true", ""], ["", "true"]])
-def test_a_header_that_the_view_reads_keeps_pages_apart(site, read, order):
-    site.serve(cache_page(60), read)
+def test_a_header_that_the_view_reads_keeps_pages_apart(site, caching, read, order):
+    site.serve(caching(), read)
     assert [site.text(**{"HX-Request": value} if value else {}) for value in order * 2] == order * 2
     assert len(site.renders) == 2
     assert "Hx-Request" in site.get()["Vary"]
 
 
-def test_what_nobody_read_costs_no_hit(site):
-    site.serve(cache_page(60), lambda request: f"{request.user} {request.COOKIES.get('cart')}")
+def test_what_nobody_read_costs_no_hit(site, caching):
+    site.serve(caching(), lambda request: f"{request.user} {request.COOKIES.get('cart')}")
     site.get()
     guest = with_session(site, seen=1)
     guest.client.cookies.load({"theme": "dark"})
@@ -64,8 +67,8 @@ def test_what_nobody_read_costs_no_hit(site):
     assert "private" not in response["Cache-Control"]
 
 
-def test_the_raw_cookie_header_reaches_nobody_else(site):
-    site.serve(cache_page(60), lambda request: request.META.get("HTTP_COOKIE", ""))
+def test_the_raw_cookie_header_reaches_nobody_else(site, caching):
+    site.serve(caching(), lambda request: request.META.get("HTTP_COOKIE", ""))
     assert "private" in site.visitor(secret="ann").get()["Cache-Control"]
     assert [site.text(), site.visitor(secret="bob").text()] == ["", "secret=bob"]
 
@@ -87,9 +90,9 @@ def test_each_address_has_a_private_copy(backend, rf):
     ],
     ids=["get", "pop", "lazily"],
 )
-def test_a_cookie_that_middleware_read_keeps_pages_apart(site, read):
+def test_a_cookie_that_middleware_read_keeps_pages_apart(site, caching, read):
     site.hooks["request"] = lambda request: setattr(request, "currency", read(request))
-    site.serve(cache_page(60), lambda request: request.currency)
+    site.serve(caching(), lambda request: request.currency)
     assert [site.visitor(currency=code).text() for code in ("EUR", "USD") * 2] == ["EUR", "USD"] * 2
     assert len(site.renders) == 2
 
@@ -181,15 +184,15 @@ def vary_on_org(get_response):
 
 @pytest.mark.parametrize("seen", [True, False], ids=["read", "unseen"])
 @pytest.mark.parametrize("by", ["decorator", "middleware"])
-def test_a_vary_that_is_added_later_is_honoured(site, settings, by, seen):
+def test_a_vary_that_is_added_later_is_honoured(site, caching, settings, by, seen):
     def body(request):
         return request.headers["X-Org"] if seen else unseen.org
 
     if by == "middleware":
         settings.MIDDLEWARE = [*MIDDLEWARE, f"{__name__}.vary_on_org"]
-        site.serve(cache_page(60), body)
+        site.serve(caching(), body)
     else:
-        site.serve(lambda view: vary_on_headers("X-Org")(cache_page(60)(view)), body)
+        site.serve(lambda view: vary_on_headers("X-Org")(caching()(view)), body)
     for org in "ababab":
         unseen.org = org  # As a WSGI wrapper might.
         response = site.get(X_Org=org)
@@ -197,8 +200,11 @@ def test_a_vary_that_is_added_later_is_honoured(site, settings, by, seen):
     assert is_hit(response)
 
 
-def test_a_tenants_copy_never_skips_the_views_check_of_the_session(site):
-    site.serve(per_tenant, lambda request: "secret" if request.session.get("member") else HttpResponse(status=403))
+def test_a_tenants_copy_never_skips_the_views_check_of_the_session(site, caching):
+    site.serve(
+        caching(vary_on=lambda request: "tenant"),
+        lambda request: "secret" if request.session.get("member") else HttpResponse(status=403),
+    )
     member = with_session(site, member=True)
     assert member.text() == "secret"
     assert is_hit(member.get())
@@ -218,9 +224,9 @@ def test_a_tenants_copy_never_skips_the_views_check_of_the_user(site):
     assert ann.get().status_code == 302
 
 
-@pytest.mark.parametrize("where", ["dispatch", "get"])
+@pytest.mark.parametrize("where", ["dispatch", "get", "middleware"])
 @pytest.mark.parametrize("header", ["Authorization", "X-Pass"])
-def test_a_revoked_token_is_refused(site, where, header):
+def test_a_revoked_token_is_refused(site, settings, monkeypatch, where, header):
     valid = {"A"}
 
     class Token(TokenAuthentication):
@@ -233,14 +239,18 @@ def test_a_revoked_token_is_refused(site, where, header):
         def authenticate(self, request):
             return Token().authenticate_credentials(request.headers["X-Pass"].removeprefix("Token "))
 
-    @method_decorator(per_tenant, where)
     class Secret(APIView):
         authentication_classes, permission_classes = (Token, Pass), (IsAuthenticated,)
 
         def get(self, request):
             return Response("secret")
 
-    site.mount(Secret.as_view())
+    if where == "middleware":
+        settings.MIDDLEWARE = [*MIDDLEWARE, PAGE_CACHE]
+        monkeypatch.setattr(f"{PAGE_CACHE}.vary_on", lambda self, request: "tenant")
+        site.mount(as_page(Secret.as_view()))
+    else:
+        site.mount(method_decorator(per_tenant, where)(Secret).as_view())
     first, second = (site.get(**{header: "Token A"}) for _ in range(2))
     assert first.json() == second.json() == "secret"
     valid.clear()

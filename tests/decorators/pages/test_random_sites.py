@@ -6,9 +6,10 @@ import pytest
 from django.http import HttpResponse
 from django.utils import translation
 
-from django_resicache.decorators import cache_page
 from tests.support.site import is_hit, template_response
 from tests.support.site import site_fixture as site_fixture
+
+from .ways import caching_fixture as caching_fixture
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -68,7 +69,7 @@ def random_visitor(rng, site):
     return visitor
 
 
-def mount_random_site(rng, site, prefix):
+def mount_random_site(rng, site, caching, prefix):
     early, in_view, in_template = (random_reader(rng, rng.choice(depths)) for depths in ([0, 1], [1, 2], [0, 1]))
     is_late = rng.random() < 0.5
 
@@ -79,7 +80,7 @@ def mount_random_site(rng, site, prefix):
         return HttpResponse(text)
 
     def choose(view):
-        cached = cache_page(60, key_prefix=prefix, vary_on=rng.choice(OWNERS))(view)
+        cached = caching(key_prefix=prefix, vary_on=rng.choice(OWNERS))(view)
 
         def either(request):
             return (view if request.path == "/off" else cached)(request)
@@ -94,11 +95,13 @@ def mount_random_site(rng, site, prefix):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_every_response_equals_the_one_with_the_cache_off(site, seed):
+def test_every_response_equals_the_one_with_the_cache_off(site, caching, seed):
     rng, hits = random.Random(seed), 0
     visitors = [random_visitor(rng, site) for _ in range(8)]
     for number in range(6):
-        mount_random_site(rng, site, str(number))
+        mount_random_site(rng, site, caching, str(number))
+        for visitor in visitors:
+            visitor.client.handler.load_middleware(is_async=site.asynchronous)
         for _ in range(25):
             visitor, headers, query = rng.choice(visitors), some(rng, HEADERS), rng.choice(["", "", "", "?page=2"])
             response = visitor.get(f"/{query}", **headers)

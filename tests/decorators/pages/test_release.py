@@ -11,6 +11,8 @@ from django_resicache.decorators import cache_page
 from tests.support.site import is_hit
 from tests.support.site import site_fixture as site_fixture
 
+from .ways import caching_fixture as caching_fixture
+
 
 @pytest.fixture
 def deploy(site, settings, tmp_path):
@@ -30,9 +32,11 @@ def deploy(site, settings, tmp_path):
     return start
 
 
-def test_a_deploy_that_changed_a_template_serves_the_new_html(site, deploy):
+def test_a_deploy_that_changed_a_template_serves_the_new_html(site, deploy, caching):
+    site.serve(caching(), lambda request: render(request, "page.html"))
     deploy("a")
     assert site.text() == "old"
+    assert is_hit(site.get())
     deploy("b", {"templates/page.html": "new"})
     assert site.text() == "new"
 
