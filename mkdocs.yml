@@ -15,6 +15,7 @@ nav:
   - Overview: index.md
   - Adopting:
       - switching.md
+      - existing-site.md
       - neighbours.md
   - Using:
       - tracking.md

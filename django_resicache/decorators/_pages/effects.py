@@ -75,8 +75,8 @@ def watch() -> None:
 @functools.cache
 def _watch_django() -> None:
     watching.read_listeners.append(_note_statement)
-    # `send_mass_mail` and mail queues never call `send`, so making a message counts too.
-    for name in ("__init__", "send"):
+    # `send` calls the first. `send_mass_mail` goes straight to a backend, which calls one or the other.
+    for name in ("recipients", "message"):
         _call_before(EmailMessage, name, functools.partial(note, "mail"))
     for path in _TEMPLATES:
         with suppress(ImportError):

@@ -193,9 +193,10 @@ def test_a_vary_that_is_added_later_is_honoured(site, caching, settings, by, see
         site.serve(caching(), body)
     else:
         site.serve(lambda view: vary_on_headers("X-Org")(caching()(view)), body)
+    visitor = site.visitor()  # Each test client has its own middleware, which does the learning.
     for org in "ababab":
         unseen.org = org  # As a WSGI wrapper might.
-        response = site.get(X_Org=org)
+        response = visitor.get(X_Org=org)
         assert response.content.decode() == org
     assert is_hit(response)
 

@@ -125,7 +125,7 @@ def test_a_template_that_names_the_member_is_not_stored(site, source):
     def body(request):
         return template_response(request, source, id=lambda: request.session["_auth_user_id"])
 
-    site.serve(lambda view: login_required(shared(view)), body)
+    site.serve(lambda view: login_required(cache_page(60, shared=True)(view)), body)
     ann, bob = site.visitor("ann").get(), site.visitor("bob").get()
     assert status(ann) == "fwd=miss; detail=user"
     assert ann.content != bob.content
