@@ -1,7 +1,8 @@
 """`PageCacheMiddleware`: `cache_page` for a whole site. See docs/existing-site.md."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -52,22 +53,31 @@ class PageCacheMiddleware:
     def __call__(self, request: HttpRequest) -> Any:
         if self._is_async:
             return self._acall(request)
-        passage = vars(request)[_PASSAGE] = Passage(functools.partial(self.get_response, request))
-        try:
-            with passage.watching:
-                response = self.get_response(request)
-        except BaseException as error:
-            return run(passage.fail(error))
-        return run(passage.finish(response))
+        with self._passage(request) as passage:
+            try:
+                with passage.watching:
+                    response = self.get_response(request)
+            except BaseException as error:
+                return run(passage.fail(error))
+            return run(passage.finish(response))
 
     async def _acall(self, request: HttpRequest) -> Any:
+        with self._passage(request) as passage:
+            try:
+                with passage.watching:
+                    response = await self.get_response(request)
+            except BaseException as error:
+                return await arun(passage.fail(error))
+            return await arun(passage.finish(response))
+
+    @contextmanager
+    def _passage(self, request: HttpRequest) -> Iterator[Passage]:
+        """The hooks find it on the request. Left there, it would make a cycle that only the collector frees."""
         passage = vars(request)[_PASSAGE] = Passage(functools.partial(self.get_response, request))
         try:
-            with passage.watching:
-                response = await self.get_response(request)
-        except BaseException as error:
-            return await arun(passage.fail(error))
-        return await arun(passage.finish(response))
+            yield passage
+        finally:
+            vars(request).pop(_PASSAGE, None)
 
     def process_view(self, request: HttpRequest, view: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Look the page up, now that all other middleware has let the request through."""

@@ -189,6 +189,19 @@ def test_message_traces(visit):
     assert hasattr(storage, "_loaded_data")
 
 
+def test_effect_and_login_traces():
+    from django.contrib import auth
+    from django.core.mail import EmailMessage
+    from rest_framework.request import Request
+
+    from django_resicache.decorators._pages import shared
+
+    keys = (auth.SESSION_KEY, auth.BACKEND_SESSION_KEY, auth.HASH_SESSION_KEY)
+    assert {f"session:{key}" for key in keys} == shared._LOGIN
+    assert all(isinstance(vars(Request)[name], property) for name in shared._IDENTITY)
+    assert "recipients" in EmailMessage.send.__code__.co_names
+
+
 def test_lazy_objects():
     lazy = SimpleLazyObject(lambda: "value")
     assert lazy._wrapped is empty

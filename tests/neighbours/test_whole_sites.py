@@ -79,9 +79,9 @@ def test_oscars_guests_get_hits_and_baskets_of_their_own(relay):
     from oscar.apps.analytics.models import ProductRecord
 
     def total(page):
-        return re.search(r"Basket total:</strong>\s*(\S*)", page)[1]
+        return re.search(r"Cart total:</strong>\s*(\S*)", page)[1]
 
-    products, added = oscar_shop.populate(3), "has been added to your basket"
+    products, added = oscar_shop.populate(3), "has been added to your cart"
     warm("/catalogue/")
     ann, bob, eve = guest(1), guest(2), guest(3)
     add_to_basket(ann, hit(ann, "/catalogue/"), products[0])

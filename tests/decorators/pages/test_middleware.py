@@ -19,7 +19,7 @@ from django_resicache.checks import check_middleware
 from django_resicache.decorators import cache_page, purge_page
 from django_resicache.decorators._pages.freshness import LARGEST_BODY_BYTES
 from django_resicache.middleware import PageCacheMiddleware
-from tests.support.callers import Loader
+from tests.support.callers import Loader, raw_client
 from tests.support.site import MIDDLEWARE, is_hit, page_key, status, template_response
 from tests.support.site import site_fixture as site_fixture
 
@@ -133,6 +133,18 @@ def test_exceptions_reach_other_middleware_and_its_answer_is_not_stored(site, se
         site.get()
     assert site.get().status_code == 404
     assert status(site.get()) == "fwd=miss; stored"
+
+
+def test_a_stale_page_stands_in_for_an_error_if_the_alias_allows(cached_site, make_cache):
+    backend = make_cache("default", STALE_IF_ERROR=600)
+    cached_site.serve(as_page, lambda request: "page" if len(cached_site.renders) == 1 else 1 / 0)
+    visitor = cached_site.visitor()
+    visitor.client.raise_request_exception = False
+    visitor.get()
+    key = page_key(backend)
+    raw_client(backend, key).delete(backend.make_key(key))  # As when it expires.
+    response = visitor.get()
+    assert (response.content, status(response)) == (b"page", "fwd=stale; detail=stale-if-error")
 
 
 def test_template_response_middleware_is_part_of_the_render(cached_site):
