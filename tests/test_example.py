@@ -9,7 +9,7 @@ import pytest
 
 from tests import ROOT
 
-from .support.servers import skip_without_binary
+from .support.servers import any_redis, skip_without_binary
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +93,17 @@ def test_the_bloom_filter_keeps_a_scan_from_the_database(demo):
 def test_the_demo_stops_what_it_started(demo):
     with pytest.raises(ProcessLookupError):
         os.killpg(demo[1], 0)  # Signal 0 only asks whether the demo's process group has members.
+
+
+def test_the_shops_own_tests_pass():
+    """They need the shop's settings, and so a process of their own."""
+    with any_redis() as redis:
+        environment = os.environ | {"DJANGO_SETTINGS_MODULE": "config.settings", "SHOP_REDIS_URL": redis.url}
+        command = [sys.executable, "manage.py", "test", "shop"]
+        folder = ROOT / "example_project"
+        result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=100)
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"Ran [1-9]", result.stderr)
 
 
 def test_the_shop_never_guesses_a_redis():

@@ -1,7 +1,12 @@
+from pathlib import Path
+
 from config.settings import *  # noqa: F403
-from config.settings import CACHES, LOGGING
+from config.settings import CACHES, LOGGING, TEMPLATES
 
 # Default options, and each backend reads only what it wrote.
 CACHES["default"] |= {"KEY_PREFIX": CACHES["default"]["BACKEND"], "OPTIONS": {}}
+# A catalog with no visitor, form or nonce: Django's `cache_page` can't share a page that has them.
+MIDDLEWARE = []
+TEMPLATES[0] |= {"DIRS": [Path(__file__).parent / "templates"], "OPTIONS": {}}
 ROOT_URLCONF = "benchmarks.shopfront.urls"
 LOGGING["loggers"]["shop"]["level"] = "WARNING"

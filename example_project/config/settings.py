@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import django
 from django.core.exceptions import ImproperlyConfigured
 
 # No default: a Redis that happens to run on this machine may be another project's.
@@ -37,9 +38,36 @@ DATABASES = {
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-INSTALLED_APPS = ["django_resicache", "shop"]
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django_resicache",
+    "shop",
+]
+MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+]
+CONTEXT_PROCESSORS = ["django.contrib.auth.context_processors.auth"]
+
+if django.VERSION >= (6, 0):  # Earlier versions have no Content Security Policy of their own.
+    from django.utils.csp import CSP
+
+    MIDDLEWARE.insert(0, "django.middleware.csp.ContentSecurityPolicyMiddleware")
+    CONTEXT_PROCESSORS.append("django.template.context_processors.csp")
+    SECURE_CSP = {"default-src": [CSP.SELF], "script-src": [CSP.NONCE]}
+
 ROOT_URLCONF = "config.urls"
-TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {"context_processors": CONTEXT_PROCESSORS},
+    }
+]
+LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "catalog"
 SECRET_KEY = "an example, not a secret"
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 TIME_ZONE = "UTC"

@@ -1,8 +1,12 @@
+from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 from shop import api, views
 
 urlpatterns = [
-    path("", views.catalog),
+    path("", views.catalog, name="catalog"),
+    path("login/", LoginView.as_view(), name="login"),
+    path("logout/", LogoutView.as_view(), name="logout"),
+    path("products/<slug:slug>/buy/", views.buy, name="buy"),
     path("products/<slug:slug>/", views.product, name="product"),
     path("products/<slug:slug>/price/", views.set_price),
     path("bestsellers/<slug:category>/", views.bestsellers),

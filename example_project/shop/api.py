@@ -8,6 +8,7 @@ from django.db.models import F
 from django.db.models.functions import Round
 from django.http import JsonResponse
 from django.utils import timezone
+from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from .models import Product
@@ -42,6 +43,7 @@ def product(request, **lookup):
     return JsonResponse({"name": found.name, "price": found.price, "views": found.views})
 
 
+@csrf_exempt
 @require_POST
 @counts_queries
 def viewed(request, pk):
@@ -51,6 +53,7 @@ def viewed(request, pk):
     return JsonResponse({})
 
 
+@csrf_exempt
 @require_POST
 def discount(request, category):
     """It sends no signal, and is seen all the same. Each product is loaded again when it is next read."""
