@@ -87,9 +87,15 @@ class _LazyHeaders(HttpHeaders):
     def __init__(self, meta: dict[str, Any]) -> None:
         self._variables = meta
 
-    @cached_property
-    def _store(self) -> Any:  # type: ignore[override]
-        return vars(HttpHeaders(self._variables))["_store"]
+    def __getattr__(self, name: str) -> Any:
+        if name != "_store":
+            raise AttributeError(name)
+        meta = self._variables
+        store = vars(HttpHeaders(meta))[name]
+        # Reads of a kept copy go unseen. That is safe only if this one has counted, and a tracer's doesn't.
+        if not isinstance(meta, _Watched) or meta.reads.wholesale_reader:
+            vars(self)[name] = store
+        return store
 
     def __getitem__(self, key: str) -> Any:
         if "_store" in vars(self):
