@@ -1,6 +1,7 @@
 """Sees which values of a session are read. Django's own `accessed` says only that some were, and misses its key."""
 
 import functools
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,10 +40,11 @@ def value_of(session: Any, key: str, item: str) -> object:
     """What stands for an item, or None if it is absent. It loads the session, so that a logout is noticed."""
     if not isinstance(session, SessionBase):
         return "unknown"  # No page is stored for such a session.
+    # Not the session's serializer: the cache engine never uses it, so its sessions may hold dates and other objects.
     if item == SESSION:
-        return key, session.serializer().dumps(dict(session.items()))
+        return key, pickle.dumps(dict(session.items()))
     name = item.removeprefix(SESSION)
-    return session.serializer().dumps({name: session[name]}) if name in session else None
+    return pickle.dumps(session[name]) if name in session else None
 
 
 def watch() -> None:

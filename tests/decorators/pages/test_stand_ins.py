@@ -1,9 +1,11 @@
 """The stand-ins are on every request of every site, so they must act as what they replace."""
 
+from datetime import date
 
 import pytest
 
 from django_resicache.decorators import cache_page
+from tests.support.site import is_hit
 from tests.support.site import site_fixture as site_fixture
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -14,3 +16,16 @@ def test_reads_are_still_seen_after_a_tracer_has_listed_the_headers(site, read):
     site.hooks["request"] = eval("lambda request: dict(request.headers) and None", {"__name__": "sentry_sdk.django"})
     site.serve(cache_page(60), lambda request: read(request.headers))
     assert [site.text(Org=org) for org in "ab"] == ["a", "b"]
+
+
+@pytest.mark.parametrize("vary_on", [None, lambda request: "tenant"])
+def test_a_session_in_the_cache_may_hold_more_than_json(site, settings, vary_on):
+    settings.SESSION_ENGINE = "django.contrib.sessions.backends.cache"
+    site.serve(cache_page(60, vary_on=vary_on), lambda request: request.session["since"].year)
+    for year in (2001, 2002):
+        visitor = site.visitor()
+        session = visitor.client.session
+        session["since"] = date(year, 1, 1)
+        session.save()
+        assert visitor.text() == str(year)
+        assert is_hit(visitor.get()) == bool(vary_on)
