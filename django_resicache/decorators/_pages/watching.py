@@ -84,7 +84,7 @@ def _watch(kind: type[_Watched], original: dict[str, Any], reads: Reads) -> _Wat
 class _LazyHeaders(HttpHeaders):
     """Django's class copies all of `META`. This one does so only for a reader who wants all the headers."""
 
-    def __init__(self, meta: dict[str, Any]) -> None:
+    def __init__(self, meta: _Watched) -> None:
         self._variables = meta
 
     def __getattr__(self, name: str) -> Any:
@@ -93,7 +93,7 @@ class _LazyHeaders(HttpHeaders):
         meta = self._variables
         store = vars(HttpHeaders(meta))[name]
         # Reads of a kept copy go unseen. That is safe only if this one has counted, and a tracer's doesn't.
-        if not isinstance(meta, _Watched) or meta.reads.wholesale_reader:
+        if meta.reads.wholesale_reader:
             vars(self)[name] = store
         return store
 
@@ -104,6 +104,20 @@ class _LazyHeaders(HttpHeaders):
             return self._variables[self.to_wsgi_name(key)]
         except KeyError:
             raise KeyError(key) from None
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """A copy is Django's own, without the rest of `META`, which holds sockets and perhaps the environment."""
+        return HttpHeaders, ({},), {"_store": self._store}
+
+
+def _headers(request: HttpRequest) -> HttpHeaders:
+    """Tests and middleware write names such as "HTTP_X-Api-Key", which only Django's class finds."""
+    meta = request.META
+    if isinstance(meta, _Watched):
+        names = "".join([name for name in dict.keys(meta) if name[:5] == "HTTP_"])
+        if "-" not in names and names == names.upper():
+            return _LazyHeaders(meta)
+    return HttpHeaders(meta)
 
 
 def reads_of(request: HttpRequest) -> Reads | None:
@@ -150,7 +164,7 @@ def _watch_requests(request_class: Any) -> None:
         return _watch(_WatchedCookies, parse_cookies(SimpleNamespace(META=header, environ=header)), meta.reads)
 
     request_class.__init__ = build_watched
-    for name, function in (("COOKIES", cookies), ("headers", lambda request: _LazyHeaders(request.META))):
+    for name, function in (("COOKIES", cookies), ("headers", _headers)):
         attribute = cached_property(function)
         attribute.__set_name__(request_class, name)
         setattr(request_class, name, attribute)

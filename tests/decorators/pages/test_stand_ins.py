@@ -1,8 +1,12 @@
 """The stand-ins are on every request of every site, so they must act as what they replace."""
 
+import copy
+import pickle
+import threading
 from datetime import date
 
 import pytest
+from django.http import HttpResponse
 
 from django_resicache.decorators import cache_page
 from tests.support.site import is_hit
@@ -29,3 +33,15 @@ def test_a_session_in_the_cache_may_hold_more_than_json(site, settings, vary_on)
         session.save()
         assert visitor.text() == str(year)
         assert is_hit(visitor.get()) == bool(vary_on)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda headers: pickle.loads(pickle.dumps(headers))])
+def test_headers_are_copied_without_the_rest_of_meta(rf, clone):
+    request = rf.get("/", headers={"Org": "a"}, **{"server.socket": threading.Lock()})
+    assert clone(request.headers)["org"] == "a"
+
+
+@pytest.mark.parametrize("name", ["HTTP_X-API-KEY", "HTTP_X_Api_Key"])
+def test_a_header_is_found_however_meta_spells_it(backend, rf, name):
+    view = cache_page(60)(lambda request: HttpResponse(request.headers.get("X-Api-Key", "")))
+    assert [view(rf.get("/", **sent)).content for sent in ({}, {name: "a"}, {name: "b"})] == [b"", b"a", b"b"]
