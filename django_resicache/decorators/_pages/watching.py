@@ -24,6 +24,10 @@ class _Watched(dict[str, Any]):
     original: dict[str, Any]
     reads: Reads
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Code that rebuilds a dict by calling its type gets a plain one."""
+        return dict(*args, **kwargs)
+
     def note(self, key: str) -> None:
         self.reads.note(str(key), dict.get(self, key))
 
@@ -66,17 +70,32 @@ def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
     return read
 
 
+def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
+    def write(watched: _Watched, /, *args: Any, **kwargs: Any) -> Any:
+        before = set(dict.keys(watched))
+        result = method(watched, *args, **kwargs)
+        for key in before.difference(dict.keys(watched)):
+            watched.original.pop(key, None)
+        watched.original.update(dict.items(watched))
+        return result
+
+    return write
+
+
+for _name in ("__delitem__", "__ior__", "clear", "pop", "popitem", "setdefault", "update"):
+    setattr(_Watched, _name, _writing(getattr(dict, _name)))
 for _name in ("__getitem__", "__contains__", "__delitem__", "get", "pop", "setdefault"):
-    setattr(_Watched, _name, _reading_one(getattr(dict, _name)))
+    setattr(_Watched, _name, _reading_one(getattr(_Watched, _name)))
 for _name in (
     *("__iter__", "__reversed__", "__len__", "__repr__", "__eq__", "__ne__", "__or__", "__ror__"),
     *("keys", "values", "items", "copy", "popitem"),
 ):
-    setattr(_Watched, _name, _reading_all(getattr(dict, _name)))
+    setattr(_Watched, _name, _reading_all(getattr(_Watched, _name)))
 
 
 def _watch(kind: type[_Watched], original: dict[str, Any], reads: Reads) -> _Watched:
-    watched = kind(original)
+    watched = dict.__new__(kind)
+    dict.update(watched, original)
     watched.original, watched.reads = original, reads
     return watched
 

@@ -1,11 +1,13 @@
 """The stand-ins are on every request of every site, so they must act as what they replace."""
 
 import copy
+import io
 import pickle
 import threading
 from datetime import date
 
 import pytest
+from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse
 
 from django_resicache.decorators import cache_page
@@ -45,3 +47,21 @@ def test_headers_are_copied_without_the_rest_of_meta(rf, clone):
 def test_a_header_is_found_however_meta_spells_it(backend, rf, name):
     view = cache_page(60)(lambda request: HttpResponse(request.headers.get("X-Api-Key", "")))
     assert [view(rf.get("/", **sent)).content for sent in ({}, {name: "a"}, {name: "b"})] == [b"", b"a", b"b"]
+
+
+def test_a_dict_of_the_same_type_can_be_made(rf):
+    cookies = rf.get("/", headers={"Cookie": "a=1"}).COOKIES
+    rebuilt = type(cookies)(cookies.items())  # As `dataclasses.asdict` and log scrubbers do.
+    rebuilt["b"] = "2"
+    assert rebuilt == {"a": "1", "b": "2"}
+
+
+def test_every_change_reaches_the_servers_environ():
+    environ = {"REQUEST_METHOD": "GET", "wsgi.input": io.BytesIO(), "HTTP_AUTHORIZATION": "x", "HTTP_KEY": "y"}
+    meta = WSGIRequest(environ).META
+    del meta["HTTP_AUTHORIZATION"]
+    meta.pop("HTTP_KEY")
+    meta.update(REMOTE_USER="ann")
+    meta.setdefault("REMOTE_ADDR", "192.0.2.1")
+    meta |= {"log.id": "1"}
+    assert environ == dict(meta)
