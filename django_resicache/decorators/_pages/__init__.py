@@ -7,6 +7,7 @@ keys.py        names a page's key and its URL's tag; also `purge_page`
 watching.py    sees each read of a request, from when it is built; `reads.py` keeps those that count
 sessions.py    likewise for the session
 visitor.py     the request's values of what a page has read; `late_vary.py` adds headers that others declare
+issued_cookies.py  keeps a value that middleware made up for one new visitor from the next
 release.py     tells one deploy's pages from another's
 lookup.py      finds the stored copy that suits the request
 render.py      on a miss, runs the view and stores the result

@@ -21,6 +21,7 @@ from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import arun, run
 
 from . import callables, effects, http, keys, privacy, release, self_test, watching
+from .issued_cookies import IssuedCookies
 from .late_vary import LateVary
 from .lookup import PageFinder
 from .render import Render, log_wholesale_read
@@ -53,6 +54,7 @@ class Options:
     ignored_params: re.Pattern[str] | None
     finder: PageFinder
     late_vary: LateVary
+    issued_cookies: IssuedCookies
 
 
 def cache_page(
@@ -151,6 +153,7 @@ def checked_options(
         ignored_params=keys.parameter_filter(parsing.named("ignore_params", ignore_params, parsing.names)),
         finder=PageFinder(timeout_ms, parsed, track=track),
         late_vary=LateVary(),
+        issued_cookies=IssuedCookies(),
     )
 
 
@@ -243,7 +246,11 @@ def look_up(
     if options.vary_on is None and personal_items and (yield from visitor.is_personal(personal_items)):
         return Bypass("user")
     found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
-    watch_vary = functools.partial(options.late_vary.watch, drop_page=lambda: run(engine.invalidate_tags({url_tag})))
+
+    def drop_page() -> None:
+        run(engine.invalidate_tags({url_tag}))
+
+    watch_vary = functools.partial(options.late_vary.watch, drop_page=drop_page)
     if isinstance(found, http.Page):
         reads.rendered.update(found.vary)  # For a cached view that has called this one.
         response = yield from http.serve(request, found)
@@ -270,6 +277,8 @@ def look_up(
         same_owner=same_owner,
         on_personal=functools.partial(options.finder.note_personal, key),
         on_stored=watch_vary,
+        issued_cookies=options.issued_cookies,
+        drop_page=drop_page,
     )
     return render
 

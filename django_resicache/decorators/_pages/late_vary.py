@@ -20,6 +20,10 @@ class _Closer(functools.partial[None]):
         return functools.partial, (tuple,)
 
 
+def on_close(response: Any, check: Callable[[], None]) -> None:
+    response._resource_closers.append(_Closer(check))
+
+
 class LateVary:
     """One view's."""
 
@@ -38,4 +42,4 @@ class LateVary:
                     self.items |= missed
                 drop_page()
 
-        response._resource_closers.append(_Closer(check))
+        on_close(response, check)

@@ -23,6 +23,7 @@ from django_resicache._store.names import DATA_TAG
 
 from . import attributes, freshness, hole_filling, http, privacy
 from .holes import PageHoles
+from .issued_cookies import IssuedCookies
 from .keys import vary_names
 from .reads import CONDITIONS
 from .visitor import Visitor, header_names
@@ -62,6 +63,8 @@ class Render:
         same_owner: Callable[[], Steps[bool]] | None,
         on_personal: Callable[[set[str]], None],
         on_stored: Callable[[Any, tuple[str, ...]], None],
+        issued_cookies: IssuedCookies,
+        drop_page: Callable[[], None],
     ) -> None:
         """`query` is the query string without its ignored parameters.
 
@@ -74,6 +77,7 @@ class Render:
         self._request, self._query, self._timeout_ms, self._same_owner = request, query, timeout_ms, same_owner
         self._conditions = {name: request.META[name] for name in CONDITIONS if name in request.META}
         self._visitor, self._on_personal, self._on_stored = visitor, on_personal, on_stored
+        self._issued_cookies, self._drop_page = issued_cookies, drop_page
         self._began_s = time.monotonic()
         self._call_view = call_view
         self._holes = PageHoles(
@@ -204,6 +208,12 @@ class Render:
                 self._on_personal(self._visitor.personal_items_read())
             return http.report((yield from self._answer(response)), f"fwd=miss; detail={reason or 'failed'}")
 
+        if self._issued_cookies.may_be_issued(self._visitor):
+            yield from self._give_up()
+            answer = yield from self._answer(response)
+            self._issued_cookies.watch(self._visitor, answer, drop_page=None)
+            return http.report(answer, "fwd=miss; detail=new-cookie")
+
         browser_s = self._browser_seconds()
         page = yield from self._prepare(response, timeout_ms, browser_s)
         pending = self._take_pending()
@@ -212,6 +222,7 @@ class Render:
         answer = yield from self._answer(response)
         if stored:
             self._on_stored(answer, page[0])
+            self._issued_cookies.watch(self._visitor, answer, self._drop_page)
         return http.report(answer, "fwd=miss; stored" if stored else "fwd=miss")
 
     def _browser_seconds(self) -> int | None:
