@@ -85,10 +85,12 @@ class Holes:
 
 class PageHoles(Holes):
     filled_early = False
+    was_read = False  # The view has seen content with markers, whether or not they could be filled.
 
     def fill_early(self, response: HttpResponse, content: bytes) -> bytes:
         """The view is reading a response's content, perhaps to compress, send or keep it. So it gets the real text."""
         found = markers_in(content.decode("latin-1"), self.by_marker)
+        self.was_read = self.was_read or bool(found)
         with suppress(SynchronousOnlyOperation):  # On an event loop. The hole is then lost, and `Render` sees that.
             if texts := {marker: text_of(self.by_marker[marker], self.request) for marker in found}:
                 response.content = content = filled(content, texts, response.charset)

@@ -11,6 +11,7 @@ from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpRequest, QueryDict
 from django.http.response import ResponseHeaders
+from django.middleware.csrf import get_token
 from django.utils.cache import patch_cache_control, patch_vary_headers, set_response_etag
 
 from django_resicache._backend import django_pages
@@ -22,7 +23,7 @@ from django_resicache._runtime.drivers import run
 from django_resicache._store.names import DATA_TAG
 
 from . import attributes, freshness, hole_filling, http, privacy
-from .holes import PageHoles
+from .holes import CSRF_TOKEN, PageHoles
 from .issued_cookies import IssuedCookies
 from .keys import vary_names
 from .reads import CONDITIONS
@@ -153,8 +154,13 @@ class Render:
         holes = self._holes
         if not getattr(response, "is_rendered", True):
             return bool(holes.by_marker) and not holes.filled_early
-        if holes.filled_early:
+        is_plain = not getattr(response, "streaming", True) and not response.has_header("Content-Encoding")
+        if holes.filled_early or (is_plain and not holes.was_read):
+            # The others were filled, or never put out. Running the view again would only repeat its effects.
+            had_token = CSRF_TOKEN in holes.by_marker.values()
             self.forget_holes_outside(response)
+            if had_token and CSRF_TOKEN not in holes.by_marker.values():
+                get_token(self._request)  # Using it sets the cookie, as with `{% if csrf_token %}`.
         return bool(holes.by_marker) and not hole_filling.can_fill(response, holes.by_marker)
 
     def forget_holes_outside(self, response: Any) -> None:

@@ -9,7 +9,7 @@ import pytest
 from django.core import mail
 from django.http import Http404, JsonResponse, StreamingHttpResponse
 from django.middleware.csrf import _does_token_match
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
 from django.views.decorators.cache import cache_page as djangos_cache_page
@@ -221,3 +221,10 @@ def test_a_view_that_loses_a_hole_is_run_again_once(site, serve):
     responses = [site.visitor("ann").get() for _ in range(2)]
     assert [response.getvalue() for response in responses] == [b"Hi ann."] * 2
     assert (status(responses[0]), len(site.renders)) == ("fwd=miss; detail=holes", 3)
+
+
+@pytest.mark.parametrize("respond", [render, lambda *args: render(*args) and redirect("/next")])
+def test_a_token_that_is_never_put_out_does_not_run_the_view_twice(site, serve, respond):
+    serve("{% if csrf_token %}form{% endif %}", respond)
+    assert ["csrftoken" in site.get().cookies for _ in range(2)] == [True, True]
+    assert len(site.renders) == 2
