@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 # Each is called before a statement that a load sends, with the SQL and its parameters.
 read_listeners: list[Callable[["Watcher", str, Any], None]] = []
+# Each is called before a SELECT outside any load, with the SQL.
+other_read_listeners: list[Callable[["Watcher", str], None]] = []
 
 
 class Watcher:
@@ -102,6 +104,9 @@ class Watcher:
         if scopes.get() and (_access_of_all(sql) is not Access.NONE or "SELECT" in sql.upper()):
             for listener in read_listeners:
                 listener(self, sql, params)
+        elif other_read_listeners and "SELECT" in sql.upper():
+            for other_listener in other_read_listeners:
+                other_listener(self, sql)
 
     def _statement(self, sql: str, run: Callable[[], T]) -> T:
         """Every statement passes through here, in a transaction or not."""

@@ -31,7 +31,8 @@ Rows = dict[str, set[str]]  # Spelled values, by column.
 _tables_by_statement: dict[Hashable, dict[TrackedTable, bool]] = {}
 
 
-def before_statement(watcher: Watcher, sql: str, params: Any) -> None:
+def before_statement(watcher: Watcher, sql: str, params: Any, *, sent_at: float | None = None) -> None:
+    """`sent_at` is given for a statement that ran before the load began."""
     running = running_scopes()
     # The innermost load decides: one with `track=False` keeps its queries from the loads around it too.
     if not (running and running[-1].tracked and (loads := [scope for scope in running if scope.complete])):
@@ -51,7 +52,7 @@ def before_statement(watcher: Watcher, sql: str, params: Any) -> None:
         lose_track(loads)
         return
     # Only now, since our own questions may have begun the snapshot.
-    read_at, tags = watcher.fitness.snapshot_moment(), _Tags(runtime, loads)
+    read_at, tags = sent_at or watcher.fitness.snapshot_moment(), _Tags(runtime, loads)
     if any(source.may_lag for source in sources.values()):
         read_at = (read_at or time.monotonic()) - runtime.options.replica_lag
     for table, rows in read.items():

@@ -21,7 +21,7 @@ from django_resicache._database import identity, raw_writes
 from django_resicache._database.reach import LONGEST_REMEMBERED_SQL
 from django_resicache._database.watching import watcher_of
 from django_resicache._runtime.process import Config
-from django_resicache._tracking import compiled
+from django_resicache._tracking import compiled, earlier
 
 from . import exemptions, keys, statements, temporary, transactions
 from .exemptions import Trust, trust
@@ -143,6 +143,7 @@ class _Read:
         key = keys.key_for((place, self._result_type, self._compiler.col_count, self._sql), self._params)
         if key is None:
             return None
+        earlier.note(watcher, self._sql)  # A hit sends nothing that the connection would see.
         engine = _aliases.engine_of(str(config.alias))
         request = LoadRequest([key], lambda: self._load(engine, place), policy=_POLICY, has_public_keys=False)
         with exemptions.uncached_queries():  # A key function or a signal's receiver may query too.

@@ -19,6 +19,7 @@ from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import arun, run
+from django_resicache._tracking import earlier
 
 from . import callables, effects, http, keys, privacy, release, self_test, watching
 from .issued_cookies import IssuedCookies
@@ -258,6 +259,9 @@ def look_up(
         return response
     if found is None:
         return Bypass("vary")
+    if found.scope.tracked and (queries := earlier.made_by(request)):
+        # A shared page's access checks run on hits too, and nothing that they found is in the page.
+        yield from on_site_thread(lambda: earlier.follow(queries, found.scope, only_before_routing=is_shared))
 
     same_owner = None
     if options.vary_on:

@@ -21,12 +21,17 @@ class SiteRender(Render):
     """Nobody chose this view for caching, so it must also look like a page, and do nothing else."""
 
     conduct: Conduct
+    earlier_tags: frozenset[bytes]  # From the queries of middleware, which say nothing about the view.
+
+    def watch(self) -> None:
+        self.conduct, self.earlier_tags = Conduct(), frozenset(self._scope.tokens)
 
     def _refusal(self, response: Any) -> Steps[str | None]:
         if reason := (yield from super()._refusal(response)) or self.conduct.effect:
             return reason
         scope = self._scope
-        read_tracked_table = bool(scope.witnesses) or any(DATA_TAG in name for name in scope.tokens.copy())
+        own_tags = scope.tokens.copy().keys() - self.earlier_tags
+        read_tracked_table = bool(scope.witnesses) or any(DATA_TAG in name for name in own_tags)
         return None if self.conduct.rendered_template or read_tracked_table else "no-template"
 
 
@@ -48,7 +53,7 @@ class Passage:
             return outcome
         self._outcome = outcome
         if isinstance(outcome, SiteRender):
-            outcome.conduct = Conduct()
+            outcome.watch()
             self.watching.enter_context(outcome.conduct.watched())
             self.watching.enter_context(outcome.running())
         return None

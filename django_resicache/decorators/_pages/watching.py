@@ -11,6 +11,8 @@ from django.http import HttpRequest
 from django.http.request import HttpHeaders
 from django.utils.functional import cached_property
 
+from django_resicache._tracking import earlier
+
 from . import sessions
 from .reads import COOKIE, Reads
 
@@ -168,6 +170,7 @@ def _watch_requests(request_class: Any) -> None:
     @functools.wraps(build)
     def build_watched(request: Any, *args: Any, **kwargs: Any) -> None:
         build(request, *args, **kwargs)
+        earlier.begin(request)
         reads = Reads()
         request.META = _watch(_Watched, request.META, reads)
         if request_class is WSGIRequest:
