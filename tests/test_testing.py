@@ -217,6 +217,7 @@ def test_a_nested_outage_leaves_the_outer_one(backend):
             caches["default"].get("k")
 
 
+@pytest.mark.django_db
 def test_building_a_test_database_leaves_the_sites_redis_alone(make_cache, relay):
     cache = make_cache("default", location=relay.url)
     with relay.recorded() as requests:

@@ -138,7 +138,7 @@ def test_clear_removes_its_own_prefix_only(make_cache, drive, server, prefix):
     cache.set("line\nbreak", 1, version=5)
     cache.get_or_set("k", Loader(), stale_if_error=60, tags=["t"])
     cache.clear()
-    assert server.names() == before
+    assert server.names() - {f"{prefix}:0:~resicache~recent".encode()} == before  # That says when tags were ended.
 
 
 @pytest.mark.parametrize("function", [lambda key, *_: key, lambda key, *_: f"p:{hash(key)}"], ids=["identity", "hash"])

@@ -171,7 +171,8 @@ def test_a_bulk_waiter_polls_one_key_of_each_load(backend, other, server):
     assert holder.finish() == waiter.finish() == dict.fromkeys(keys, 1)
 
 
-def test_a_process_that_waits_for_many_keys_polls_each_less_often(backend, other):
+def test_a_process_that_waits_for_many_keys_polls_each_less_often(backend, other, monkeypatch):
+    monkeypatch.setattr(protocol, "BLOCKING_WAIT_S", 60)  # Or a slow run's sleep is cut short for that check.
     keys = [str(number) for number in range(200)]
     holders = [Stepper.get_or_set(other, key, Loader()).to_load() for key in keys]
     waiters = [Stepper.get_or_set(backend, key, Loader()).to_wait() for key in keys]

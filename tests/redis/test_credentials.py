@@ -10,7 +10,7 @@ from redis.credentials import StreamingCredentialProvider
 
 from tests.support.callers import Loader
 from tests.support.deployments import Cluster
-from tests.support.outages import no_patience, recovers
+from tests.support.outages import no_patience, recovers, settle
 from tests.support.servers import free_port
 
 
@@ -78,6 +78,7 @@ def test_a_provider_that_raises_is_an_outage(own, make_cache, drive, caplog, fai
     assert "secret" not in caplog.text
     provider.failure = None
     recovers(cache)
+    settle(cache)
     assert [cache.get_or_set("k", Loader(value)) for value in ("new", "unused")] == ["new", "new"]
 
 

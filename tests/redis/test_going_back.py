@@ -204,7 +204,7 @@ def test_a_mark_made_during_a_recovery_outlasts_it(start_server, make_cache, mon
     monkeypatch.setattr(identity, "QUIET_MS", marks.LIFE_MS)
     go_back(server := start_server(), cache := make_cache(location=server.url))
     runtime = runtime_of(cache)
-    run(marks.leave(runtime.executor, [b":1:k"], runtime.names.tags(("t",)), "writer"))
+    run(marks.leave(runtime.executor, [b":1:k"], runtime.names.tags(("t",)), {}, "writer"))
     assert_nothing_old(cache)
     server.client.hset(RECORD, "quiet_until", 0)
     stores_again(cache)

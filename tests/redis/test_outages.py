@@ -14,7 +14,7 @@ from django.test import RequestFactory
 from django.views.decorators.cache import cache_page
 
 from tests.support.callers import Loader, Stepper, in_thread, make_due, runtime_of
-from tests.support.outages import breaker_opens, cut_off, no_patience, recovers, stop_replaying
+from tests.support.outages import breaker_opens, cut_off, no_patience, recovers, settle, stop_replaying
 from tests.support.recoveries import stores_again
 from tests.support.relay import Relay
 from tests.support.servers import HOST, eventually
@@ -385,5 +385,5 @@ def test_djangos_pages_and_fragments_are_rendered_in_an_outage(relay, make_cache
     with cut_off(relay):
         assert visit("during") == ("during", "during")
     recovers(cache)
-    assert cache.drain()
+    settle(cache)
     assert visit("new") == visit("unused") == ("new", "new")

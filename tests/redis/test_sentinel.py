@@ -46,6 +46,7 @@ def test_a_failover_under_load(make_cache, site, drive, how):
     stores_again(cache)
     assert (cache.get_or_set("k", lambda: "new"), cache.get("k"), cache.get("session")) == ("new", "new", "alive")
     assert int(replica.client.get(":1:counter")) <= traffic.seen["counted"] + traffic.seen["refused"]
+    eventually(lambda: not site.sentinel.client.sentinel_master("site")["is_sdown"])
     assert get_redis_connection().info("server")["tcp_port"] == replica.port
 
 

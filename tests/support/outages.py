@@ -44,6 +44,11 @@ def recovers(cache):
     eventually(lambda: all(server.breaker.silent_since is None for server in runtime_of(cache).topology.servers()))
 
 
+def settle(cache):
+    """Wait until the journal's own thread has delivered all. Beside a second deliverer, it may end a new entry too."""
+    eventually(lambda: not len(runtime_of(cache).journal))
+
+
 def stop_replaying(cache):
     """End the journal's thread, so that only the test's own calls deliver anything."""
     runtime_of(cache).journal.close()

@@ -11,7 +11,7 @@ from django_resicache.models._tables import registry
 from tests.conftest import RouteTo
 from tests.models.helpers import unseen_sql
 from tests.shop.models import Line, Member, Product, Voucher
-from tests.support.outages import cut_off, recovers
+from tests.support.outages import cut_off, recovers, settle
 from tests.support.postgres import elsewhere
 from tests.support.rows import cached, queries, sql
 
@@ -281,6 +281,7 @@ def test_an_outage_fails_no_write_and_leaves_no_stale_row(database, make_cache, 
             Product.objects.filter(**rows).update(price=1)
         assert cached(Product, pk=1).price == Product.objects.in_bulk_cached([1, 2])[1].price == 1
     recovers(cache)
+    settle(cache)
     assert cached(Product, pk=1).price == 1
     unseen_sql(database, "UPDATE shop_product SET price = 2")
     assert cached(Product, pk=1).price == 1  # It is cached again.
