@@ -347,9 +347,9 @@ def test_a_cluster_failover_to_a_replica_that_missed_a_delete(make_cache, prefix
         fall_behind(replica, sync)
         cut_link(primary)
         invalidate(sync)
+        assert f"{prefix}:1:k".encode() in replica.names()  # Now: after the failover, a sweep may come at any time.
         cluster_command(replica, "FAILOVER", "TAKEOVER")
         eventually(lambda: primary.client.info("replication")["role"] == "slave", 30)
-        assert replica.client.exists(f"{prefix}:1:k")
         assert asyncio.run(other.aget("k")) is None  # By a redirect, before the slot map is refreshed.
         assert_nothing_old(sync)
         assert_stores_again(sync)
