@@ -318,18 +318,22 @@ def bloom(servers):
 ITEMS = {item.__name__: item for item in (speed, races, behind, bloom)}
 
 
+def describe_servers(redis, servers, *more_packages):
+    names = "Django", "psycopg", "redis", "hiredis", *more_packages
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; "
+        f"Redis {redis.client.info()['redis_version']}; PostgreSQL {servers.sql('SELECT 1')}; "
+        f"Python {platform.python_version()}, {', '.join(f'{name} {version(name)}' for name in names)}\n"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=ITEMS, help="run one item")
     only = parser.parse_args().only
     with any_redis() as redis, any_postgres() as postgres:
         servers = Servers(redis, postgres)
-        packages = ", ".join(f"{name} {version(name)}" for name in ("Django", "psycopg", "redis", "hiredis"))
-        print(
-            f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; "
-            f"Redis {redis.client.info()['redis_version']}; PostgreSQL {servers.sql('SELECT 1')}; "
-            f"Python {platform.python_version()}, {packages}\n"
-        )
+        describe_servers(redis, servers)
         for item in [ITEMS[only]] if only else ITEMS.values():
             item(servers)
 

@@ -2,14 +2,11 @@
 
 import argparse
 import itertools
-import os
-import platform
 import statistics
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from importlib.metadata import version
 from importlib.util import find_spec
 
 import django
@@ -26,7 +23,7 @@ from tests.support.relay import Relay
 from tests.support.servers import any_redis
 
 from .harness import BACKENDS, forking, microseconds, print_table
-from .models import Servers, _place, queries
+from .models import Servers, _place, describe_servers, queries
 
 PRODUCTS, ROWS_IN_A_LOAD, WRITES_PER_S = 1000, 10_000, 100
 OURS, UNTRACKED, CACHALOT, CACHEOPS = "django-resicache", "no `TRACK`", "django-cachalot", "django-cacheops"
@@ -261,12 +258,7 @@ def main():
     only = parser.parse_args().only
     with any_redis() as server, any_postgres() as postgres:
         servers = Servers(server, postgres)
-        names = ("Django", "psycopg", "redis", "hiredis", *installed(CACHALOT, CACHEOPS))
-        print(
-            f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; "
-            f"Redis {server.client.info()['redis_version']}; PostgreSQL {servers.sql('SELECT 1')}; "
-            f"Python {platform.python_version()}, {', '.join(f'{name} {version(name)}' for name in names)}\n"
-        )
+        describe_servers(server, servers, *installed(CACHALOT, CACHEOPS))
         for item in [ITEMS[only]] if only else ITEMS.values():
             item(servers)
 

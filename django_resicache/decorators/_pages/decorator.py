@@ -22,6 +22,7 @@ from django_resicache._runtime.drivers import arun, run
 from django_resicache._tracking import earlier
 
 from . import callables, effects, http, keys, privacy, release, self_test, watching
+from .holes import unwrapped
 from .issued_cookies import IssuedCookies
 from .late_vary import LateVary
 from .lookup import PageFinder
@@ -206,7 +207,7 @@ def look_up(
     render_class: type[Render] = Render,
 ) -> Steps[Any]:
     """Gives a stored page's response, the `Render` that is to make one, or a `Bypass`."""
-    request: HttpRequest = vars(view_request).get("_request", view_request)  # REST framework wraps Django's.
+    request: HttpRequest = unwrapped(view_request)
     engine = engine_for_feature(options.alias)
     if engine is None or request.method not in ("GET", "HEAD"):
         return Bypass(None)
