@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from .history import READS, Event, Kind
+from .history import READS, Event, Fault, Kind
 from .promises import INVALIDATIONS, WRONG_PASSWORD, Bound, Circumstances, Promises, Rule
 from .writes import Writes
 
@@ -28,6 +28,7 @@ class Verdict:
     row_reads: Counter = field(default_factory=Counter)  # For each second of the run.
     row_hits: Counter = field(default_factory=Counter)
     slowest: float = 0
+    stalls: int = 0
 
 
 class _Timeline:
@@ -102,10 +103,12 @@ class _Judge:
 
 
 def check(events, faults=(), deaths=None, exits=None, promises=None):
-    """`events` is iterated twice. `deaths` gives the time at which each process was killed, and `exits` it ended."""
-    faults, promises = sorted(faults, key=lambda fault: fault.began), promises or Promises()
+    """`events` is iterated thrice. `deaths` gives the time at which each process was killed, and `exits` it ended."""
+    stalls = [Fault("stall", event.began, event.ended) for event in events if event.kind == Kind.STALLED]
+    faults, promises = sorted([*faults, *stalls], key=lambda fault: fault.began), promises or Promises()
     judge = _Judge(events, Circumstances(faults, deaths or {}, exits or {}, promises))
     verdict = judge.verdict
+    verdict.stalls = len(stalls)
     for event in events:
         verdict.slowest = max(verdict.slowest, event.ended - event.began)
         if event.ended - event.began > promises.hang:

@@ -217,7 +217,13 @@ class Faults:
             self._signal_at(Place.BEFORE_COMMIT, signal.SIGSTOP, victim)
             self._hand_over(replica)
         time.sleep(seconds)
-        os.kill(victim.process.pid, signal.SIGCONT)
+
+        def has_ended():
+            with suppress(ProcessLookupError):  # Repeated, since a slow victim may stop only after the first.
+                os.kill(victim.process.pid, signal.SIGCONT)
+            return not victim.process.is_alive()
+
+        eventually(has_ended, 30, "the victim commits")
         self._fleet.replace_killed(victim, died_after=began)
 
     def fail_back(self, seconds):

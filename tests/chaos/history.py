@@ -30,6 +30,7 @@ class Kind(IntEnum):
     # A process's breaker opened, and closed.
     CUT_OFF = auto()
     RECONNECTED = auto()
+    STALLED = auto()  # The machine did not let the process run.
 
 
 READS = {Kind.READ_LOADED, Kind.READ_WRITTEN, Kind.READ_TAGGED, Kind.READ_ROW}

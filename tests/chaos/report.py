@@ -45,6 +45,8 @@ def summary(result):
     kinds = ", ".join(f"{name} {count}" for name, count in sorted(Counter(f.name for f in result.faults).items()))
     yield f"{result.operations:,} operations, {len(result.faults)} faults ({kinds})"
     yield f"slowest call {verdict.slowest:.2f} s; {len(result.stuck)} stuck; {len(result.crashes)} workers crashed"
+    if verdict.stalls:
+        yield f"the machine held a process up {verdict.stalls:,} times, which postponed the deadlines for deliveries"
     if verdict.row_reads:
         yield from _use_of_the_cache(verdict)
     for rule in Rule:

@@ -56,6 +56,14 @@ def test_it_binds_the_others_after_two_calm_seconds_unless_its_process_died(bega
     assert broken(change(acknowledged=False), read(began, 9), **{"faults": OUTAGE} | context) == expected
 
 
+def test_a_stall_postpones_a_delivery_and_excuses_nothing_else():
+    stall = Event(Kind.STALLED, WRITER, 0, 16, 18)
+    assert broken(change(acknowledged=False), stall, read(19.9, 9), faults=OUTAGE) == []
+    assert broken(change(acknowledged=False), stall, read(20.1, 9), faults=OUTAGE) == [Rule.REPLAYED]
+    assert broken(change(acknowledged=False), stall, read(17, 9, WRITER), faults=OUTAGE) == [Rule.OWN_JOURNAL]
+    assert broken(change(), stall, read(17, 9)) == [Rule.ACKNOWLEDGED]
+
+
 @pytest.mark.parametrize(
     ("written", "expected"),
     [

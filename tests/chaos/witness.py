@@ -8,6 +8,7 @@ from threading import Event
 import psycopg
 
 from .history import Kind, Recorder
+from .stalls import noting_stalls
 
 INTERVAL_S = 0.02
 LONGEST_WRITE_S = 15
@@ -29,9 +30,9 @@ def _watch(settings, recorder, stop):
 
 @contextmanager
 def witnessing(settings, folder):
-    stop = Event()
-    with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(_watch, settings, Recorder(folder, process=0), stop)
+    stop, recorder = Event(), Recorder(folder, process=0)
+    with ThreadPoolExecutor(1) as pool, noting_stalls(recorder):  # The relay runs in this process.
+        watching = pool.submit(_watch, settings, recorder, stop)
         try:
             yield
         finally:

@@ -18,6 +18,7 @@ from django_resicache._runtime.drivers import arun, run
 from .board import CALLERS
 from .history import Recorder
 from .probes import Probes
+from .stalls import noting_stalls
 from .subjects import SUBJECTS, set_mark_lifetime
 from .workload import Caller
 
@@ -26,6 +27,14 @@ def _call(caller, number, board):
     while not board.stop.value:
         with board.operating(number):
             run(caller.next_operation())
+
+
+def _call_all(callers, board):
+    threads = [threading.Thread(target=_call, args=(caller, number, board)) for number, caller in enumerate(callers)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 async def _acall(caller, number, board):
@@ -71,11 +80,8 @@ def work(plan, url, database, is_async, serial, board, folder):
         make(caches.create_connection("default"), ours, board, recorder, f"{seed}.{number}", is_async and ours)
         for number in range(CALLERS)
     ]
-    if is_async and ours:
-        asyncio.run(_acall_all(callers, board))
-    else:
-        threads = [threading.Thread(target=_call, args=(caller, n, board)) for n, caller in enumerate(callers)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+    with noting_stalls(recorder):
+        if is_async and ours:
+            asyncio.run(_acall_all(callers, board))
+        else:
+            _call_all(callers, board)
