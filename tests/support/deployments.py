@@ -1,9 +1,8 @@
 """Each way to run Redis, on real servers, with the settings that reach it."""
 
-import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
@@ -73,18 +72,6 @@ class Sentinel(Replicated):
         return any(seen["master-link-status"] == "ok" for seen in self.sentinel.client.sentinel_slaves("site"))
 
 
-def port_with_free_bus():
-    """Before Redis 7, a node can only talk to its peers 10,000 above its own port."""
-
-    def attempt():
-        port = free_port() - 10_000
-        with suppress(OSError), socket.socket() as probe:
-            probe.bind((HOST, port))
-            return port
-
-    return eventually(attempt)
-
-
 def cluster_command(node, *arguments):
     return node.client.execute_command("CLUSTER", *arguments)
 
@@ -99,7 +86,7 @@ class Cluster(Deployment):
         self._settle()
 
     def add_node(self):
-        node = self.server("--cluster-enabled", "yes", *SYNC_AT_ONCE, port=port_with_free_bus())
+        node = self.server("--cluster-enabled", "yes", *SYNC_AT_ONCE)
         node.id = cluster_command(node, "MYID")
         cluster_command(node, "SET-CONFIG-EPOCH", len(self.nodes) + 1)
         for known in self.nodes:

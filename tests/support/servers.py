@@ -1,13 +1,16 @@
 """Real servers on free loopback ports. Each is stopped by its own process id."""
 
+import atexit
 import os
+import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from collections import deque
+from contextlib import ExitStack, contextmanager, suppress
 from unittest import SkipTest
 
 import redis
@@ -15,15 +18,43 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 HOST = "127.0.0.1"
+# Systems take the ports that they hand out themselves from 32,768 up, and any process may get one at any moment.
+PORTS = range(12_000, 22_000)
+BUS_OFFSET = 10_000  # A cluster's node also listens this far above its port.
+MOST_RESERVED = 100
+_reservations = deque()
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
+    """A port that stays free before its server starts, while that restarts, or if the test wants nobody there.
+
+    A UDP socket of the same number tells the other test processes that it is taken.
+    """
+    port = eventually(lambda: _reserve(secrets.choice(PORTS)), what="a free port")
+    if len(_reservations) > MOST_RESERVED:
+        _reservations.popleft().close()
+    return port
 
 
-def eventually(condition, seconds=10, what=None):
+def _reserve(port):
+    with suppress(OSError), ExitStack() as on_failure:
+        reservation = on_failure.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        reservation.bind((HOST, port))
+        for needed in (port, port + BUS_OFFSET):
+            with socket.socket() as probe:
+                probe.bind((HOST, needed))
+        _reservations.append(on_failure.pop_all())
+        return port
+    return None
+
+
+@atexit.register
+def _end_reservations():
+    for reservation in _reservations:
+        reservation.close()
+
+
+def eventually(condition, seconds=30, what=None):
     """Poll for something that another thread or process will bring about, and return it."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
