@@ -34,6 +34,9 @@ from django.contrib.auth.middleware import AuthenticationMiddleware
 from django.contrib.auth.models import Group, Permission
 from django.contrib.messages.storage.session import SessionStorage
 from django.contrib.sessions.backends.signed_cookies import SessionStore
+from django.core.handlers.asgi import ASGIHandler
+from django.core.handlers.base import BaseHandler
+from django.core.handlers.wsgi import WSGIHandler
 from django.db import connection, connections, models, transaction
 from django.db.models.query import ModelIterable
 from django.db.models.sql import compiler
@@ -152,6 +155,12 @@ def test_request_parts(rf):
     assert type(rf.get("/")).COOKIES.func(SimpleNamespace(META=header, environ=header)) == {"a": "1"}
     assert vars(django.http.request.HttpHeaders({"HTTP_ORG": "a"})) == {"_store": {"org": ("Org", "a")}}
     assert sys._getframe().f_globals["__name__"] == __name__
+
+
+def test_handlers_answer_through_the_base_class():
+    for handler_class in (WSGIHandler, ASGIHandler):
+        assert handler_class.get_response is BaseHandler.get_response
+        assert handler_class.get_response_async is BaseHandler.get_response_async
 
 
 def test_csrf_trace(visit):

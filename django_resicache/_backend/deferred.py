@@ -5,24 +5,33 @@ A `TemplateResponse` is rendered after its view, and so after any decorator, has
 
 from typing import Any
 
+from django_resicache._core.load.ports import Approval
 from django_resicache._core.load.state import Progress
 from django_resicache._core.steps import Steps, advance
 
-from .loader import Load
+from .loader import Load, Private
 
 
 class DeferredLoad:
-    """It holds the lease until `finish` or `fail`. If neither comes, the heartbeat gives it up."""
+    """It holds the lease until `settle`, `give_up` or `fail`. If none comes, the heartbeat gives it up."""
 
     def __init__(self, progress: Progress, steps: Steps[dict[bytes, Any]], load: Load) -> None:
         self._progress, self._steps, self._load = progress, steps, load
         self.scope = load.scope  # The caller runs the site's code inside `scope.entered()`.
         load.begin()
 
-    def finish(self, given: Any) -> Steps[bool]:
-        """Take this as what a loader gave. Tells whether it was stored."""
-        yield from advance(self._steps, self._steps.send, self._load.finish(given))
+    def finish(self, given: Any) -> Steps[None]:
+        """Take this as what a loader gave. It is serialized now, and stored only if `settle` says so."""
+        loaded = self._load.finish(given)._replace(needs_approval=True)
+        yield from advance(self._steps, self._steps.send, loaded, stop_at=(Approval,))
+
+    def settle(self, *, store: bool) -> Steps[bool]:
+        """After `finish`. Tells whether it was stored."""
+        yield from advance(self._steps, self._steps.send, store)
         return self._progress.stored
+
+    def give_up(self) -> Steps[None]:
+        yield from advance(self._steps, self._steps.send, self._load.finish(Private(None)))
 
     def fail(self, error: BaseException) -> Steps[Any]:
         """Gives the value that is still good, or the stale copy; or raises the error."""

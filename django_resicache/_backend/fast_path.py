@@ -22,6 +22,7 @@ from django_resicache._store.entries import SHORTEST_PLAIN_SET_MS, plain_set
 from django_resicache._store.leases import as_stored
 from django_resicache._store.names import KEY_TAG, LEASE, STALE
 
+from . import earlier
 from .django_pages import PREFIXES
 from .engine import Engine
 
@@ -153,7 +154,9 @@ def protected_read(
             return NOT_TRIED
         runtime.events.count("hit")
         runtime.events.count("local_hit")
-        return found
+        if earlier.current.get():
+            earlier.note_hit(runtime, name, found[1])
+        return found[:1]
     server = runtime.topology.only
     if not server or server.breaker.silent_since or runtime.journal.has_pending:
         return NOT_TRIED
@@ -172,6 +175,8 @@ def _fresh_value(
     is_plain = raw and not (tags or accept or codec.signer) and is_plainly_fresh(raw, ttl_ms)
     if is_plain and (value := codec.decode_plain(raw, _UNSURE)) is not _UNSURE:
         runtime.events.count("hit")
+        if earlier.current.get():
+            earlier.note_hit(runtime, name, raw)
         return value
     tokens = dict(zip(read_tags, found[1:], strict=True))
     if raw and ttl_ms != -2:
@@ -183,6 +188,8 @@ def _fresh_value(
                 if accept is None or accept(entry):
                     runtime.flights.contention.unread.pop(name, None)
                     runtime.events.count("hit")
+                    if earlier.current.get():
+                        earlier.note_hit(runtime, name, raw)
                     return entry.value
         except Undecodable:
             pass  # The steps will find the same, and report it.

@@ -10,7 +10,7 @@ from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.db import Error as DatabaseError
 
 from django_resicache._core.envelope import OBSERVED
-from django_resicache._core.load.ports import Loaded, Result
+from django_resicache._core.load.ports import Loaded, Result, skip_fill
 from django_resicache._core.load.scope import Scope, lose_track, running_scopes
 from django_resicache._core.steps import Steps
 from django_resicache._database import blocking, watching
@@ -148,9 +148,7 @@ class Load:
             to_store = [key for key, result in results.items() if result.payload is not None]
             writes.invalidate_at_rollback(self._loader.runtime, to_store)
         if not self.scope.is_fit:  # Asked last: pickling a queryset runs its query.
-            self._loader.runtime.events.emit("fill_skipped", self._keys[0])
-            for result in results.values():
-                result.payload = None
+            skip_fill(self._loader.runtime.events, results)
         return Loaded(results, time.perf_counter() - self._began_s)
 
     def _result(self, key: bytes, given: Any, *, absent: bool = False) -> Result:

@@ -11,7 +11,7 @@ from django_resicache._core.steps import Steps, advance
 from django_resicache._runtime import dependencies
 from django_resicache._runtime.drivers import arun, run
 
-from . import fast_path, nesting, profilers
+from . import earlier, fast_path, nesting, profilers
 from .deferred import DeferredLoad
 from .engine import Engine
 from .fast_path import NOT_TRIED, Handover
@@ -87,7 +87,11 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
 
     steps = engine.refresh(call) if request.refresh else engine.fetch(call, already_read)
     if request.loader is not None:
-        values = yield from steps
+        try:
+            values = yield from steps
+        finally:
+            if earlier.current.get():
+                earlier.note_call(engine.runtime, call)
     else:
         values = yield from advance(steps, steps.send, None, stop_at=(Load,))
     if call.enclosing:

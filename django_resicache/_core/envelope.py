@@ -85,6 +85,11 @@ def tail_of(raw: bytes | None) -> bytes:
     return raw[-TRAILER.size :] if raw else b""
 
 
+def version_of(raw: bytes) -> bytes:
+    """What tells these bytes from any other that their key has held. A value with no envelope stands for itself."""
+    return raw[VERSION_AT - TRAILER_SIZE : TIMEOUT_AT - TRAILER_SIZE] if raw.endswith(ENDING) else raw
+
+
 def pack_tokens(tokens: Tokens) -> bytes:
     return b"".join(_TAG.pack(len(tag), token) + tag for tag, token in tokens)
 

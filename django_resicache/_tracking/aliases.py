@@ -11,7 +11,7 @@ from django_resicache import _aliases
 from django_resicache._database import raw_writes, watching
 from django_resicache._runtime.process import Config, config_for
 
-from . import cachalot, compiled, earlier, reads, statements, tables, writes
+from . import cachalot, compiled, reads, statements, tables, writes
 from .queries import reading
 
 
@@ -57,4 +57,4 @@ def _install() -> None:
     raw_writes.listeners.append(lambda write, invalidations: writes.raw_written(tracking(), write, invalidations))
     post_migrate.connect(_migrated)
     watching.read_listeners.append(reads.before_statement)
-    watching.other_read_listeners.append(earlier.note)
+    watching.other_read_listeners.append(reads.outside_load)

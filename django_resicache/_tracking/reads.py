@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from django.db import DatabaseError
 
+from django_resicache._backend import earlier
 from django_resicache._core.load.scope import Scope, alias_prefix, lose_track, running_scopes
 from django_resicache._database import identity, reach
 from django_resicache._database.statements import UNKNOWN
@@ -29,6 +30,16 @@ _INSERT_TARGET = re.compile(r"\AINSERT INTO \S+ (?=\([^()]*\) VALUES (?!.*\bON (
 Rows = dict[str, set[str]]  # Spelled values, by column.
 
 _tables_by_statement: dict[Hashable, dict[TrackedTable, bool]] = {}
+
+
+def outside_load(watcher: Watcher, sql: str) -> None:
+    """Just before a read that no load makes. A page that is rendered later in the request will follow its tables."""
+    if earlier.current.get():
+        earlier.note(_follow_earlier, watcher, sql, read_at=watcher.fitness.snapshot_moment())
+
+
+def _follow_earlier(read_at: float, watcher: Watcher, sql: str) -> None:
+    before_statement(watcher, sql, None, sent_at=read_at)
 
 
 def before_statement(watcher: Watcher, sql: str, params: Any, *, sent_at: float | None = None) -> None:

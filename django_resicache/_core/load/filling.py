@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from django_resicache._core.envelope import ABSENT, LOADED, Entry, Tokens
+from django_resicache._core.envelope import ABSENT, LOADED, Entry, Tokens, version_of
 from django_resicache._core.policy import LOADS_OF_ROOM
 from django_resicache._core.steps import Steps
 
 from .flights import Ending, Shared
-from .ports import SCATTER_MS, Fill, Lease, Loaded, Release, Result, Unavailable
+from .ports import SCATTER_MS, Approval, Fill, Lease, Loaded, Release, Result, Unavailable, skip_fill
 from .scope import TRACKED, Scope, hand_up, lose_track
 from .state import KeyState, Progress
 
@@ -26,6 +26,8 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
             if not (yield from _recover(progress, states, error)):
                 raise
         else:
+            if loaded.needs_approval and not (yield Approval()):
+                skip_fill(progress.events, loaded.results)
             yield from _store(progress, states, dict(tokens), scope, loaded)
     except (GeneratorExit, Exception):
         raise  # A closing generator can't yield, and `_recover` has dealt with a failure.
@@ -243,6 +245,7 @@ def _commit(progress: Progress, fills: dict[KeyState, Fill]) -> Steps[dict[bytes
     for state in fills:
         state.token = b""
         if state not in refused:
+            progress.versions[state.key] = version_of(fills[state].raw)
             progress.flights.contention.note_stored(
                 state.key, progress.began, is_tracked=bool(progress.plan.tracked_as)
             )

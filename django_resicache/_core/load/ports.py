@@ -112,6 +112,24 @@ class Result:
 class Loaded(NamedTuple):
     results: Mapping[bytes, Result]
     seconds: float
+    needs_approval: bool = False
+
+
+class Approval:
+    """The effect that asks whether a finished load may be stored. A caller with a say stops the steps here."""
+
+    def run(self) -> bool:
+        return True
+
+    async def arun(self) -> bool:
+        return True
+
+
+def skip_fill(events: Events, results: Mapping[bytes, Result]) -> None:
+    """These results are for their own caller alone."""
+    events.emit("fill_skipped", next(iter(results)))
+    for result in results.values():
+        result.payload = None
 
 
 class Loader(Protocol):

@@ -51,6 +51,7 @@ class Fetch(Progress):
                 if not is_possible:
                     self.events.emit("bloom_denied", state.key)
                     self.answer(state, None)
+                    self.denied.append(state.key)
         contention = self.flights.contention
         for state in missing if contention.records or contention.unread else ():
             state.impatient = not contention.is_worth_waiting_for(state.key)

@@ -48,6 +48,8 @@ class Progress:
         self.offline = False  # Redis has failed this call, which does not wait for it a second time.
         self.stored = False  # Its own result was accepted.
         self.values: dict[bytes, Any] = {}
+        self.versions: dict[bytes, bytes] = {}  # Of the answers that are stored, as `version_of` gives them.
+        self.denied: list[bytes] = []  # The keys that `may_exist` answered.
 
     def read(self, states: Sequence[KeyState], already_read: Read | None = None) -> Steps[dict[bytes, Entry]]:
         """The entries that this call may return. In an outage there are none."""
@@ -99,6 +101,7 @@ class Progress:
 
     def answer_from(self, state: KeyState, entry: Entry) -> None:
         self.answer(state, entry.value, absent=bool(entry.flags & ABSENT))
+        self.versions[state.key] = entry.version or bytes(entry.payload)
         if self.enclosing:
             hand_up(self.enclosing, self.services, entry.tokens, entry.facts)
         self.end_flight(state)

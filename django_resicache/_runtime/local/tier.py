@@ -83,15 +83,17 @@ class LocalTier:
         item = self._usable(key, now)
         return (Stored(key, item.raw, _ttl_ms(item, now)), item.tokens) if item else None
 
-    def value(self, key: bytes, accept: Callable[[Entry], bool] | None, tags: Collection[bytes]) -> tuple[Any] | None:
-        """The caller's own copy of the value, in a tuple. None if there is no copy that carries all of `tags`."""
+    def value(
+        self, key: bytes, accept: Callable[[Entry], bool] | None, tags: Collection[bytes]
+    ) -> tuple[Any, bytes] | None:
+        """The caller's own copy of the value, and its bytes. None if there is no copy that carries all of `tags`."""
         now = time.monotonic()
         item = self._usable(key, now, tags)
         if item is None:
             return None
         try:
             if item.copy and (not accept or accept is item.accepted_by):
-                return (item.copy(),)
+                return item.copy(), item.raw
             entry = self._codec.open(key, item.raw)
             entry.ttl_ms, entry.value = _ttl_ms(item, now), self._codec.decode(entry)
         except Undecodable:
@@ -102,7 +104,7 @@ class LocalTier:
             item.accepted_by = accept or item.accepted_by
             item.copy = partial(self._codec.decode, replace(entry, value=None))
             self._keep_decoded(key, item, entry.value)
-        return (entry.value,)
+        return entry.value, item.raw
 
     def _keep_decoded(self, key: bytes, item: _Item, value: Any) -> None:
         # Weighed as it is, since a compressed value can be far larger than its bytes.

@@ -11,7 +11,7 @@ from django.db.models.sql import compiler as compilers
 from django.db.models.sql.constants import GET_ITERATOR_CHUNK_SIZE, MULTI, SINGLE
 
 from django_resicache import _aliases
-from django_resicache._backend import loads
+from django_resicache._backend import earlier, loads
 from django_resicache._backend.engine import Engine
 from django_resicache._backend.loader import Timed
 from django_resicache._backend.requests import LoadRequest
@@ -21,7 +21,7 @@ from django_resicache._database import identity, raw_writes
 from django_resicache._database.reach import LONGEST_REMEMBERED_SQL
 from django_resicache._database.watching import watcher_of
 from django_resicache._runtime.process import Config
-from django_resicache._tracking import compiled, earlier
+from django_resicache._tracking import compiled, reads
 
 from . import exemptions, keys, statements, temporary, transactions
 from .exemptions import Trust, trust
@@ -143,10 +143,10 @@ class _Read:
         key = keys.key_for((place, self._result_type, self._compiler.col_count, self._sql), self._params)
         if key is None:
             return None
-        earlier.note(watcher, self._sql)  # A hit sends nothing that the connection would see.
+        reads.outside_load(watcher, self._sql)  # A hit sends nothing that the connection would see.
         engine = _aliases.engine_of(str(config.alias))
         request = LoadRequest([key], lambda: self._load(engine, place), policy=_POLICY, has_public_keys=False)
-        with exemptions.uncached_queries():  # A key function or a signal's receiver may query too.
+        with exemptions.uncached_queries(), earlier.unnoted():  # A key function or a signal's receiver may query too.
             stored: Stored = loads.load(engine, request).value
         return stored
 

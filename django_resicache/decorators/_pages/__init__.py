@@ -7,10 +7,9 @@ keys.py        names a page's key and its URL's tag; also `purge_page`
 watching.py    sees each read of a request, from when it is built; `reads.py` keeps those that count
 sessions.py    likewise for the session
 visitor.py     the request's values of what a page has read; `late_vary.py` adds headers that others declare
-issued_cookies.py  keeps a value that middleware made up for one new visitor from the next
 release.py     tells one deploy's pages from another's
 lookup.py      finds the stored copy that suits the request
-render.py      on a miss, runs the view and stores the result
+render.py      on a miss, runs the view and stores the result, once `final_response.py` has shown what is sent
 privacy.py     whether other visitors may see it; `self_test.py` makes sure that it can tell
 freshness.py   what the response's own headers allow
 holes.py       what is made anew for each response; `hole_places.py` says where, and `hole_filling.py` fills it

@@ -12,6 +12,7 @@ from django.http import HttpRequest
 from django.utils.decorators import method_decorator
 
 from django_resicache._aliases import engine_for_feature
+from django_resicache._backend import earlier
 from django_resicache._backend.engine import Tags, tag_names
 from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core import parsing, policy
@@ -19,11 +20,9 @@ from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import arun, run
-from django_resicache._tracking import earlier
 
-from . import callables, effects, http, keys, privacy, release, self_test, watching
+from . import callables, effects, final_response, http, keys, privacy, release, self_test, watching
 from .holes import unwrapped
-from .issued_cookies import IssuedCookies
 from .late_vary import LateVary
 from .lookup import PageFinder
 from .render import Render, log_wholesale_read
@@ -56,7 +55,6 @@ class Options:
     ignored_params: re.Pattern[str] | None
     finder: PageFinder
     late_vary: LateVary
-    issued_cookies: IssuedCookies
 
 
 def cache_page(
@@ -155,7 +153,6 @@ def checked_options(
         ignored_params=keys.parameter_filter(parsing.named("ignore_params", ignore_params, parsing.names)),
         finder=PageFinder(timeout_ms, parsed, track=track),
         late_vary=LateVary(),
-        issued_cookies=IssuedCookies(),
     )
 
 
@@ -211,6 +208,8 @@ def look_up(
     engine = engine_for_feature(options.alias)
     if engine is None or request.method not in ("GET", "HEAD"):
         return Bypass(None)
+    if final_response.is_awaited(request):  # It holds a page's lease until it ends, so it must wait for no other.
+        return Bypass(None)
     if not engine.protects:  # A bare value has no tags to purge it by, and no age.
         return Bypass("protect-off")
     reads = watching.reads_of(request) if isinstance(request, HttpRequest) else None
@@ -247,22 +246,16 @@ def look_up(
     personal_items = visitor.personal_items_read() | options.finder.personal_items(key)
     if options.vary_on is None and personal_items and (yield from visitor.is_personal(personal_items)):
         return Bypass("user")
-    found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
-
-    def drop_page() -> None:
-        run(engine.invalidate_tags({url_tag}))
-
-    watch_vary = functools.partial(options.late_vary.watch, drop_page=drop_page)
+    with earlier.unnoted():
+        found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
     if isinstance(found, http.Page):
         reads.rendered.update(found.vary)  # For a cached view that has called this one.
-        response = yield from http.serve(request, found)
-        watch_vary(response, found.vary)
-        return response
+        return (yield from http.serve(request, found))
     if found is None:
         return Bypass("vary")
-    if found.scope.tracked and (queries := earlier.made_by(request)):
+    if earlier_reads := earlier.made_by(request):
         # A shared page's access checks run on hits too, and nothing that they found is in the page.
-        yield from on_site_thread(lambda: earlier.follow(queries, found.scope, only_before_routing=is_shared))
+        yield from on_site_thread(lambda: earlier_reads.follow(found.scope, only_before_routing=is_shared))
 
     same_owner = None
     if options.vary_on:
@@ -281,9 +274,7 @@ def look_up(
         browser_timeout_s=options.browser_timeout_s,
         same_owner=same_owner,
         on_personal=functools.partial(options.finder.note_personal, key),
-        on_stored=watch_vary,
-        issued_cookies=options.issued_cookies,
-        drop_page=drop_page,
+        late_vary=options.late_vary,
     )
     return render
 

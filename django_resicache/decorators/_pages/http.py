@@ -93,6 +93,11 @@ def report(response: Any, status: str) -> Any:
     return response
 
 
+def amend_report(response: Any, parameter: str) -> None:
+    if status := response.headers.get("Cache-Status"):  # Middleware may have taken it out.
+        response.headers["Cache-Status"] = f"{status}; {parameter}"
+
+
 def conditional(request: HttpRequest, response: Any, *, has_holes: bool = False) -> Any:
     """The response, or the 304 or 412 that the request's conditions make of it."""
     if dict.keys(request.META).isdisjoint(CONDITIONS):

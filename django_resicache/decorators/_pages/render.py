@@ -9,24 +9,24 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
-from django.http import Http404, HttpRequest, QueryDict
+from django.http import Http404, HttpRequest, HttpResponseBase, QueryDict
 from django.http.response import ResponseHeaders
 from django.middleware.csrf import get_token
 from django.utils.cache import patch_cache_control, patch_vary_headers, set_response_etag
 
 from django_resicache._backend import django_pages
 from django_resicache._backend.deferred import DeferredLoad
-from django_resicache._backend.loader import Private, Timed
+from django_resicache._backend.loader import Timed
 from django_resicache._core.events import logger
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import run
 from django_resicache._store.names import DATA_TAG
 
-from . import attributes, freshness, hole_filling, http, privacy
+from . import attributes, final_response, freshness, hole_filling, http, privacy
 from .holes import CSRF_TOKEN, PageHoles
-from .issued_cookies import IssuedCookies
 from .keys import vary_names
-from .reads import CONDITIONS
+from .late_vary import LateVary
+from .reads import CONDITIONS, COOKIE
 from .visitor import Visitor, header_names
 
 # The view's answer, not its failure: an old copy must not be served in its place.
@@ -63,22 +63,19 @@ class Render:
         browser_timeout_s: int | None,
         same_owner: Callable[[], Steps[bool]] | None,
         on_personal: Callable[[set[str]], None],
-        on_stored: Callable[[Any, tuple[str, ...]], None],
-        issued_cookies: IssuedCookies,
-        drop_page: Callable[[], None],
+        late_vary: LateVary,
     ) -> None:
         """`query` is the query string without its ignored parameters.
 
         `same_owner` says whether `vary_on`, if there is one, still gives the same answer. `on_personal` is called if
-        the page turns out to be one user's, and `on_stored` with the response and the items that its page varies on.
+        the page turns out to be one user's.
         """
         request = visitor.request
         self._pending: DeferredLoad | None = pending
         self._scope, self._browser_timeout_s = pending.scope, browser_timeout_s
         self._request, self._query, self._timeout_ms, self._same_owner = request, query, timeout_ms, same_owner
         self._conditions = {name: request.META[name] for name in CONDITIONS if name in request.META}
-        self._visitor, self._on_personal, self._on_stored = visitor, on_personal, on_stored
-        self._issued_cookies, self._drop_page = issued_cookies, drop_page
+        self._visitor, self._on_personal, self._late_vary = visitor, on_personal, late_vary
         self._began_s = time.monotonic()
         self._call_view = call_view
         self._holes = PageHoles(
@@ -197,7 +194,7 @@ class Render:
 
     def _give_up(self) -> Steps[None]:
         if pending := self._take_pending():
-            yield from pending.finish(Private(None))
+            yield from pending.give_up()
 
     def _finish(self, response: Any) -> Steps[Any]:
         if not hasattr(response, "streaming"):  # Django will say that the view returned no response.
@@ -214,22 +211,39 @@ class Render:
                 self._on_personal(self._visitor.personal_items_read())
             return http.report((yield from self._answer(response)), f"fwd=miss; detail={reason or 'failed'}")
 
-        if self._issued_cookies.may_be_issued(self._visitor):
-            yield from self._give_up()
-            answer = yield from self._answer(response)
-            self._issued_cookies.watch(self._visitor, answer, drop_page=None)
-            return http.report(answer, "fwd=miss; detail=new-cookie")
-
         browser_s = self._browser_seconds()
         page = yield from self._prepare(response, timeout_ms, browser_s)
-        pending = self._take_pending()
-        stored = pending and (yield from pending.finish(Timed(page, timeout_ms)))
+        covered, absent_cookies = {*page[0], *vary_names(response.get("Vary", ""))}, self._visitor.absent_cookies()
+        pending, self._pending = self._pending, None
+        yield from pending.finish(Timed(page, timeout_ms))
         http.limit_for_browsers(response, page[2], browser_s, freshness.initial_age_seconds(response))
-        answer = yield from self._answer(response)
-        if stored:
-            self._on_stored(answer, page[0])
-            self._issued_cookies.watch(self._visitor, answer, self._drop_page)
-        return http.report(answer, "fwd=miss; stored" if stored else "fwd=miss")
+        try:
+            answer = http.report((yield from self._answer(response)), "fwd=miss")
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from pending.settle(store=False)
+            raise
+
+        def settle(sent: HttpResponseBase | None) -> Steps[None]:
+            reason = "failed" if sent is None else self._late_refusal(sent, covered, absent_cookies)
+            if (yield from pending.settle(store=not reason)):
+                http.amend_report(answer, "stored")
+            elif reason:
+                http.amend_report(answer, f"detail={reason}")
+
+        if not final_response.await_it(self._request, settle):
+            yield from settle(answer)
+        return answer
+
+    def _late_refusal(self, sent: HttpResponseBase, covered: set[str], absent_cookies: set[str]) -> str | None:
+        """What middleware did to the response after the render."""
+        if self._late_vary.learn_from(sent, covered):
+            return "vary"
+        # It may have made the value up, such as a cart's id. A page that shows it is not for the next new visitor.
+        if any(cookie.value and COOKIE + name in absent_cookies for name, cookie in sent.cookies.items()):
+            return "new-cookie"
+        return None
 
     def _browser_seconds(self) -> int | None:
         """No write can reach a browser's copy, so by default a page that follows the database must be revalidated."""

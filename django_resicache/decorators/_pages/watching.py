@@ -11,9 +11,9 @@ from django.http import HttpRequest
 from django.http.request import HttpHeaders
 from django.utils.functional import cached_property
 
-from django_resicache._tracking import earlier
+from django_resicache._backend import earlier
 
-from . import sessions
+from . import final_response, sessions
 from .reads import COOKIE, Reads
 
 _URL_IN_SCOPE = frozenset(("type", "method", "scheme", "path", "root_path"))
@@ -162,6 +162,7 @@ def start() -> None:
     _watch_requests(WSGIRequest)
     _watch_requests(ASGIRequest)
     sessions.watch()
+    final_response.watch()
 
 
 def _watch_requests(request_class: Any) -> None:

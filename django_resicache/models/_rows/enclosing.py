@@ -5,6 +5,7 @@ from typing import cast
 
 from django.db import DatabaseError, connections
 
+from django_resicache._backend import earlier
 from django_resicache._backend.engine import Engine
 from django_resicache._core.load.scope import Scope, lose_track, running_scopes
 from django_resicache._database import watching
@@ -18,6 +19,13 @@ from django_resicache.models._tables import Place, Table
 
 def follow_table(table: Table, engine: Engine, database: str) -> None:
     """Before the query: make the running loads depend on every write to the table."""
+    if earlier.current.get():
+        snapshot_at = watching.watcher_of(connections[database]).fitness.snapshot_moment()
+        earlier.note(_follow, table, engine, database, read_at=snapshot_at)
+    _follow(None, table, engine, database)
+
+
+def _follow(sent_at: float | None, table: Table, engine: Engine, database: str) -> None:
     running = running_scopes()
     loads = [scope for scope in running if scope.complete]
     if not loads or _tracks(running[-1], table):
@@ -30,7 +38,7 @@ def follow_table(table: Table, engine: Engine, database: str) -> None:
     except DatabaseError:  # Such as a primary that is down, which must not fail a read of its replica.
         lose_track(loads)
         return
-    read_at = watcher.fitness.snapshot_moment()
+    read_at = sent_at or watcher.fitness.snapshot_moment()
     if sources.may_lag:
         read_at = (read_at or time.monotonic()) - engine.runtime.options.replica_lag
     places = [place._replace(name=name) for name in sources.databases]

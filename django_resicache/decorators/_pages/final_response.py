@@ -1,0 +1,63 @@
+"""Lets a render see its response once all middleware has had it, and before it is sent.
+
+Middleware may add a `Vary` or a cookie which shows that the page is not for everybody. So a page is stored only then.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from django.core.handlers.base import BaseHandler
+from django.http import HttpRequest, HttpResponseBase
+
+from django_resicache._core.steps import Steps
+from django_resicache._runtime.drivers import arun, run
+
+Waiter = Callable[[HttpResponseBase | None], Steps[None]]  # It gets None if the request was cut short.
+
+_WAITERS = "_resicache_waiters"  # An attribute of a request, while a handler is answering it.
+
+
+def await_it(request: HttpRequest, waiter: Waiter) -> bool:
+    """False if no handler is answering the request, as with `RequestFactory`. Then no middleware comes later."""
+    if (waiters := vars(request).get(_WAITERS)) is not None:
+        waiters.append(waiter)
+    return waiters is not None
+
+
+def is_awaited(request: HttpRequest) -> bool:
+    return bool(vars(request).get(_WAITERS))
+
+
+def _tell(waiters: list[Waiter], response: HttpResponseBase | None) -> Steps[None]:
+    for waiter in waiters:
+        yield from waiter(response)
+
+
+def watch() -> None:
+    handler_class: Any = BaseHandler
+    answer, aanswer = handler_class.get_response, handler_class.get_response_async
+
+    @functools.wraps(answer)
+    def get_response(handler: BaseHandler, request: HttpRequest) -> Any:
+        response, attributes = None, vars(request)
+        waiters = attributes[_WAITERS] = list[Waiter]()
+        try:
+            return (response := answer(handler, request))
+        finally:
+            attributes.pop(_WAITERS, None)
+            if waiters:
+                run(_tell(waiters, response))
+
+    @functools.wraps(aanswer)
+    async def get_response_async(handler: BaseHandler, request: HttpRequest) -> Any:
+        response, attributes = None, vars(request)
+        waiters = attributes[_WAITERS] = list[Waiter]()
+        try:
+            return (response := await aanswer(handler, request))
+        finally:
+            attributes.pop(_WAITERS, None)
+            if waiters:
+                await arun(_tell(waiters, response))
+
+    handler_class.get_response, handler_class.get_response_async = get_response, get_response_async
