@@ -240,7 +240,7 @@ def look_up(
     declared = options.late_vary.items
     if is_shared:
         key += ".shared"  # No view without the access checks may find it.
-        visitor = SharedVisitor(request, reads, view_request=view_request, declared=declared)
+        visitor = SharedVisitor(request, reads, view_request=view_request, page_key=key, declared=declared)
     else:
         visitor = Visitor(request, reads, may_be_personal=options.vary_on is not None, declared=declared)
     personal_items = visitor.personal_items_read() | options.finder.personal_items(key)

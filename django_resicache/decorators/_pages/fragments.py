@@ -19,9 +19,9 @@ from django_resicache._core.digests import digest
 from django_resicache._core.load.conditional import with_facts
 from django_resicache._runtime.drivers import run
 
-from . import holes, privacy, release, self_test, watching
+from . import holes, privacy, release, self_test, shared, watching
 from .holes import Hole, Holes
-from .visitor import Visitor
+from .visitor import USER, Visitor
 
 MOST_LOOKUPS = 4
 _POLICY = {"spares_quick_loads": False, "allows_background": False}  # Its context ends with the request.
@@ -41,6 +41,7 @@ class Fragment:
         self._template_request = request_of(context)
         self._request = holes.unwrapped(self._template_request)
         self._visitor: Visitor | None = None
+        self._shared_page_key: str | None = None
         self._rendered: Parts | None = None
 
     def text(self, djangos_key: str, timeout: int | None, tags: tuple[str, ...]) -> str:
@@ -57,7 +58,10 @@ class Fragment:
         reads = watching.reads_of(request) if isinstance(request, HttpRequest) else None
         if reads is None or not self_test.passes() or reads.wholesale_reader or privacy.changed_session(request):
             return False
-        self._visitor = Visitor(request, reads, may_be_personal=True, declared=())
+        if in_shared_page := shared.fragment_visitor(request):
+            self._visitor, self._shared_page_key = in_shared_page, in_shared_page.page_key
+        else:
+            self._visitor = Visitor(request, reads, may_be_personal=True, declared=())
         return True
 
     def _items_read(self) -> list[str]:
@@ -75,7 +79,9 @@ class Fragment:
         """None if it must be rendered without the cache."""
         engine, items = self._engine, self._items_read()
         deployed = engine.config.options.release or release.current()
-        first = key = f"resicache.fragment.{digest(repr((djangos_key, deployed, items, self._site())))}"
+        name = repr((djangos_key, deployed, items, self._site()))
+        # It may hold what a shared page's access checks found, so only those who may see that page may find it.
+        first = key = f"resicache.fragment.{digest(name + (self._shared_page_key or ''))}"
         ending = engine.tags_ending_with(djangos_key)  # Sites delete a fragment by Django's key.
         variant = self._variant(items)
         for _ in range(MOST_LOOKUPS):
@@ -132,6 +138,8 @@ class Fragment:
 
     def _is_for_one_response(self, visitor: Visitor, parts: Parts) -> bool:
         request = visitor.request
+        if self._shared_page_key and USER in visitor.personal_items_read():
+            return True  # The token that the access checks read is not among its items.
         if visitor.reads.wholesale_reader or privacy.changed_session(request) or privacy.used_csrf_token(request):
             return True
         if privacy.used_csp_nonce(request) and holes.text_of(holes.CSP_NONCE, request) in repr(parts):

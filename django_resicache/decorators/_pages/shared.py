@@ -1,7 +1,9 @@
 """`shared=True`: one copy for everybody who has passed the access checks, unless the render asks who they are."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from django.http import HttpRequest
@@ -23,8 +25,11 @@ _ON_READ = "_resicache_on_read"
 class SharedVisitor(Visitor):
     """What the access checks read is left out. They run on a hit too."""
 
-    def __init__(self, request: HttpRequest, reads: Reads, *, view_request: Any, declared: Iterable[str]) -> None:
+    def __init__(
+        self, request: HttpRequest, reads: Reads, *, view_request: Any, page_key: str, declared: Iterable[str]
+    ) -> None:
         super().__init__(request, reads, may_be_personal=True, declared=declared)
+        self.page_key = page_key
         self._view_request, self._was_identified = view_request, False
         sessions.forget(self._session, _LOGIN)
         # Other values, such as a currency, may be on the request by now. Those who have the same share a copy.
@@ -71,6 +76,31 @@ class SharedVisitor(Visitor):
         return found
 
 
+class SharedFragmentVisitor(Visitor):
+    """For a fragment in a shared page. It counts the reads that the page counts, and takes their values anew."""
+
+    def __init__(self, page: SharedVisitor) -> None:
+        self._page, self.page_key = page, page.page_key
+        super().__init__(page.request, page.reads, may_be_personal=True, declared=())
+
+    def _earlier_reads(self) -> dict[str, list[str]]:
+        return self._page._earlier_reads()
+
+    def personal_items_read(self) -> set[str]:
+        return self._page.personal_items_read()
+
+
+_rendering_for: ContextVar[SharedVisitor | None] = ContextVar("resicache_shared_render", default=None)
+
+
+def fragment_visitor(request: HttpRequest) -> SharedFragmentVisitor | None:
+    """None unless this request is rendering a shared page that has not yet asked who it is for."""
+    page = _rendering_for.get()
+    if page is None or page.request is not request or USER in page.personal_items_read():
+        return None
+    return SharedFragmentVisitor(page)
+
+
 @functools.lru_cache(maxsize=64)
 def _watching_class(request_class: type) -> type:
     def watched(original: property) -> property:
@@ -81,6 +111,17 @@ def _watching_class(request_class: type) -> type:
 
 
 class SharedRender(Render):
+    _visitor: SharedVisitor
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = _rendering_for.set(self._visitor)
+        try:
+            with super().running():
+                yield
+        finally:
+            _rendering_for.reset(token)
+
     def _refusal(self, response: Any) -> Steps[str | None]:
         reason = yield from super()._refusal(response)
         return reason or ("user" if USER in self._visitor.personal_items_read() else None)
