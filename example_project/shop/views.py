@@ -1,3 +1,4 @@
+from django.contrib import messages
 from django.core.cache import cache
 from django.db.models import F
 from django.http import JsonResponse
@@ -16,7 +17,7 @@ TRACKING = ["utm_*", "gclid", "fbclid"]
 
 @cache_page(60, ignore_params=TRACKING)
 def catalog(request):
-    """All visitors share one copy, logged in or not. Their name, CSRF token and nonce are filled in each time."""
+    """All visitors share one copy, logged in or not. Their name, basket, token and nonce are filled in each time."""
     return render(request, "shop/catalog.html", {"products": Product.objects.order_by("category", "name")})
 
 
@@ -25,6 +26,8 @@ def buy(request, slug):
     """The cached catalog's forms post here, and Django checks their CSRF token as usual."""
     bought = get_object_or_404(Product, slug=slug)
     Product.objects.filter(pk=bought.pk).update(sold=F("sold") + 1)
+    request.session["basket"] = [*request.session.get("basket", []), bought.name]
+    messages.success(request, f"{bought.name} is in your basket.")
     return redirect("catalog")
 
 
