@@ -20,7 +20,7 @@ QUICK := tests/core/test_protocol.py tests/config/test_options.py tests/store/te
 	tests/models/write_behind/test_saving.py tests/management/test_inspect.py tests/management/test_purge.py \
 	tests/test_observability.py tests/test_testing.py
 
-.PHONY: help demo test test-quick test-servers test-neighbours chaos lint docs bench redis postgres mariadb mariadb-server
+.PHONY: help demo test test-quick test-servers test-neighbours test-browser chaos lint docs bench chromium redis postgres mariadb mariadb-server
 
 help:
 	@echo "make demo             run the example shop beside django-redis, with a Celery worker"
@@ -28,6 +28,7 @@ help:
 	@echo "make test-quick       run a part of them that takes seconds, on one Redis and SQLite"
 	@echo "make test-servers     run them on Valkey and the newest Redis"
 	@echo "make test-neighbours  run the backend under other Django packages, gunicorn and uvicorn"
+	@echo "make test-browser     drive the example shop in Chromium"
 	@echo "make chaos            check the promises over 1,000,000 operations and 200 faults"
 	@echo "make lint             run ruff, mypy and import-linter"
 	@echo "make docs             build the manual in site/"
@@ -49,6 +50,9 @@ test-servers: $(VENV)/.test
 test-neighbours: redis
 	@$(MAKE) --no-print-directory VENV=$(VENV)-neighbours $(VENV)-neighbours/.neighbours
 	$(VENV)-neighbours/bin/python -m pytest tests/neighbours tests/outbox/test_processes.py $(ARGS)
+
+test-browser: $(VENV)/.browser redis chromium
+	$(BIN)/python -m pytest tests/browser --timeout 300 $(ARGS)
 
 chaos: $(VENV)/.test redis postgres
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -74,9 +78,18 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # Each stamp is named after an extra in pyproject.toml.
-$(addprefix $(VENV)/.,test test-mariadb lint bench docs neighbours): $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(addprefix $(VENV)/.,test test-mariadb lint bench docs neighbours browser): $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]' $(foreach pin,$(PINS),'$(pin)')
 	@touch $@
+
+chromium:
+	@has() { command -v "$$1" >/dev/null; }; \
+	if [ -n "$$CHROMIUM" ] || has chromium || has chromium-browser || has google-chrome; then exit 0; fi; \
+	echo "No Chromium on PATH: installing it."; \
+	if has apt-get; then $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends chromium; \
+	elif has dnf; then $(SUDO) dnf install -y chromium; \
+	elif has pacman; then $(SUDO) pacman -S --noconfirm chromium; \
+	else echo "Install Chromium or Chrome, set CHROMIUM to its program, and run this again." >&2; exit 1; fi
 
 redis:
 	@has() { command -v "$$1" >/dev/null; }; \

@@ -24,6 +24,8 @@ from .support.servers import RedisServer, any_redis, skip_without_binary
 
 BACKEND = "django_resicache.cache.ResiCache"
 
+collect_ignore = ["browser"]  # Those run only when they are named, as by `make test-browser`.
+
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the runs on database servers and on topologies")

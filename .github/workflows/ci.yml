@@ -20,6 +20,7 @@ jobs:
           - { name: oldest, python: "3.10", run: 'make test PINS="$(.ci/floors)"' }
           - { name: newest, python: "3.14", run: 'make test PINS="Django==6.*"' }
           - { name: neighbours, python: "3.14", run: 'make test-neighbours PINS="Django==6.*"' }
+          - { name: browser, python: "3.14", run: 'make test-browser PINS="Django==6.*"' }
           - { name: lint and docs, python: "3.14", run: make --keep-going lint docs }
           - { name: fresh install, python: "3.14", run: .ci/fresh-install }
     steps:
