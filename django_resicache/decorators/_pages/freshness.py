@@ -1,5 +1,6 @@
 """What a response's own headers allow a shared cache to do with it (RFC 9111)."""
 
+import functools
 import time
 
 from django.http import HttpResponseBase
@@ -20,9 +21,13 @@ def _seconds(text: str) -> int:
 
 
 def _directives(response: HttpResponseBase) -> dict[str, int]:
-    """Each `Cache-Control` directive, with its seconds. Of one that is repeated, the strictest counts."""
+    return _parse(response.get("Cache-Control", ""))
+
+
+def _parse(cache_control: str) -> dict[str, int]:
+    """Each directive, with its seconds. Of one that is repeated, the strictest counts."""
     found: dict[str, int] = {}
-    for part in response.get("Cache-Control", "").split(","):
+    for part in cache_control.split(","):
         name, _, value = part.partition("=")
         name = name.strip().lower()
         found[name] = min(_seconds(value), found.get(name, _LONGEST_SECONDS))
@@ -63,11 +68,16 @@ def lifetime_ms(response: HttpResponseBase, *, timeout_ms: int | None, default_m
 
 def limit_max_age(response: HttpResponseBase, seconds: int) -> int:
     """Set `max-age`, unless the view's is lower, and give it. Django's own helper raises on some that views send."""
-    seconds = min(seconds, _directives(response).get("max-age", seconds))
-    parts = (part.strip() for part in response.get("Cache-Control", "").split(","))
-    others = [part for part in parts if part and part.partition("=")[0].strip().lower() != "max-age"]
-    response.headers["Cache-Control"] = ", ".join([*others, f"max-age={seconds}"])
+    response.headers["Cache-Control"], seconds = _with_max_age(response.get("Cache-Control", ""), seconds)
     return seconds
+
+
+@functools.lru_cache(maxsize=256)  # Each hit of a tracked page asks the same.
+def _with_max_age(cache_control: str, seconds: int) -> tuple[str, int]:
+    seconds = min(seconds, _parse(cache_control).get("max-age", seconds))
+    parts = (part.strip() for part in cache_control.split(","))
+    others = [part for part in parts if part and part.partition("=")[0].strip().lower() != "max-age"]
+    return ", ".join([*others, f"max-age={seconds}"]), seconds
 
 
 def may_be_served_stale(response: HttpResponseBase, stale_ms: int) -> bool:

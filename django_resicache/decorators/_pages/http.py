@@ -133,8 +133,10 @@ def serve(request: HttpRequest, page: Page) -> Steps[Any]:
     if page.holes:
         yield from hole_filling.fill(request, page.response, page.holes)
     age_s = page.age_ms // 1000
-    stamp(page.response, page.max_age_s, age_s)
-    limit_for_browsers(page.response, page.max_age_s, getattr(page.response, _BROWSER_SECONDS, None), age_s)
+    if (browser_s := getattr(page.response, _BROWSER_SECONDS, None)) is None:
+        stamp(page.response, page.max_age_s, age_s)
+    else:
+        limit_for_browsers(page.response, page.max_age_s, browser_s, age_s)
     response = conditional(request, page.response, has_holes=bool(page.holes))
     response.headers["Age"] = str(age_s)
     if page.ttl_ms >= 0:

@@ -18,8 +18,7 @@ from django_resicache._core import parsing
 COOKIE = "cookie:"
 CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF_MATCH", "HTTP_IF_UNMODIFIED_SINCE"))
 MOST_ITEMS = 200
-
-_IN_THE_KEY = frozenset(("QUERY_STRING", "PATH_INFO", "SCRIPT_NAME", "REQUEST_METHOD", "wsgi.url_scheme"))
+IN_THE_KEY = frozenset(("QUERY_STRING", "PATH_INFO", "SCRIPT_NAME", "REQUEST_METHOD", "wsgi.url_scheme"))
 _CORRELATION_IDS = (
     *("X-Request-ID", "Request-ID", "X-Correlation-ID", "Correlation-ID"),
     *("Traceparent", "Tracestate", "Sentry-Trace", "X-Amzn-Trace-ID", "X-Cloud-Trace-Context"),
@@ -53,9 +52,7 @@ class Reads:
         self.renders = 0  # How many are running.
 
     def note(self, item: str, value: object) -> None:
-        if item in _IN_THE_KEY:
-            return
-        if not self.renders and _reader().startswith(_UNCOUNTED):
+        if not self.renders and _is_uncounted(_reader()):
             return
         if not isinstance(value, _PLAIN) or self._count() >= MOST_ITEMS:
             self.wholesale_reader = self.wholesale_reader or _reader()
@@ -69,12 +66,14 @@ class Reads:
 
     def note_everything(self) -> None:
         reader = _reader()
-        if self.renders or not reader.startswith(_UNCOUNTED):
+        if self.renders or not _is_uncounted(reader):
             self.wholesale_reader = self.wholesale_reader or reader
 
     def earlier_that_count(self, *, with_access_checks: bool = True) -> dict[str, list[str]]:
         """The values found for each item. There are several if somebody changed it between two reads."""
         found: dict[str, list[str]] = {}
+        if not (self.earlier or self.by_access_checks):
+            return found
         reads = self.earlier | self.by_access_checks if with_access_checks else self.earlier.copy()
         for item, value in sorted((item, repr(value)) for item, value in reads):
             if not _is_harmless(item):
@@ -83,13 +82,24 @@ class Reads:
 
 
 def _reader() -> str:
-    frame: FrameType | None = sys._getframe(2)
+    """The module whose code made the read. Call it only from a method of `Reads` that a stand-in has called."""
+    frame: FrameType | None = sys._getframe(3)
     while frame:
         module: str = frame.f_globals.get("__name__", "unknown")
-        if not module.startswith(_GO_BETWEENS):
+        if not _is_go_between(module):
             return module
         frame = frame.f_back
     return "unknown"
+
+
+@functools.lru_cache(maxsize=1024)  # Django's middleware makes a dozen reads of each request.
+def _is_go_between(module: str) -> bool:
+    return module.startswith(_GO_BETWEENS)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_uncounted(module: str) -> bool:
+    return module.startswith(_UNCOUNTED)
 
 
 def _is_access_check() -> bool:

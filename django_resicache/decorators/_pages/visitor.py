@@ -87,15 +87,20 @@ class Visitor:
         def load() -> None:
             self._personal.update({item: self._personal_value(item) for item in missing})
 
-        storage_module = type(get_messages(self.request)).__module__
-        has_own_storage = MESSAGES in missing and not storage_module.startswith("django.")
+        has_own_storage = MESSAGES in missing and self._has_own_message_storage()
         if missing and (self._may_be_personal or self._session_key is not None or has_own_storage):
             yield from on_site_thread(load)
         else:
             load()  # It needs no I/O.
 
+    def _has_own_message_storage(self) -> bool:
+        return not type(get_messages(self.request)).__module__.startswith("django.")
+
     def _personal_value(self, item: str) -> object:
         if item == MESSAGES:
+            is_empty = self._session_key is None and not self._has_own_message_storage()
+            if is_empty and not privacy.may_have_messages(self.request):  # Django's have nowhere else to keep any.
+                return None
             return privacy.has_messages(self.request) or None
         if item != USER:
             return None if self._session_key is None else sessions.value_of(self._session, self._session_key, item)

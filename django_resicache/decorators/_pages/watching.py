@@ -14,7 +14,7 @@ from django.utils.functional import cached_property
 from django_resicache._backend import earlier
 
 from . import final_response, sessions
-from .reads import COOKIE, Reads
+from .reads import COOKIE, IN_THE_KEY, Reads
 
 _URL_IN_SCOPE = frozenset(("type", "method", "scheme", "path", "root_path"))
 
@@ -31,7 +31,8 @@ class _Watched(dict[str, Any]):
         return dict(*args, **kwargs)
 
     def note(self, key: str) -> None:
-        self.reads.note(str(key), dict.get(self, key))
+        if key not in IN_THE_KEY:
+            self.reads.note(str(key), dict.get(self, key))
 
     def __setitem__(self, key: str, value: Any) -> None:
         dict.__setitem__(self, key, value)
