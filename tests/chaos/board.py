@@ -24,8 +24,9 @@ class Place(IntEnum):
 class Board:
     """It has no locks, which a killed worker would keep."""
 
-    def __init__(self, context, faulty):
-        self.faulty = faulty
+    def __init__(self, context, faulty, contested):
+        self.faulty, self.contested = faulty, contested
+        self.committing = context.RawValue("q")  # The row of the write that obeyed a signal before its commit.
         self.stop = context.RawValue("b")
         self.invalidating = context.RawValue("b")  # Its callers do nothing but write rows and invalidate keys.
         self.signal = context.RawValue("i")

@@ -35,7 +35,8 @@ class DatabaseCaller(Caller):
         return super().next_operation()
 
     def _query(self, table, read):
-        row = self._random.choice([*table.hot(), *table.quiet()])
+        rows, contested = [*table.hot(), *table.quiet()], self._board.contested.value
+        row = contested if contested in rows and self._random.random() < 0.5 else self._random.choice(rows)
         current, began = Read(), time.monotonic()
         token = operation.set(current)
         try:

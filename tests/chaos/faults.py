@@ -215,6 +215,7 @@ class Faults:
         victim, began = self._victim(), time.monotonic()
         with self._replica_left_behind() as replica:
             self._signal_at(Place.BEFORE_COMMIT, signal.SIGSTOP, victim)
+            self._fleet.contested.value = eventually(lambda: victim.board.committing.value)
             self._hand_over(replica)
         time.sleep(seconds)
 

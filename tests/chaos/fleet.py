@@ -52,6 +52,7 @@ class Fleet:
         self._context.set_forkserver_preload([work.__module__, "django_resicache.cache", "django.db.models"])
         self._plan, self._database, self._folder = plan, database, folder
         self.faulty = self._context.RawValue("b")
+        self.contested = self._context.RawValue("q")  # A row that readers prefer, or 0.
         self.deaths, self.exits, self.crashes, self.stuck = {}, {}, [], set()
         self._everyone = []
         installer = self._context.Process(target=install_site, args=(plan, direct_url, database))
@@ -62,7 +63,7 @@ class Fleet:
         self.members.append(self._start(relayed_url, is_async=False))
 
     def _start(self, url, is_async):
-        plan, board = self._plan, Board(self._context, self.faulty)
+        plan, board = self._plan, Board(self._context, self.faulty, self.contested)
         serial = len(self._everyone) + 1
         arguments = plan, url, self._database, is_async, serial, board, self._folder
         member = Member(self._context.Process(target=work, args=arguments, daemon=True), board, url, is_async, serial)

@@ -9,7 +9,7 @@ import sys
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -99,7 +99,8 @@ class Probes:
             write = operation.get()
             if not isinstance(write, Write) or write.connection is not connection:
                 return commit(connection)
-            write.was_stopped = self._board.obey_signal(Place.BEFORE_COMMIT)
+            note_row = partial(setattr, self._board.committing, "value", write.row)
+            write.was_stopped = self._board.obey_signal(Place.BEFORE_COMMIT, first=note_row)
             time.sleep(write.pauses_s[0])
             self._board.obey_signal(Place.COMMIT_SENT, first=lambda: connection.pgconn.send_query(b"COMMIT"))
             began = time.monotonic()

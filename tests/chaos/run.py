@@ -88,6 +88,7 @@ def _inject(plan, server, relay, fleet, on_sample):
             fleet.faulty.value = False
             done.append(Fault(name, began, time.monotonic(), harm))
         time.sleep(calm_s)
+        fleet.contested.value = 0
         connections = sum(client["user"] == USER for client in server.client.client_list())
         usages = [usage_of(member.process.pid) for member in fleet.veterans]
         samples.append(Sample(time.monotonic() - start, fleet.operations(), len(done), connections, usages))

@@ -96,7 +96,9 @@ def test_a_backend_that_checks_no_identity_is_caught():
 
 
 def test_a_backend_that_stores_while_marks_may_be_lost_is_caught(movable_port):
-    assert_caught("no-quiet-time", Rule.KILLED, *["writer killed after a failover"] * 2, durations=(1,), calm_s=1)
+    promises = Promises(mark_lifetime=30)  # Or on a busy machine, the commit is excused as late.
+    faults = ["writer killed after a failover"] * 2
+    assert_caught("no-quiet-time", Rule.KILLED, *faults, durations=(1,), calm_s=1, promises=promises)
 
 
 def test_the_in_process_tier_keeps_its_bound_through_faults():
@@ -111,4 +113,7 @@ def test_a_tier_that_hears_no_announcements_is_caught():
 
 
 def test_joins_that_are_not_tracked_are_caught():
-    assert_caught("resicache", Rule.COMMITTED, "scripts flushed", options={"TRACK": ["chaos.Shelf"]}, calm_s=2.7)
+    options = {"TRACK": ["chaos.Shelf"]}  # One operation in 700 writes a book.
+    assert_caught(
+        "resicache", Rule.COMMITTED, "scripts flushed", options=options, operations=5000, durations=(0.15,), calm_s=2.7
+    )
