@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import functools
+import gc
 import itertools
 import threading
 from contextlib import ExitStack
@@ -21,6 +22,7 @@ from .support.postgres import any_postgres, postgres_available
 from .support.recoveries import identity_timings  # noqa: F401 - a fixture
 from .support.relay import Relay
 from .support.servers import RedisServer, any_redis, skip_without_binary
+from .support.timings import PATIENT_S, pass_time, patient_timings, quick_heartbeat  # noqa: F401 - fixtures
 
 BACKEND = "django_resicache.cache.ResiCache"
 
@@ -41,6 +43,12 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if needs_more_servers(item)])
         items[:] = [item for item in items if not needs_more_servers(item)]
+
+
+def pytest_collection_finish(session):
+    """A full collection stops every thread, relays too, for longer the more objects it has to visit."""
+    gc.collect()
+    gc.freeze()
 
 
 def needs_more_servers(item):
@@ -194,7 +202,7 @@ def make_cache(settings, deployment):
         entries[alias] = {
             "BACKEND": BACKEND,
             "LOCATION": location,
-            "OPTIONS": {"STATS": False} | needed | options,
+            "OPTIONS": {"STATS": False, "FALLBACK_AFTER": PATIENT_S} | needed | options,
             "SERIAL": number,
         }
         entries[alias].update(params)

@@ -70,7 +70,7 @@ def test_the_examples_run(page, server, tmp_path):
     # A page defines models, receivers and Celery apps, so it gets a process of its own.
     command = [sys.executable, "-m", __name__, page, server.url]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=100)
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=250)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
@@ -116,7 +116,7 @@ def test_after_the_rollback_recipe_django_redis_serves_nothing_invalidated(backe
 def run_page(page, url):
     save(Path("shop/models.py"), SHOP_MODELS)
     settings.configure(
-        CACHES={"default": {"BACKEND": BACKEND, "LOCATION": url}},
+        CACHES={"default": {"BACKEND": BACKEND, "LOCATION": url, "OPTIONS": {"FALLBACK_AFTER": 5}}},
         CELERY_BROKER_URL=url,
         DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
         INSTALLED_APPS=["django_resicache", "shop", "tests.support"],

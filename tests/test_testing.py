@@ -23,6 +23,9 @@ from .conftest import BACKEND
 from .counters.helpers import shown, stored, view
 from .counters.models import Post
 from .support.servers import HOST
+from .support.timings import PATIENT_S
+
+PATIENT = {"FALLBACK_AFTER": PATIENT_S}
 
 
 @pytest.fixture(autouse=True)
@@ -31,8 +34,8 @@ def nowhere(settings):
         nobody.bind((HOST, 0))  # Held, but not listening.
         url = f"redis://{HOST}:{nobody.getsockname()[1]}"
         settings.CACHES = {
-            "default": {"BACKEND": BACKEND, "LOCATION": f"{url}/0", "OPTIONS": {"EARLY_EXPIRATION": "async"}},
-            "sessions": {"BACKEND": BACKEND, "LOCATION": f"{url}/1", "OPTIONS": {"LOCAL": True}},
+            "default": {"BACKEND": BACKEND, "LOCATION": f"{url}/0", "OPTIONS": PATIENT | {"EARLY_EXPIRATION": "async"}},
+            "sessions": {"BACKEND": BACKEND, "LOCATION": f"{url}/1", "OPTIONS": PATIENT | {"LOCAL": True}},
         }
         yield settings.CACHES
 

@@ -10,7 +10,7 @@ from tests.support.properties import examples
 
 
 def test_cancelled_tasks_leave_their_replies_to_nobody(make_cache, loop):
-    cache = make_cache(FALLBACK_AFTER=10)
+    cache = make_cache()
     cache.set_many({str(number): f"value {number}" for number in range(60)})
 
     async def call(number):

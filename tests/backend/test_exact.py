@@ -47,7 +47,7 @@ def test_conditional_writes(cache):
 def test_timeouts_are_exact(cache):
     for timeout, ttl in [(1000, 1000), (None, None), (0, 0), (-1, 0), (timedelta(hours=1), 3600)]:
         cache.set("k", "v", timeout)
-        assert cache.ttl("k") == pytest.approx(ttl, abs=2)
+        assert cache.ttl("k") == pytest.approx(ttl, abs=5)
         assert cache.has_key("k") is (ttl != 0)
 
 

@@ -12,6 +12,7 @@ from django_resicache._store import entries
 from tests.support.callers import Loader, Stepper, in_thread, lease_name, make_due, runtime_of
 from tests.support.outages import cut_off, recovers
 from tests.support.servers import eventually
+from tests.support.timings import DEADLINE_S
 
 RESP = b"\r\n$0\r\n\r\n*2\r\n$3\r\nDEL\r\n$9\r\n:1:canary\r\n+OK\r\n-ERR\r\n"
 
@@ -60,13 +61,13 @@ def test_a_large_value_goes_under_an_empty_final_key(make_cache, drive, server):
 
 
 def test_a_call_that_timed_out_leaves_its_reply_to_nobody(make_cache, relay, other, drive):
-    cache = drive(make_cache(location=relay.url, SOCKET_TIMEOUT=0.3))
+    cache = drive(make_cache(location=relay.url, SOCKET_TIMEOUT=DEADLINE_S))
     keys = [f"key {number}" for number in range(16)]
     other.set_many({key: key for key in keys})
     assert cache.get(keys[0]) == keys[0]
     with relay.replies_held():
         for call in [in_thread(cache.get, key) for key in keys]:
-            assert isinstance(call.exception(10), RedisError)
+            assert isinstance(call.exception(30), RedisError)
     recovers(cache)
     assert [cache.get(key) for key in reversed(keys)] == keys[::-1]
 
@@ -79,7 +80,7 @@ def test_an_interrupted_call_leaves_its_reply_to_nobody(make_cache, relay, other
     def interrupt(*_):
         raise Interrupt
 
-    cache = make_cache(location=relay.url, FALLBACK_AFTER=10)
+    cache = make_cache(location=relay.url)
     other.set_many({"a": "a", "b": "b"})
     cache.set("warm", 1)
     assert cache.get("b") == cache.get_or_set("b", Loader()) == "b"
@@ -157,8 +158,12 @@ def test_a_set_that_was_cancelled_is_journalled(make_cache, relay):
     cache.get_or_set("k", lambda: "old")
 
     async def main():
-        with relay.partitioned(), pytest.raises(asyncio.TimeoutError):
-            await asyncio.wait_for(cache.aset("k", "new", 60), 0.05)
+        with relay.partitioned() as swallowed:
+            call = asyncio.create_task(cache.aset("k", "new", 60))
+            assert await asyncio.to_thread(swallowed.wait, 30)
+            call.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await call
 
     asyncio.run(main())
     assert cache.counters()["journalled"] == 1

@@ -71,10 +71,13 @@ def test_no_early_expiration_means_no_jitter(cache):
 
 
 def test_a_quick_load_keeps_its_exact_timeout(cache):
-    for key in map(str, range(10)):
-        cache.get_or_set(key, lambda: "token", 1000)
-    quick = [entry for key in map(str, range(10)) if (entry := entry_of(cache, key)).load_ms < 10]
-    assert {(entry.timeout_ms, entry.window_ms) for entry in quick} == {(1_000_000, 0)}
+    def load_was_quick():
+        cache.delete("k")
+        cache.get_or_set("k", lambda: "token", 1000)
+        return entry_of(cache, "k").load_ms < 10
+
+    eventually(load_was_quick)
+    assert (entry_of(cache, "k").timeout_ms, entry_of(cache, "k").window_ms) == (1_000_000, 0)
 
 
 @pytest.mark.parametrize(("timeout", "cap"), [(1000, 60), (None, 60), (20, 20)])
@@ -158,7 +161,7 @@ def test_one_waiter_takes_over_from_a_killed_holder(backend, other, settings):
     loader = Loader()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"loading\n"
-        calls = [in_thread(cache.get_or_set, "k", loader, wait_timeout=5) for cache in (backend, other) * 3]
+        calls = [in_thread(cache.get_or_set, "k", loader, wait_timeout=15) for cache in (backend, other) * 3]
         eventually(lambda: backend.counters()["miss"] + other.counters()["miss"] == 6)
         assert loader.calls == 0
         holder.kill()

@@ -115,7 +115,7 @@ def test_a_lease_taken_after_a_delete_does_not_revive_the_old_token(backend, oth
     assert (slow.finish(), fresh.finish(), backend.get("k")) == ("old", "new", "new")
 
 
-def test_the_heartbeat_never_recreates_a_revoked_lease(backend, other):
+def test_the_heartbeat_never_recreates_a_revoked_lease(backend, other, quick_heartbeat):
     def load():
         other.delete("k")
         eventually(lambda: not backend._engine.runtime.flights.active, what="a heartbeat finds the lease gone")
@@ -126,7 +126,7 @@ def test_the_heartbeat_never_recreates_a_revoked_lease(backend, other):
     assert backend.get("k") is None
 
 
-def test_the_heartbeat_is_kept_during_a_load(backend):
+def test_the_heartbeat_is_kept_during_a_load(backend, quick_heartbeat):
     def load():
         stop_heartbeat(backend, "k")
         return eventually(lambda: raw_client(backend, "k").pttl(lease_name(backend, "k")) > 60_000)
@@ -208,10 +208,11 @@ def test_a_cancelled_caller_gives_its_lease_up(backend, when):
     assert not backend._engine.runtime.flights.active
 
 
-def test_past_the_wait_timeout_one_caller_per_process_loads(backend, other):
+def test_past_the_wait_timeout_one_caller_per_process_loads(backend, other, pass_time):
     stuck = start(other, "k", Loader("stuck")).to_load()
     loader = Loader()
-    waiters = [start(backend, "k", loader, wait_timeout=0.3).to_wait() for _ in range(3)]
+    waiters = [start(backend, "k", loader, wait_timeout=30).to_wait() for _ in range(3)]
+    pass_time(30)
     eventually(lambda: waiters[1].step().effect.__class__.__name__ == "Load")
     for waiter in (waiters[0], waiters[2]):
         for _ in range(10):

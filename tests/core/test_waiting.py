@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -34,15 +33,6 @@ def processes(backend, make_cache):
     return [make_cache() for _ in range(3)]
 
 
-@pytest.fixture
-def pass_time(monkeypatch):
-    """Moves on the clock by which callers wait."""
-    skipped = []
-    clock = type("Clock", (), {"monotonic": lambda: time.monotonic() + sum(skipped)})
-    monkeypatch.setattr(protocol, "time", clock)
-    return skipped.append
-
-
 @either_invalidation
 def test_an_invalidated_load_releases_other_processes_together(backend, processes, invalidate):
     holder = start(backend).past_load()
@@ -67,7 +57,8 @@ def test_it_releases_the_callers_in_its_own_process_too(backend, other, invalida
 
 
 @either_invalidation
-def test_nobody_waits_for_a_key_that_is_refused_again_and_again(backend, other, invalidate):
+def test_nobody_waits_for_a_key_that_is_refused_again_and_again(backend, other, invalidate, monkeypatch):
+    monkeypatch.setattr(contention, "PASS_BY_S", 100)  # For so long, at least, it is remembered.
     for _ in range(2):
         refused = start(backend).past_load()
         invalidate(other)

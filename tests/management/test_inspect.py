@@ -23,13 +23,13 @@ def spring():
 
 
 def test_each_state_is_told_apart(make_cache):
-    cache = make_cache(EARLY_EXPIRATION="async")
+    cache = make_cache(EARLY_EXPIRATION="async", GRACE=60)
     for key in ("fresh", "window", "grace"):
-        cache.get_or_set(key, Loader(), 100)
+        cache.get_or_set(key, Loader(), 1000)
     cache.set("dead", "value", tags="t")
     cache.invalidate_tags("t")
     make_due(cache, "window")
-    set_ttl(cache, "grace", 4000)
+    set_ttl(cache, "grace", 50_000)
     cache.set("counter", 1)
     cache.sadd("members", 1)
     raw_client(cache, "newer").set(cache.make_key("newer"), b"payload\x09\xfeRC\xfd")

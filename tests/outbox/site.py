@@ -9,8 +9,9 @@ from django.conf import settings
 from django.core.cache import cache
 
 GIVEN = json.loads(os.environ["SITE"])
+OPTIONS = {"FALLBACK_AFTER": 5}  # A new process waits no longer than this for its first look at the outbox.
 settings.configure(
-    CACHES={"default": {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": GIVEN["redis"]}},
+    CACHES={"default": {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": GIVEN["redis"], "OPTIONS": OPTIONS}},
     DATABASES=GIVEN["databases"],
     INSTALLED_APPS=GIVEN["apps"],
     SECRET_KEY="for tests only",

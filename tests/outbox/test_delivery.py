@@ -30,7 +30,7 @@ pytestmark = pytest.mark.databases("postgres")
 def backend(live, make_cache, relay, monkeypatch):
     """It never polls, so only its gate and the test read the outbox."""
     monkeypatch.setattr(courier.Courier, "_poll", lambda self: None)
-    cache = make_cache("default", location=relay.url, FALLBACK_AFTER=5, JOURNAL_SIZE=20, STATS=True)
+    cache = make_cache("default", location=relay.url, JOURNAL_SIZE=20, STATS=True)
     eventually(lambda: not runtime_of(cache).journal.has_pending)
     return cache
 
@@ -65,7 +65,7 @@ def test_a_new_process_reads_the_outbox_first(live, make_cache, deployment):
     other = make_cache("other")
     other.get_or_set("k", lambda: "old", 600)
     leave_row(live, other, "k")
-    assert make_cache("default", FALLBACK_AFTER=5).get_or_set("k", lambda: "new", 600) == "new"
+    assert make_cache("default").get_or_set("k", lambda: "new", 600) == "new"
     eventually(lambda: not Outbox.objects.exists())
 
 
@@ -209,7 +209,7 @@ def test_doctor_warns_of_a_missing_table(backend, monkeypatch):
 def test_a_shard_that_is_away_holds_back_neither_the_others_reads_nor_their_rows(live, make_cache, start_server):
     servers = start_server(), start_server()
     sharded = {"location": [server.url for server in servers], "CLIENT_CLASS": "django_redis.client.ShardClient"}
-    cache = make_cache("default", FALLBACK_AFTER=2, **sharded)
+    cache = make_cache("default", **sharded)
     keys = [f"k{n}" for n in range(30)]
     for key in keys:
         cache.get_or_set(key, lambda: "old", 600)

@@ -103,7 +103,7 @@ CERTIFICATES = {
 @pytest.mark.parametrize("more", [{}, {"PASSWORD": "any"}, {"CLUSTER": True}], ids=["plain", "password", "cluster"])
 def test_a_bad_client_certificate_is_a_configuration_error(make_cache, deployment, drive, tmp_path, certificate, more):
     files = deployment[1]["CONNECTION_POOL_KWARGS"] | certificate(tmp_path)
-    cache = drive(make_cache(location=deployment[0], CONNECTION_POOL_KWARGS=files, FALLBACK_AFTER=5, **more))
+    cache = drive(make_cache(location=deployment[0], CONNECTION_POOL_KWARGS=files, **more))
     for _ in range(10):  # Whether the server's alert or its reset is seen first is a race.
         with pytest.raises(redis.ConnectionError):
             cache.get_or_set("k", Loader())

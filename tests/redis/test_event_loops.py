@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.support.callers import Loader
+from tests.support.timings import DEADLINE_S
 
 
 def test_a_sync_loader_does_not_wait_for_one_that_needs_its_thread(backend):
@@ -28,14 +29,14 @@ def test_a_sync_loader_does_not_wait_for_one_that_needs_its_thread(backend):
 
 
 def test_a_blocked_loop_is_not_taken_for_a_timeout(make_cache):
-    cache = make_cache(FALLBACK_AFTER=0.2)
+    cache = make_cache(FALLBACK_AFTER=DEADLINE_S)
     cache.set("k", "stored")
 
     async def request():
         call = asyncio.create_task(cache.aget_or_set("k", Loader()))
         for _ in range(3):
             await asyncio.sleep(0)
-            time.sleep(0.25)
+            time.sleep(1.25 * DEADLINE_S)
         return await call
 
     assert asyncio.run(request()) == "stored"

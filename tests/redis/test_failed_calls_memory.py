@@ -151,7 +151,7 @@ def test_a_failed_call_frees_its_value(make_cache, start_server, loop, fault, dr
             elif sys.version_info >= (3, 11) or name not in WITH_SYNC_LOADER:
                 values[name] = asyncio.run_coroutine_threadsafe(call_async(backend, call), loop).result(30)
         with suppress(AssertionError):  # Another thread may be about to let go.
-            eventually(lambda: not any(value() for value in values.values()), 1)
+            eventually(lambda: not any(value() for value in values.values()), 4)
         assert [name for name, value in values.items() if value()] == []
 
 

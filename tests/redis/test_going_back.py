@@ -117,6 +117,7 @@ def test_a_restart_is_swept_once_and_the_cache_comes_back(own, make_cache, drive
     for cache in caches:
         assert_nothing_old(cache)
         assert_stores_again(cache)
+        cache.delete_many(["k", "tagged"])  # The new values are stored if the sweep was over by then.
     assert not [name for name in own.names() if b"row" in name]
     assert changes(*caches) == 1
 
@@ -297,6 +298,7 @@ def test_a_replica_that_follows_its_primary_back_gives_nothing_old(own, start_se
     replicate(own)
     reader = make_cache(location=[own.url, replica.url])
     eventually(lambda: reader.get("k") == "old")
+    stores_again(reader)  # Or its thread, if still asking, would begin the sweep.
     own.client.save()
     invalidate(writer)
     replicate(own)
@@ -330,9 +332,9 @@ def test_a_sentinel_failover_to_a_replica_that_missed_a_delete(make_cache, drive
         fall_behind(replica, cache)
         cut_link(primary)
         invalidate(cache)
+        assert replica.client.exists(":1:k")  # Now: after the failover, a sweep may come at any time.
         site.sentinel.client.execute_command("SENTINEL", "FAILOVER", "site")
         eventually(lambda: run(runtime_of(cache).topology.primaries(PRIMARY_READ))[0].name.endswith(f":{replica.port}"))
-        assert replica.client.exists(":1:k")
         assert_nothing_old(cache)
         assert_stores_again(cache)
 

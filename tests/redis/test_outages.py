@@ -18,6 +18,7 @@ from tests.support.outages import breaker_opens, cut_off, no_patience, recovers,
 from tests.support.recoveries import stores_again
 from tests.support.relay import Relay
 from tests.support.servers import HOST, eventually
+from tests.support.timings import DEADLINE_S
 
 
 @pytest.fixture
@@ -49,8 +50,8 @@ def log_in():
     return session.session_key
 
 
-def test_there_are_deadlines_by_default(backend):
-    server = runtime_of(backend).topology.only
+def test_there_are_deadlines_by_default(make_cache):
+    server = runtime_of(make_cache(FALLBACK_AFTER=None)).topology.only
     assert (server.protected.timeout_s, server.exact.timeout_s) == (0.5, 5)
 
 
@@ -69,7 +70,7 @@ def test_refused_calls_use_their_loaders_until_the_server_starts(own, connect, c
 
 
 def test_a_frozen_server_costs_protected_calls_one_timeout(own, connect):
-    cache = connect(own)
+    cache = connect(own, FALLBACK_AFTER=DEADLINE_S)
     assert_caches(cache)
     with own.frozen():
         assert [cache.get_or_set("k", Loader(n)) for n in range(100)] == list(range(100))
@@ -78,7 +79,7 @@ def test_a_frozen_server_costs_protected_calls_one_timeout(own, connect):
 
 
 def test_exact_calls_fail_unsent_once_the_server_has_been_away_for_their_timeout(own, connect):
-    cache = connect(own, SOCKET_TIMEOUT=0.3, FALLBACK_AFTER=0.2)
+    cache = connect(own, SOCKET_TIMEOUT=DEADLINE_S, FALLBACK_AFTER=0.2)
     own.client.set(cache.make_key("n"), 0)
     with own.frozen():
         with pytest.raises(redis.TimeoutError):
@@ -91,7 +92,7 @@ def test_exact_calls_fail_unsent_once_the_server_has_been_away_for_their_timeout
 
 
 def test_a_one_second_pause_logs_nobody_out(own, make_cache, drive):
-    cache = make_cache("default", location=own.url)
+    cache = make_cache("default", location=own.url, FALLBACK_AFTER=None)
     key = log_in()
     load = SessionStore.load if drive(cache) is cache else lambda session: asyncio.run(session.aload())
     with own.frozen():
@@ -135,7 +136,7 @@ def test_an_incr_reset_in_mid_reply_is_not_applied_twice(relay, connect):
 
 
 def test_an_incr_that_times_out_is_not_applied_twice(relay, connect):
-    cache = connect(relay, SOCKET_TIMEOUT=0.5, CONNECTION_POOL_KWARGS={"retry_on_timeout": True})
+    cache = connect(relay, SOCKET_TIMEOUT=DEADLINE_S, CONNECTION_POOL_KWARGS={"retry_on_timeout": True})
     cache.set("n", 0)
     cache.incr("n")
     with relay.replies_held(), pytest.raises(redis.TimeoutError):
@@ -302,7 +303,7 @@ def test_wrong_settings_are_an_error_and_no_outage(start_server, make_cache, dri
 
 
 def test_a_slow_command_does_not_open_the_breaker(own, connect):
-    cache = connect(own)
+    cache = connect(own, FALLBACK_AFTER=DEADLINE_S)
     own.client.client_pause(30_000, all=False)  # Holds scripts, and lets PING through.
     assert cache.get_or_set("k", Loader()) == "loaded"
     assert cache.counters()["fallback"] == 1
@@ -310,7 +311,7 @@ def test_a_slow_command_does_not_open_the_breaker(own, connect):
 
 
 def test_a_full_pool_does_not_open_the_breaker(backend, make_cache):
-    cache = make_cache(CONNECTION_POOL_KWARGS={"max_connections": 1})
+    cache = make_cache(CONNECTION_POOL_KWARGS={"max_connections": 1}, FALLBACK_AFTER=DEADLINE_S)
     assert_caches(cache)
     idle = runtime_of(cache).topology.only.protected._pool._idle
     busy = idle.get_nowait()
@@ -320,11 +321,13 @@ def test_a_full_pool_does_not_open_the_breaker(backend, make_cache):
     assert_caches(cache)
 
 
-def test_a_blocked_loop_does_not_open_the_breaker(backend):
+def test_a_blocked_loop_does_not_open_the_breaker(make_cache):
+    backend = make_cache(FALLBACK_AFTER=DEADLINE_S)
+
     async def scenario():
         call = asyncio.ensure_future(backend.aget_or_set("k", Loader()))
         await asyncio.sleep(0)
-        threading.Event().wait(0.7)
+        threading.Event().wait(1.4 * DEADLINE_S)
         return await call
 
     backend.set("k", "stored")

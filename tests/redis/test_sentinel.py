@@ -8,6 +8,7 @@ from tests.support.callers import Loader, runtime_of
 from tests.support.deployments import Sentinel, replicate
 from tests.support.recoveries import stores_again
 from tests.support.servers import HOST, eventually, free_port, skip_without_binary
+from tests.support.timings import DEADLINE_S
 from tests.support.traffic import Traffic
 
 pytestmark = pytest.mark.topologies("sentinel")
@@ -36,10 +37,11 @@ def test_a_failover_under_load(make_cache, site, drive, how):
             primary.kill()
             cache.invalidate("k")
             assert cache.get_or_set("k", lambda: "uncached") == "uncached"
-            site.sentinel.client.execute_command("SENTINEL", "SET", "site", "down-after-milliseconds", 500)
+            site.notice_failures_after(down_after_ms=500, failover_timeout_ms=3000)
         else:
             site.sentinel.client.execute_command("SENTINEL", "FAILOVER", "site")
-        eventually(lambda: port_in_use(cache) == replica.port, 40)
+        eventually(lambda: port_in_use(cache) == replica.port, 60)
+        site.notice_failures_after()
         if how == "planned":  # The old primary is still there, and would accept this.
             cache.invalidate("k")
         assert cache.drain(30)
@@ -51,7 +53,7 @@ def test_a_failover_under_load(make_cache, site, drive, how):
 
 
 def test_calls_go_on_without_the_sentinels(make_cache, site, drive):
-    cache = drive(make_cache(location=site.location, **site.options))
+    cache = drive(make_cache(location=site.location, FALLBACK_AFTER=DEADLINE_S, **site.options))
     cache.set("k", 1)
     with site.sentinel.frozen():
         eventually(lambda: runtime_of(cache).topology._error)

@@ -13,6 +13,7 @@ from django_resicache._runtime.journal.backlog import MOST_PATTERNS
 from tests.support.callers import Loader, Stepper, runtime_of
 from tests.support.outages import cut_off, no_patience, recovers, stop_replaying
 from tests.support.servers import eventually
+from tests.support.timings import DEADLINE_S
 
 INVALIDATIONS = {
     "delete": lambda cache: cache.delete("k"),
@@ -103,7 +104,8 @@ def test_every_call_on_the_key_delivers_it_first(cache, other, outage, sees_noth
     assert cache.counters()["journal_replayed"] == 1
 
 
-def test_a_delete_lost_in_a_silent_partition_is_delivered(cache, other, relay):
+def test_a_delete_lost_in_a_silent_partition_is_delivered(make_cache, drive, other, relay):
+    cache = drive(make_cache(location=relay.url, FALLBACK_AFTER=0.5))
     other.set("k", "old")
     with relay.partitioned():
         cache.invalidate("k")
@@ -127,7 +129,8 @@ def test_a_replay_spares_what_was_written_after_the_failure(backend, other, outa
     stop_replaying(backend)
     with outage():
         INVALIDATIONS[name](backend)
-    time.sleep(0.1)  # Ages are compared, so some time must pass.
+    # Ages are compared, to within the time that the server takes to tell its clock. In doubt, only a session goes.
+    time.sleep(DEADLINE_S if state is STATE["session"] else 0.1)
     write(other)
     assert backend.drain()
     assert survives(other)

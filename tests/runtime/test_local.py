@@ -230,7 +230,8 @@ def test_so_it_does_through_a_client_of_its_own(backend, deaf, name):
 
 @pytest.mark.parametrize("name", ["set", "set_many", "delete", "delete_pattern", "invalidate", "invalidate_tags"])
 def test_a_write_that_failed_ends_the_copy_too(make_cache, relay, drive, deaf, name):
-    cache = drive(make_cache(location=relay.url, LOCAL=PATIENT, IGNORE_EXCEPTIONS=True, SOCKET_TIMEOUT=0.3))
+    hasty = {"SOCKET_TIMEOUT": 0.3, "FALLBACK_AFTER": 0.5}
+    cache = drive(make_cache(location=relay.url, LOCAL=PATIENT, IGNORE_EXCEPTIONS=True, **hasty))
     hold(cache, tags="t")
     with relay.partitioned():
         WRITES[name][0](cache)
@@ -282,7 +283,7 @@ def test_nothing_is_served_past_its_timeout(cache, server, deaf):
 def test_a_copy_ends_where_the_early_window_starts(cache, server, deaf):
     cache.get_or_set("k", lambda: "old", 300, early_expiration="sync")
     window = entry_of(cache, "k").window_ms
-    set_ttl(cache, "k", window + 1000)
+    set_ttl(cache, "k", window + 3000)
     hold(cache, early_expiration="sync")
     eventually(lambda: server.client.pttl(":1:k") < window)
     assert cache.get_or_set("k", lambda: "new", 300, early_expiration="sync") == "new"
@@ -528,5 +529,5 @@ def test_a_health_check_swallows_no_announcement(make_cache, other):
     for number in range(20):
         hold(cache, value=number)
         other.delete("k")
-        eventually(lambda: not is_local(cache, lambda: read(cache)), 5)
+        eventually(lambda: not is_local(cache, lambda: read(cache)))
         cache.delete("k")

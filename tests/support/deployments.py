@@ -53,13 +53,10 @@ class Replicated(Deployment):
 
 
 class Sentinel(Replicated):
-    down_after = 60_000  # ms. A busy machine must not set off a failover.
-
     def start(self):
         super().start()
-        config = f"sentinel monitor site {HOST} {self.primaries[0].port} 1\n"
-        config += f"sentinel down-after-milliseconds site {self.down_after}\nsentinel failover-timeout site 3000"
-        self.sentinel = self.server("--sentinel", config=config)
+        self.sentinel = self.server("--sentinel", config=f"sentinel monitor site {HOST} {self.primaries[0].port} 1")
+        self.notice_failures_after()
         self.location = "redis://site/0"
         self.options = {
             "CLIENT_CLASS": "django_redis.client.SentinelClient",
@@ -67,6 +64,11 @@ class Sentinel(Replicated):
             "SENTINELS": [(HOST, self.sentinel.port)],
         }
         eventually(self._knows_replica, 20)
+
+    def notice_failures_after(self, down_after_ms=60_000, failover_timeout_ms=60_000):
+        """By default, a busy machine neither sets off a failover nor aborts one."""
+        limits = "down-after-milliseconds", down_after_ms, "failover-timeout", failover_timeout_ms
+        self.sentinel.client.execute_command("SENTINEL", "SET", "site", *limits)
 
     def _knows_replica(self):
         return any(seen["master-link-status"] == "ok" for seen in self.sentinel.client.sentinel_slaves("site"))

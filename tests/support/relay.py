@@ -18,6 +18,7 @@ class Relay:
         self.requests = []  # What clients wrote, one item per write, while `recording`.
         self.recording = False
         self.swallowing = False  # A partition: nothing gets through, and nobody is told.
+        self._swallowed = threading.Event()
         self.replies_flow = threading.Event()
         self.replies_flow.set()
         self.reply_held = threading.Event()
@@ -47,9 +48,11 @@ class Relay:
 
     @contextmanager
     def partitioned(self):
+        """Gives an event that is set once something has been lost."""
+        self._swallowed.clear()
         self.swallowing = True
         try:
-            yield
+            yield self._swallowed
         finally:
             self.drop_connections()  # They have lost bytes.
             self.swallowing = False
@@ -103,7 +106,9 @@ class Relay:
             while data := source.recv(1 << 16):
                 if self._bytes_per_second:
                     time.sleep(len(data) / self._bytes_per_second)
-                if not self.swallowing:
+                if self.swallowing:
+                    self._swallowed.set()
+                else:
                     forward(sink, data)
         self._drop(source)
         self._drop(sink)

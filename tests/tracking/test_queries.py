@@ -32,7 +32,7 @@ postgres_only = pytest.mark.databases("postgres")
 
 @pytest.fixture
 def caching(make_cache, database):
-    return make_cache("default", TRACK="__all__", QUERIES="__all__", FALLBACK_AFTER=10)
+    return make_cache("default", TRACK="__all__", QUERIES="__all__")
 
 
 def is_cached(database, read):

@@ -162,7 +162,7 @@ def start_again():
 
 @pytest.fixture
 def cache(make_cache):
-    return make_cache(TRACK="__all__", FALLBACK_AFTER=10)
+    return make_cache(TRACK="__all__")
 
 
 @examples(EXAMPLES)

@@ -71,7 +71,7 @@ def test_a_token_younger_than_the_snapshot_stores_nothing(cache, database):
 def test_a_token_older_than_the_snapshot_stores(cache, database, server):
     reader = Reader(cache, lambda: in_a_snapshot(database, lambda: (Author.objects.count(), price_of(1))))
     reader()
-    age_tags(server, 1)
+    age_tags(server, 5)
     reader()
     assert reader.hits()
 
@@ -117,14 +117,14 @@ def replicated(make_cache, settings):
 def replicate(server):
     """Behind Django's back, and then `REPLICA_LAG` passes."""
     connections["second"].connection.execute("UPDATE library_title SET price = ?", [price_of(1)])
-    age_tags(server, 6)
+    age_tags(server, 10)
 
 
 @with_a_second
 def test_a_replicas_rows_are_stored_only_once_it_must_have_caught_up(replicated, server):
     reader = Reader(replicated, lambda: price_of(1, using="second"))
     reader()
-    age_tags(server, 6)
+    age_tags(server, 10)
     assert (reader(), reader.hits()) == (10, True)
     set_price(1, 11)
     assert (reader(), reader.hits()) == (10, False)
@@ -145,7 +145,7 @@ def test_a_column_is_only_as_old_as_the_writers_knowledge_of_it(replicated, serv
     by_pk()
     server.client.delete(tags.bulk)  # The row's tag outlives the record that anybody reads by its column.
     by_slug()
-    age_tags(server, 6)
+    age_tags(server, 10)
     connections["default"].connection.execute("UPDATE library_title SET price = 11")
     slugs_only = Invalidation.of(tags=[tags.any], guards=[(tags.bulk, frozenset([column_id("slug")]))])
     run(invalidation.deliver(runtime_of(replicated), slugs_only))
@@ -158,7 +158,7 @@ def test_a_column_is_only_as_old_as_the_writers_knowledge_of_it(replicated, serv
 def test_a_write_that_goes_past_the_router_shows(replicated, server):
     reader = Reader(replicated, lambda: price_of(1, using="second"))
     reader()
-    age_tags(server, 6)
+    age_tags(server, 10)
     reader()
     Title.objects.using("second").update(price=11)
     assert reader() == 11
@@ -205,7 +205,7 @@ def test_a_read_only_server_is_taken_for_a_replica(cache, database, server, monk
     try:
         reader = Reader(cache, lambda: price_of(1))
         assert (reader(), reader.hits()) == (10, False)
-        age_tags(server, 6)
+        age_tags(server, 10)
         assert (reader(), reader.hits()) == (10, True)
     finally:
         sql(database, "SET GLOBAL read_only = 0")
@@ -346,7 +346,7 @@ def test_postponed_tags_reach_an_outer_load_when_the_inner_one_fails(cache):
 def test_a_load_that_always_meets_a_write_to_other_rows_is_stored_the_second_time(cache, server):
     reader = Reader(cache, lambda: two_prices_and_then(lambda: elsewhere(Title.objects.create).result(30)))
     reader()
-    age_tags(server, 1)
+    age_tags(server, 5)
     reader()
     assert reader.hits()
 

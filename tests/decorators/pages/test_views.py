@@ -51,7 +51,7 @@ def test_a_failed_render_lets_the_next_request_render(site):
     assert not site.waiting
 
 
-def test_a_response_that_is_never_rendered_gives_its_lease_up(backend):
+def test_a_response_that_is_never_rendered_gives_its_lease_up(backend, quick_heartbeat):
     view = cache_page(60, wait_timeout=600)(lambda request: template_response(request, "page"))
     dropped = view(RequestFactory().get("/"))
     assert view(RequestFactory().get("/")).render().content == b"page"

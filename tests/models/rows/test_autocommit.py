@@ -19,6 +19,7 @@ from tests.support.callers import runtime_of
 from tests.support.postgres import elsewhere
 from tests.support.rows import cached, queries, sql
 from tests.support.servers import eventually
+from tests.support.timings import DEADLINE_S
 
 pytestmark = pytest.mark.usefixtures("backend")
 objects = Product.objects
@@ -86,7 +87,7 @@ def test_a_write_to_a_table_that_is_not_cached_is_left_alone(database):
 @pytest.mark.parametrize("how", ["orm", "raw"])
 def test_a_frozen_redis_delays_a_write_once_and_fails_none(database, make_cache, start_server, monkeypatch, how):
     server = start_server()
-    cache = make_cache("default", location=server.url)
+    cache = make_cache("default", location=server.url, FALLBACK_AFTER=DEADLINE_S)
     objects.create(pk=1)
     assert cached_prices() == {1: 0}
     attempts = []
@@ -107,7 +108,7 @@ def test_a_frozen_redis_delays_a_write_once_and_fails_none(database, make_cache,
 @pytest.mark.databases("default")
 def test_a_frozen_redis_delays_invalidations_once_however_often(database, make_cache, start_server, monkeypatch):
     server = start_server()
-    cache = make_cache("default", location=server.url)
+    cache = make_cache("default", location=server.url, FALLBACK_AFTER=DEADLINE_S)
     cache.get_or_set("k", lambda: "old", tags=["b"])
     attempts, send = [], tags.invalidate
     monkeypatch.setattr(tags, "invalidate", lambda *given: attempts.append(given) or send(*given))
@@ -121,7 +122,7 @@ def test_a_frozen_redis_delays_invalidations_once_however_often(database, make_c
 @pytest.mark.databases("default")
 def test_write_through_does_not_wait_for_a_frozen_redis_again(database, make_cache, start_server):
     server = start_server()
-    make_cache("default", location=server.url)
+    make_cache("default", location=server.url, FALLBACK_AFTER=DEADLINE_S)
     Stock.objects.create(pk=1)
     with server.frozen(), queries(database, 3):  # BEGIN, UPDATE and COMMIT.
         Stock.objects.filter(pk=1).update(count=1)

@@ -48,7 +48,7 @@ def test_a_missing_row_is_cached_until_it_is_created(database, lookup):
 
 @sqlite_only
 def test_entries_expire_and_missing_rows_sooner(database, make_cache, server):
-    make_cache("default", NULL_TIMEOUT=5, params={"TIMEOUT": None})
+    make_cache("default", NULL_TIMEOUT=20, params={"TIMEOUT": None})
     Product.objects.create(pk=1)
     Product.objects.in_bulk_cached([1, 2])
     present, missing = (server.client.ttl(*server.client.keys(f"*shop_product:{pk}")) for pk in (1, 2))

@@ -18,8 +18,9 @@ from tests.counters.helpers import STEPS, once_at, owner_in, queue_in, shown, st
 from tests.counters.models import Post, Reel, Slot
 from tests.support.commands import resicache, resicache_json
 from tests.support.postgres import elsewhere
+from tests.support.timings import DEADLINE_S
 
-pytestmark = [pytest.mark.databases("postgres", "mariadb"), pytest.mark.timeout(40)]
+pytestmark = [pytest.mark.databases("postgres", "mariadb"), pytest.mark.timeout(40, func_only=True)]
 every_step = pytest.mark.parametrize("step", ["locked", *STEPS])
 
 
@@ -200,7 +201,7 @@ def test_the_command_says_that_a_busy_row_is_left(database):
 @pytest.mark.parametrize("call", ["postpone", "note_errors"])
 def test_a_flusher_does_not_hold_rows_for_as_long_as_redis_is_silent(database, make_cache, start_server, call):
     server, original = start_server(), getattr(Queue, call)
-    make_cache("default", location=server.url, SOCKET_TIMEOUT=600)
+    make_cache("default", location=server.url, SOCKET_TIMEOUT=600, FALLBACK_AFTER=DEADLINE_S)
     view(2)
     view(10)
     backlog = next(each for each in flushing.backlogs() if each.queue == queue_in(database))

@@ -11,6 +11,7 @@ from tests.redis.test_topologies import documented_users
 from tests.support.commands import resicache
 from tests.support.outages import cut_off, recovers
 from tests.support.servers import eventually
+from tests.support.timings import DEADLINE_S
 
 pytestmark = pytest.mark.databases("default")
 
@@ -54,7 +55,7 @@ def test_the_first_change_after_redis_has_died_is_not_lost(use, start_server):
 def test_a_frozen_server_neither_loses_nor_doubles_increments(use, start_server, connected):
     server = start_server()
     server.url = f"{server.url[:-1]}1"  # A new connection must then SELECT before it sends the change.
-    cache = use(server, SOCKET_TIMEOUT=0.2)
+    cache = use(server, SOCKET_TIMEOUT=DEADLINE_S, FALLBACK_AFTER=DEADLINE_S)
     view()
     if not connected:
         server.client.client_kill_filter(_type="normal", skipme=True)
