@@ -8,8 +8,10 @@ from contextlib import contextmanager, suppress
 import pytest
 import redis
 
+from django_resicache._redis import scripts
 from django_resicache._runtime.journal import backlog
 from django_resicache._runtime.journal.backlog import MOST_PATTERNS
+from django_resicache._store import entries
 from tests.support.callers import Loader, Stepper, runtime_of
 from tests.support.outages import cut_off, no_patience, recovers, stop_replaying
 from tests.support.servers import eventually
@@ -407,3 +409,36 @@ def test_a_replayed_invalidate_removes_an_integer(cache, other, outage, then_del
             cache.delete("stock")
     assert cache.get("stock") is None
     assert other.get("stock") is None
+
+
+HELD_UP = """
+local real = redis
+local function ms() local time = real.call('TIME') return time[1] * 1000 + time[2] / 1000 end
+local redis = {pcall = real.pcall, call = function(name, ...)
+  local reply = real.call(name, ...)
+  if name == 'PTTL' or name == 'TIME' then
+    local began = ms()
+    for _ = 1, 1000000 do if ms() > began + 300 then break end end
+  end
+  return reply
+end}
+"""
+
+
+def test_a_server_that_is_held_up_in_a_replay_takes_the_older_value_and_spares_the_newer_lock(
+    backend, other, outage, monkeypatch
+):
+    """Between its reading of the clock and that of the TTL, in whichever order."""
+    read = scripts._read
+    with monkeypatch.context() as patch:
+        patch.setattr(scripts, "_read", lambda package, name: HELD_UP * (name == "replay") + read(package, name))
+        slow_replay = scripts.Script(entries.__package__, "replay")
+    monkeypatch.setattr(entries, "REPLAY", slow_replay)
+    stop_replaying(backend)
+    other.set("value", "old", 100)
+    with outage():
+        backend.delete_many(["value", "lock"])
+    time.sleep(0.01)
+    other.add("lock", "owner", 100)
+    assert backend.drain(30)
+    assert other.get_many(["value", "lock"]) == {"lock": "owner"}

@@ -7,8 +7,11 @@ if ARGV[1] == 'tag' then
   return 1
 end
 
-local failed, tail, ttl = ARGV[1], tail_of(KEYS[1]), redis.call('PTTL', KEYS[1])
-local now = now_ms()
+local failed, tail = ARGV[1], tail_of(KEYS[1])
+-- The server may be held up between two readings. That must make a value seem older, and a lock newer.
+local now = not has_flag(tail, ADDED) and now_ms()
+local ttl = redis.call('PTTL', KEYS[1])
+now = now or now_ms()
 revoke(1)
 
 local goes = has_flag(tail, LOADED)
