@@ -1,7 +1,6 @@
 import asyncio
 import contextvars
 import functools
-import gc
 import itertools
 import threading
 from contextlib import ExitStack
@@ -43,12 +42,6 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if needs_more_servers(item)])
         items[:] = [item for item in items if not needs_more_servers(item)]
-
-
-def pytest_collection_finish(session):
-    """A full collection stops every thread, relays too, for longer the more objects it has to visit."""
-    gc.collect()
-    gc.freeze()
 
 
 def needs_more_servers(item):
