@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import NamedTuple
 
 from django.http import HttpRequest
@@ -37,7 +37,7 @@ class EarlierReads:
     """One request's."""
 
     def __init__(self, request: HttpRequest) -> None:
-        self.request = weakref.ref(request)  # A thread keeps this object until its next request.
+        self.request = weakref.ref(request)  # A task that the request starts may keep this object.
         self.reads: dict[tuple[Follow, tuple[Hashable, ...]], _Moment] = {}
 
     def follow(self, scope: Scope, *, only_before_routing: bool) -> None:
@@ -53,14 +53,21 @@ class EarlierReads:
 current: ContextVar[EarlierReads | None] = ContextVar("resicache_earlier_reads", default=None)
 
 
-def begin(request: HttpRequest) -> None:
-    current.set(EarlierReads(request) if request.method == "GET" else None)
+def begin(request: HttpRequest) -> Token[EarlierReads | None]:
+    """When a handler starts to answer it. Middleware may yet turn a HEAD into a GET."""
+    return current.set(EarlierReads(request) if request.method in ("GET", "HEAD") else None)
+
+
+def end(token: Token[EarlierReads | None]) -> None:
+    current.reset(token)
+    if current.get():  # Another request's middleware has made this one, and may keep its answer.
+        note(_give_up)
 
 
 def made_by(request: HttpRequest) -> EarlierReads | None:
-    """None if there were none, or if no handler routed the request: those would be a test's own."""
+    """None if there were none, or if no handler is answering the request."""
     found = current.get()
-    return found if found and found.reads and found.request() is request and request.resolver_match else None
+    return found if found and found.reads and found.request() is request else None
 
 
 @contextmanager

@@ -17,8 +17,9 @@ from django_resicache._backend.engine import Tags, tag_names
 from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
+from django_resicache._core.load.scope import lose_track, running_scopes
 from django_resicache._core.policy import PolicyOptions
-from django_resicache._core.steps import Either, Steps
+from django_resicache._core.steps import Either, Steps, then
 from django_resicache._runtime.drivers import arun, run
 
 from . import callables, effects, final_response, http, keys, privacy, release, self_test, watching
@@ -184,14 +185,7 @@ def _respond(options: Options, view: Callable[..., Any], view_request: Any, args
         return bypassed((yield call_view), render.reason)
     if not isinstance(render, Render):
         return render
-    try:
-        with render.running():
-            response = yield call_view
-        return (yield from render.returned(response))
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        return (yield from render.failed(error))
+    return (yield from render.guarded(render.run_view()))
 
 
 def look_up(
@@ -209,6 +203,7 @@ def look_up(
     if engine is None or request.method not in ("GET", "HEAD"):
         return Bypass(None)
     if final_response.is_awaited(request):  # It holds a page's lease until it ends, so it must wait for no other.
+        lose_track(running_scopes())  # A load around this view would lack its tags.
         return Bypass(None)
     if not engine.protects:  # A bare value has no tags to purge it by, and no age.
         return Bypass("protect-off")
@@ -253,9 +248,6 @@ def look_up(
         return (yield from http.serve(request, found))
     if found is None:
         return Bypass("vary")
-    if earlier_reads := earlier.made_by(request):
-        # A shared page's access checks run on hits too, and nothing that they found is in the page.
-        yield from on_site_thread(lambda: earlier_reads.follow(found.scope, only_before_routing=is_shared))
 
     same_owner = None
     if options.vary_on:
@@ -276,6 +268,10 @@ def look_up(
         on_personal=functools.partial(options.finder.note_personal, key),
         late_vary=options.late_vary,
     )
+    if earlier_reads := earlier.made_by(request):
+        # A shared page's access checks run on hits too, and nothing that they found is in the page.
+        following = on_site_thread(lambda: earlier_reads.follow(found.scope, only_before_routing=is_shared))
+        return (yield from render.guarded(then(following, lambda _: render)))
     return render
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest, HttpResponseBase
 
+from django_resicache._backend import earlier
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import arun, run
 
@@ -35,27 +36,30 @@ def _tell(waiters: list[Waiter], response: HttpResponseBase | None) -> Steps[Non
 
 
 def watch() -> None:
+    """The same hook marks the time in which a request's earlier reads are noted."""
     handler_class: Any = BaseHandler
     answer, aanswer = handler_class.get_response, handler_class.get_response_async
 
     @functools.wraps(answer)
     def get_response(handler: BaseHandler, request: HttpRequest) -> Any:
-        response, attributes = None, vars(request)
+        response, attributes, noting = None, vars(request), earlier.begin(request)
         waiters = attributes[_WAITERS] = list[Waiter]()
         try:
             return (response := answer(handler, request))
         finally:
+            earlier.end(noting)
             attributes.pop(_WAITERS, None)
             if waiters:
                 run(_tell(waiters, response))
 
     @functools.wraps(aanswer)
     async def get_response_async(handler: BaseHandler, request: HttpRequest) -> Any:
-        response, attributes = None, vars(request)
+        response, attributes, noting = None, vars(request), earlier.begin(request)
         waiters = attributes[_WAITERS] = list[Waiter]()
         try:
             return (response := await aanswer(handler, request))
         finally:
+            earlier.end(noting)
             attributes.pop(_WAITERS, None)
             if waiters:
                 await arun(_tell(waiters, response))

@@ -110,6 +110,21 @@ class Render:
             if original is not None:
                 request.META["QUERY_STRING"], request.GET = given, original
 
+    def guarded(self, steps: Steps[Any]) -> Steps[Any]:
+        """Gives what the steps give. Whatever they raise ends the render, as in `failed`."""
+        try:
+            return (yield from steps)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return (yield from self.failed(error))
+
+    def run_view(self) -> Steps[Any]:
+        """Gives the response to send."""
+        with self.running():
+            response = yield self._call_view
+        return (yield from self.returned(response))
+
     def returned(self, response: Any) -> Steps[Any]:
         """The view has returned. Gives the response to send."""
         if self._has_lost_holes(response):
@@ -213,7 +228,7 @@ class Render:
 
         browser_s = self._browser_seconds()
         page = yield from self._prepare(response, timeout_ms, browser_s)
-        covered, absent_cookies = {*page[0], *vary_names(response.get("Vary", ""))}, self._visitor.absent_cookies()
+        covered, cookies = {*page[0], *vary_names(response.get("Vary", ""))}, self._visitor.cookies_read()
         pending, self._pending = self._pending, None
         yield from pending.finish(Timed(page, timeout_ms))
         http.limit_for_browsers(response, page[2], browser_s, freshness.initial_age_seconds(response))
@@ -226,7 +241,7 @@ class Render:
             raise
 
         def settle(sent: HttpResponseBase | None) -> Steps[None]:
-            reason = "failed" if sent is None else self._late_refusal(sent, covered, absent_cookies)
+            reason = "failed" if sent is None else self._late_refusal(sent, covered, cookies)
             if (yield from pending.settle(store=not reason)):
                 http.amend_report(answer, "stored")
             elif reason:
@@ -236,13 +251,15 @@ class Render:
             yield from settle(answer)
         return answer
 
-    def _late_refusal(self, sent: HttpResponseBase, covered: set[str], absent_cookies: set[str]) -> str | None:
+    def _late_refusal(self, sent: HttpResponseBase, covered: set[str], cookies: dict[str, list[str]]) -> str | None:
         """What middleware did to the response after the render."""
         if self._late_vary.learn_from(sent, covered):
             return "vary"
-        # It may have made the value up, such as a cart's id. A page that shows it is not for the next new visitor.
-        if any(cookie.value and COOKIE + name in absent_cookies for name, cookie in sent.cookies.items()):
-            return "new-cookie"
+        # It may have made the value up, such as a cart's id. A page that shows it is not for the next visitor whose
+        # cookie is missing, empty or out of date in the same way.
+        for name, cookie in sent.cookies.items():
+            if cookie.value and any(found != repr(cookie.value) for found in cookies.get(COOKIE + name, ())):
+                return "new-cookie"
         return None
 
     def _browser_seconds(self) -> int | None:

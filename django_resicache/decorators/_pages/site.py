@@ -74,12 +74,7 @@ class Passage:
                     raise
             finally:
                 self.error = None  # Its traceback leads back to the request, and so to this object.
-        try:
-            return (yield from render.returned(response))
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            return (yield from render.failed(error))
+        return (yield from render.guarded(render.returned(response)))
 
     def fail(self, error: BaseException) -> Steps[Any]:
         """For what Django lets through, such as a cancellation. The lease must still be given up."""

@@ -118,12 +118,10 @@ class Visitor:
         """Whether it has one of these that may tell visitors apart, such as a cookie, a token or an address."""
         return any(self._value(item) is not None for item in set(items) - _OF_THE_SITE - _NEGOTIATED)
 
-    def absent_cookies(self) -> set[str]:
-        """The items for those that were looked for and not found."""
-        absent = {item for item in self.items_read() if item.startswith(COOKIE) and self._value(item) is None}
-        # Middleware may have taken one out, or put in the value that it made up.
-        earlier = {item: values for item, values in self._earlier.items() if item.startswith(COOKIE)}
-        return (absent - earlier.keys()) | {item for item, values in earlier.items() if repr(None) in values}
+    def cookies_read(self) -> dict[str, list[str]]:
+        """By item, the `repr` of each value that was found. Middleware may have changed one after reading it."""
+        items = [item for item in self.items_read() if item.startswith(COOKIE)]
+        return {item: self._earlier.get(item) or [repr(self._value(item))] for item in items}
 
     def checked_own_token(self) -> bool:
         """Whether the render authenticated the visitor. A hit would skip that, and so accept a revoked token."""

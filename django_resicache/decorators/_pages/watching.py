@@ -11,8 +11,6 @@ from django.http import HttpRequest
 from django.http.request import HttpHeaders
 from django.utils.functional import cached_property
 
-from django_resicache._backend import earlier
-
 from . import final_response, sessions
 from .reads import COOKIE, IN_THE_KEY, Reads
 
@@ -172,7 +170,6 @@ def _watch_requests(request_class: Any) -> None:
     @functools.wraps(build)
     def build_watched(request: Any, *args: Any, **kwargs: Any) -> None:
         build(request, *args, **kwargs)
-        earlier.begin(request)
         reads = Reads()
         request.META = _watch(_Watched, request.META, reads)
         if request_class is WSGIRequest:

@@ -3,8 +3,10 @@
 import pytest
 from django.contrib.auth.models import Group
 from django.http import HttpResponse
+from django.test import Client, RequestFactory
 from django.utils.deprecation import MiddlewareMixin
 
+from django_resicache._backend import earlier
 from django_resicache.decorators import cache_page, cached
 from tests.counters.models import Ticket
 from tests.shop.models import Product
@@ -144,3 +146,42 @@ def test_no_page_is_stored_after_a_call_whose_result_was_not(site, show):
     counter = iter(range(10))
     show(lambda cache: cache.get_or_set("k", lambda: next(counter), 0))
     assert [site.text() for _ in range(3)] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    "other_request",
+    [lambda: RequestFactory().get("/other"), lambda: Client().get("/other")],
+    ids=["built", "answered"],
+)
+def test_another_request_that_middleware_makes_hides_no_read(tracked_site, other_request):
+    tracked_site.hooks["request"] = lambda request: request.path == "/" and other_request() and None
+    tracked_site.serve(lambda view: view, banner)
+    assert {tracked_site.text() for _ in range(3)} == {"old"}
+    Group.objects.update(name="new")
+    assert tracked_site.text() == "new"
+
+
+def test_a_head_that_middleware_turns_into_a_get_is_followed(tracked_site):
+    tracked_site.hooks["request"] = lambda request: setattr(request, "method", "GET")
+    tracked_site.serve(lambda view: view, banner)
+    for _ in range(3):
+        tracked_site.get(method="head")
+    Group.objects.update(name="new")
+    assert tracked_site.text() == "new"
+
+
+def test_a_thread_keeps_nothing_of_a_request_that_has_ended(tracked_site):
+    tracked_site.serve(lambda view: view, banner)
+    tracked_site.get()
+    assert earlier.current.get() is None
+
+
+def test_a_request_that_is_cut_short_while_it_follows_gives_its_lease_up(tracked_site, monkeypatch):
+    tracked_site.serve(lambda view: view, banner)
+    with monkeypatch.context() as patch:
+        patch.setattr(earlier.EarlierReads, "follow", lambda *args, **kwargs: 1 / 0)
+        with pytest.raises(ZeroDivisionError) as kept:  # As an error reporter keeps it, with its frames.
+            tracked_site.get()
+    assert tracked_site.text() == "old"
+    assert not tracked_site.waiting
+    assert kept.traceback

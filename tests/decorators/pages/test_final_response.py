@@ -10,6 +10,7 @@ from django.utils.functional import SimpleLazyObject
 
 from django_resicache.decorators import cache_page
 from django_resicache.decorators._pages.keys import PREFIX
+from tests.support.servers import eventually
 from tests.support.site import MIDDLEWARE, is_hit, status, template_response
 from tests.support.site import site_fixture as site_fixture
 
@@ -123,3 +124,25 @@ def test_a_view_may_call_a_cached_view_twice(site):
     site.mount(outer)
     assert site.text() == "aa"
     assert not site.waiting
+
+
+def test_a_value_issued_in_place_of_an_empty_cookie_reaches_nobody_else(site, way_out):
+    way_out(lambda response: None, "issue_cart")
+    site.serve(cache_page(60), lambda request: request.cart)
+    for _ in range(2):
+        visitor = site.visitor(cart="")
+        assert visitor.text() == visitor.client.cookies["cart"].value
+
+
+def test_a_page_ends_with_the_tags_of_each_cached_view_that_it_calls(site, backend):
+    texts = {"a": "old", "b": "old"}
+
+    def part(name):
+        return cache_page(60, key_prefix=name, tags=name)(lambda request: HttpResponse(texts[name]))
+
+    parts = [part(name) for name in texts]
+    site.serve(cache_page(60), lambda request: b" ".join(view(request).content for view in parts).decode())
+    eventually(lambda: is_hit(site.get()))
+    texts["b"] = "new"
+    backend.invalidate_tags("b")
+    assert site.text() == "old new"
