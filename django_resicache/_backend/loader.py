@@ -3,6 +3,7 @@
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,9 @@ from . import reloads
 from .context import kinds
 from .context.settling import Settler
 from .site_thread import on_site_thread
+
+# One item for each page that the running request has rendered. It keeps their leases until it ends.
+held_pages: ContextVar[Sequence[object]] = ContextVar("resicache_held_pages", default=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +72,7 @@ class SiteLoader:
         yield from dependencies.keep_bounded(loads)
 
     def may_block_loads(self) -> Steps[bool]:
-        return blocking.may_block_others(on_site_thread)
+        return bool(held_pages.get()) or (yield from blocking.may_block_others(on_site_thread))
 
     def may_load_in_background(self, key: bytes) -> bool:
         return key not in self.runtime.background.tied_keys

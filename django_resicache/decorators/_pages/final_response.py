@@ -11,6 +11,7 @@ from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest, HttpResponseBase
 
 from django_resicache._backend import earlier
+from django_resicache._backend.loader import held_pages
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import arun, run
 
@@ -31,8 +32,8 @@ def is_awaited(request: HttpRequest) -> bool:
 
 
 def _tell(waiters: list[Waiter], response: HttpResponseBase | None) -> Steps[None]:
-    for waiter in waiters:
-        yield from waiter(response)
+    while waiters:  # A task that outlives the request still sees the list.
+        yield from waiters.pop(0)(response)
 
 
 def watch() -> None:
@@ -44,9 +45,11 @@ def watch() -> None:
     def get_response(handler: BaseHandler, request: HttpRequest) -> Any:
         response, attributes, noting = None, vars(request), earlier.begin(request)
         waiters = attributes[_WAITERS] = list[Waiter]()
+        holding = held_pages.set(waiters)
         try:
             return (response := answer(handler, request))
         finally:
+            held_pages.reset(holding)
             earlier.end(noting)
             attributes.pop(_WAITERS, None)
             if waiters:
@@ -56,9 +59,11 @@ def watch() -> None:
     async def get_response_async(handler: BaseHandler, request: HttpRequest) -> Any:
         response, attributes, noting = None, vars(request), earlier.begin(request)
         waiters = attributes[_WAITERS] = list[Waiter]()
+        holding = held_pages.set(waiters)
         try:
             return (response := await aanswer(handler, request))
         finally:
+            held_pages.reset(holding)
             earlier.end(noting)
             attributes.pop(_WAITERS, None)
             if waiters:

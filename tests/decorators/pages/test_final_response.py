@@ -1,8 +1,11 @@
 """What middleware does to a response after the render, such as issuing a cookie, decides whether it is stored."""
 
+import asyncio
 import secrets
 
 import pytest
+from django.contrib.auth.models import Group
+from django.db import transaction
 from django.http import HttpResponse
 from django.utils.cache import patch_vary_headers
 from django.utils.deprecation import MiddlewareMixin
@@ -146,3 +149,34 @@ def test_a_page_ends_with_the_tags_of_each_cached_view_that_it_calls(site, backe
     texts["b"] = "new"
     backend.invalidate_tags("b")
     assert site.text() == "old new"
+
+
+def test_a_request_never_waits_out_a_page_that_it_holds_itself(site):
+    @cache_page(60, wait_timeout=3600)
+    async def inner(request):
+        while not site.waiting:  # Until the other call has found this one's lease.
+            await asyncio.sleep(0.01)
+        return HttpResponse("a")
+
+    async def outer(request):
+        both = await asyncio.wait_for(asyncio.gather(inner(request), inner(request)), 30)
+        return HttpResponse(b"".join(response.content for response in both))
+
+    site.mount(outer)
+    assert site.text() == "aa"
+
+
+def test_a_rollback_between_the_render_and_the_final_response_wins(site):
+    drafts = ["draft"]
+    names = cache_page(60)(lambda request: HttpResponse(",".join(Group.objects.values_list("name", flat=True))))
+
+    @transaction.atomic
+    def view(request):
+        if drafts:
+            Group.objects.create(name=drafts.pop())
+        response = names(request)
+        transaction.set_rollback(True)
+        return response
+
+    site.mount(view)
+    assert [site.text() for _ in range(2)] == ["draft", ""]
