@@ -65,14 +65,18 @@ def end(token: Token[EarlierReads | None]) -> None:
 
 
 def made_by(request: HttpRequest) -> EarlierReads | None:
-    """None if there were none, or if no handler is answering the request."""
+    """Those so far. None if there were none, or if no handler is answering the request."""
     found = current.get()
-    return found if found and found.reads and found.request() is request else None
+    if not (found and found.reads and found.request() is request):
+        return None
+    so_far = EarlierReads(request)
+    so_far.reads = found.reads.copy()
+    return so_far
 
 
 @contextmanager
 def unnoted() -> Iterator[None]:
-    """Around a protected call whose result can't end up on the request, or is noted in another way."""
+    """Around a protected call that is noted in another way."""
     token = current.set(None)
     try:
         yield

@@ -241,8 +241,8 @@ def look_up(
     personal_items = visitor.personal_items_read() | options.finder.personal_items(key)
     if options.vary_on is None and personal_items and (yield from visitor.is_personal(personal_items)):
         return Bypass("user")
-    with earlier.unnoted():
-        found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
+    earlier_reads = earlier.made_by(request)  # Before the lookup, which is such a read for any later page.
+    found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
     if isinstance(found, http.Page):
         reads.rendered.update(found.vary)  # For a cached view that has called this one.
         return (yield from http.serve(request, found))
@@ -268,7 +268,7 @@ def look_up(
         on_personal=functools.partial(options.finder.note_personal, key),
         late_vary=options.late_vary,
     )
-    if earlier_reads := earlier.made_by(request):
+    if earlier_reads:
         # A shared page's access checks run on hits too, and nothing that they found is in the page.
         following = on_site_thread(lambda: earlier_reads.follow(found.scope, only_before_routing=is_shared))
         return (yield from render.guarded(then(following, lambda _: render)))

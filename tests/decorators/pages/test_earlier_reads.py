@@ -185,3 +185,20 @@ def test_a_request_that_is_cut_short_while_it_follows_gives_its_lease_up(tracked
     assert tracked_site.text() == "old"
     assert not tracked_site.waiting
     assert kept.traceback
+
+
+def test_a_page_follows_a_cached_view_that_ran_before_it(site, backend):
+    source = ["old"]
+    menu = cache_page(60, key_prefix="menu", tags="menu")(lambda request: HttpResponse(source[0]))
+    page = cache_page(60)(lambda request: HttpResponse(request.menu))
+
+    def view(request):
+        request.menu = menu(request).content
+        return page(request)
+
+    site.mount(view)
+    assert warm(site) == "old"
+    source[0] = "new"
+    backend.invalidate_tags("menu")
+    site.get()  # It renders the menu, and so passes the page by.
+    assert site.text() == "new"
