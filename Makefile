@@ -10,7 +10,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py)))) real_sites
 PARALLEL = --numprocesses $(WORKERS) --dist worksteal
 # Fast files that between them reach every package.
 QUICK := tests/core/test_protocol.py tests/config/test_options.py tests/store/test_compatibility.py \
@@ -68,7 +68,13 @@ docs: $(VENV)/.docs
 
 # django-cachex needs Python 3.14, and django-vcache 3.12. docs/performance.md says how to get one.
 bench: $(VENV)/.bench redis postgres
-	@set -e; for name in $(BENCHMARKS); do printf 'From `benchmarks/%s.py`:\n\n' $$name; $(BIN)/python -m benchmarks.$$name; done
+	@set -e; for name in $(filter-out real_sites,$(BENCHMARKS)); do \
+		printf 'From `benchmarks/%s.py`:\n\n' $$name; $(BIN)/python -m benchmarks.$$name; done
+ifneq ($(filter real_sites,$(BENCHMARKS)),)
+	@# In the neighbours' environment, since django-oscar holds Django back.
+	@$(MAKE) --no-print-directory VENV=$(VENV)-neighbours $(VENV)-neighbours/.neighbours
+	@printf 'From `benchmarks/real_sites`:\n\n'; $(VENV)-neighbours/bin/python -m benchmarks.real_sites
+endif
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10 or later is needed; set PYTHON.")'

@@ -1,0 +1,4 @@
+"""Wagtail and django-oscar on PostgreSQL, with only `TRACK` and `PageCacheMiddleware` added.
+
+`sites` has the sites, `contenders` the ways to cache them, `traffic` their visitors, and `processes` runs them.
+"""

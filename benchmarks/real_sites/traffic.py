@@ -1,0 +1,30 @@
+"""Who asks for what."""
+
+import io
+import random
+
+
+def popular_paths(paths, count, seed):
+    """By Zipf's law: the nth path is asked for 1/n as often as the first."""
+    return random.Random(seed).choices(paths, [1 / rank for rank in range(1, len(paths) + 1)], k=count)
+
+
+def guest(path, number):
+    """A WSGI environ. Each guest has cookies, a browser and an address of their own."""
+    path, _, query = path.partition("?")
+    return {
+        "REQUEST_METHOD": "GET",
+        "PATH_INFO": path,
+        "QUERY_STRING": query,
+        "SERVER_NAME": "testserver",
+        "SERVER_PORT": "80",
+        "REMOTE_ADDR": f"2001:db8::{number % 65536:x}",
+        "HTTP_HOST": "testserver",
+        "HTTP_ACCEPT": "text/html,application/xhtml+xml,*/*;q=0.8",
+        "HTTP_ACCEPT_ENCODING": "gzip, deflate, br",
+        "HTTP_ACCEPT_LANGUAGE": ("en-GB,en;q=0.9", "en-US,en;q=0.5", "de,en;q=0.7")[number % 3],
+        "HTTP_COOKIE": f"_ga=GA1.1.{number}; theme=shade{number % 7}",
+        "HTTP_USER_AGENT": f"Mozilla/5.0 (X11; Linux x86_64) Browser/{number}",
+        "wsgi.input": io.BytesIO(),
+        "wsgi.url_scheme": "http",
+    }
