@@ -186,7 +186,8 @@ def _fresh_value(
             if judge(entry, tokens, tags) is Verdict.FRESH:
                 entry.value = codec.decode(entry)
                 if accept is None or accept(entry):
-                    runtime.flights.contention.unread.pop(name, None)
+                    if name in runtime.flights.contention.unread:
+                        runtime.flights.contention.note_hit(name)
                     runtime.events.count("hit")
                     if earlier.current.get():
                         earlier.note_hit(runtime, name, raw)

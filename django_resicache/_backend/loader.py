@@ -55,6 +55,10 @@ class SiteLoader:
     context: Settler | None = None
     observes: bool = True  # Whether its entries record facts, even if they are not tracked.
 
+    @property
+    def family(self) -> Settler | None:
+        return self.context
+
     def load(self, keys: Sequence[bytes], scope: Scope) -> "Load":
         return Load(self, keys, scope)
 

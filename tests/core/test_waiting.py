@@ -58,7 +58,7 @@ def test_it_releases_the_callers_in_its_own_process_too(backend, other, invalida
 
 @either_invalidation
 def test_nobody_waits_for_a_key_that_is_refused_again_and_again(backend, other, invalidate, monkeypatch):
-    monkeypatch.setattr(contention, "PASS_BY_S", 100)  # For so long, at least, it is remembered.
+    monkeypatch.setattr(contention, "WASTED_REMEMBERED_S", 100)
     for _ in range(2):
         refused = start(backend).past_load()
         invalidate(other)
@@ -71,12 +71,13 @@ def test_nobody_waits_for_a_key_that_is_refused_again_and_again(backend, other, 
 
 
 def test_a_key_that_is_never_stored_passes_the_cache_by_for_a_moment(backend, other, monkeypatch):
-    monkeypatch.setattr(contention, "PASS_BY_S", 100)
-    for _ in range(contention.WASTED_UNTIL_PASSED_BY):
+    for name in ("TRY_AFTER_S", "QUICK_CALL_S", "WASTED_REMEMBERED_S", "UNREAD_REMEMBERED_S"):
+        monkeypatch.setattr(contention, name, 1000)
+    for _ in range(contention.MOST_CREDIT + 1):
         backend.get_or_set("k", lambda: other.delete("k"))
     lease = lease_name(backend, "k")
     assert backend.get_or_set("k", lambda: raw_client(backend, "k").exists(lease)) == 0, "it took no lease"
-    monkeypatch.setattr(contention, "PASS_BY_S", 0)
+    monkeypatch.setattr(contention, "TRY_AFTER_S", 0)
     assert backend.get_or_set("k", Loader()) == backend.get("k") == "loaded"
 
     other.delete("k")

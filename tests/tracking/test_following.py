@@ -134,11 +134,12 @@ def test_a_write_leaves_the_other_products_pages_alone(make_cache):
 
 @pytest.mark.parametrize("is_read", [False, True], ids=["unread", "read"])
 def test_a_result_that_is_ended_before_each_hit_passes_the_cache_by(make_cache, monkeypatch, is_read):
-    monkeypatch.setattr(contention, "QUICK_CALL_S", 60)
+    for name in ("TRY_AFTER_S", "QUICK_CALL_S", "UNREAD_REMEMBERED_S"):
+        monkeypatch.setattr(contention, name, 1000)
     reader = Reader(make_cache(TRACK="__all__"), lambda: price_of(1))
-    for price in range(contention.UNREAD_UNTIL_PASSED_BY + 1):
+    for price in range(contention.MOST_CREDIT + 2):
         set_price(1, price)
         assert reader() == price
         assert not is_read or reader.hits()
     assert reader.hits() is is_read
-    assert any(reader.hits() for _ in range(contention.UNREAD_PASSES))
+    assert any(reader.hits() for _ in range(contention.TRY_EVERY))

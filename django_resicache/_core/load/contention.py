@@ -1,18 +1,25 @@
-"""Remembers the keys that are invalidated faster than they are loaded or read. For those, the cache is only a cost."""
+"""Remembers the keys that are invalidated faster than they are loaded or read. For those, the cache is only a cost.
+
+Two things follow from it. Nobody waits for a key whose loads keep being overtaken. And once nobody has read a key's
+last load, storing it again takes credit, which only hits earn. Without credit, its misses pass the cache by.
+"""
 
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 MOST_KEYS = 10_000
 WASTED_UNTIL_NOBODY_WAITS = 2
-WASTED_UNTIL_PASSED_BY = 4
-PASS_BY_S = 0.25  # Then a load tries to store again, so the first that gets through ends the rush on the database.
+WASTED_REMEMBERED_S = 0.5  # Plus the time of a few such loads.
 LOADS_REMEMBERED = 2
-UNREAD_UNTIL_PASSED_BY = 16  # Other processes may have had hits, so this takes a longer run.
+
+MOST_CREDIT = 16  # In loads.
+CREDIT_FOR_A_HIT = 2  # More than the load took, so that storing spreads quickly when the writes stop.
+TRY_EVERY = 30  # With no credit, one miss in this many still stores, to notice when they have.
+TRY_AFTER_S = 5.0  # So does the first after this long.
 UNREAD_REMEMBERED_S = 60
-UNREAD_PASSES = 9  # Then a call stores again, to notice when the table has gone quiet.
-QUICK_CALL_S = 0.25  # Beside a slower one a store costs little, and passing by could let in a stampede.
+QUICK_CALL_S = 1.0  # Beside a slower one a store costs little, and passing by could let in a stampede.
 
 
 class _Record(NamedTuple):
@@ -22,10 +29,21 @@ class _Record(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Unread:
-    stores: int  # In a row, with no hit in this process between them.
-    last_at: float
-    passes: int = 0  # Since the last of them.
+class _Account:
+    """Shared by the keys of one view, function or fragment, since the same writes tend to end them all.
+
+    Threads use it without a lock: a lost count does no harm.
+    """
+
+    credit: int
+    passes: int = 0  # Since `tried_at`.
+    tried_at: float = 0.0
+
+
+class _Unread(NamedTuple):
+    account: _Account
+    missed_at: float
+    is_gone: bool = False  # A read since that load has found nothing to use.
 
 
 class Contention:
@@ -33,7 +51,8 @@ class Contention:
 
     def __init__(self) -> None:
         self.records: dict[bytes, _Record] = {}
-        self.unread: dict[bytes, _Unread] = {}  # A hit removes its key.
+        self.unread: dict[bytes, _Unread] = {}  # Keys with no hit in this process since it loaded them.
+        self._accounts: dict[Hashable, _Account] = {}
 
     def note_wasted_load(self, key: bytes, call_began: float) -> None:
         """A load that this call ran or waited for was overtaken by an invalidation."""
@@ -43,32 +62,62 @@ class Contention:
             return
         if len(self.records) >= MOST_KEYS:
             self.records.clear()
-        until = now + 2 * PASS_BY_S + LOADS_REMEMBERED * (now - call_began)
+        until = now + WASTED_REMEMBERED_S + LOADS_REMEMBERED * (now - call_began)
         self.records[key] = _Record(earlier.wasted + 1 if earlier else 1, now, until)
 
-    def note_stored(self, key: bytes, call_began: float, *, is_tracked: bool) -> None:
+    def note_stored(self, key: bytes) -> None:
         self.records.pop(key, None)
-        now, earlier = time.monotonic(), self.unread.pop(key, None)
-        if is_tracked and now - call_began < QUICK_CALL_S:  # A busy table can end it before its first hit, every time.
-            stores = earlier.stores if earlier and now < earlier.last_at + UNREAD_REMEMBERED_S else 0
-            if len(self.unread) >= MOST_KEYS:
-                self.unread.clear()
-            self.unread[key] = _Unread(stores + 1, now)
 
     def is_worth_waiting_for(self, key: bytes) -> bool:
         record = self._record_at(key, time.monotonic())
         return record is None or record.wasted < WASTED_UNTIL_NOBODY_WAITS
 
-    def passes_by(self, key: bytes) -> bool:
-        """Whether this miss should neither claim nor store. Ask once for each."""
-        if (unread := self.unread.get(key)) and unread.stores >= UNREAD_UNTIL_PASSED_BY:
-            unread.passes += 1
-            if unread.passes <= UNREAD_PASSES:
-                return True
-        record = self.records.get(key)
-        if record is None or record.wasted < WASTED_UNTIL_PASSED_BY:
+    def note_load(self, key: bytes, family: Hashable | None, call_began: float, *, is_tracked: bool) -> None:
+        """A load that set out to store has ended, stored or not. A key with no `family` has an account of its own."""
+        now, earlier = time.monotonic(), self._unread_at(key, call_began)
+        if now - call_began >= QUICK_CALL_S or not (is_tracked or key in self.records):
+            self.unread.pop(key, None)
+            return
+        account = earlier.account if earlier else self._account_of(family)
+        if earlier and earlier.missed_at < call_began:  # Loads that ran side by side count once.
+            account.credit = max(0, account.credit - 1)
+            account.passes, account.tried_at = 0, now
+        if len(self.unread) >= MOST_KEYS:
+            self.unread.clear()
+        self.unread[key] = _Unread(account, now)
+
+    def note_hit(self, key: bytes) -> None:
+        if unread := self.unread.pop(key, None):
+            unread.account.credit = min(MOST_CREDIT, unread.account.credit + CREDIT_FOR_A_HIT)
+
+    def passes_by(self, key: bytes, *, has_read: bool = True) -> bool:
+        """Whether this miss should neither claim nor store. Ask once for each.
+
+        A caller may also ask before it reads. That saves the read of a key that was gone the last time.
+        """
+        now = time.monotonic()
+        unread = self._unread_at(key, now)
+        if unread is None or unread.account.credit or not (has_read or unread.is_gone):
             return False
-        return time.monotonic() <= record.last_at + PASS_BY_S
+        account = unread.account
+        account.passes += 1
+        if account.passes < TRY_EVERY and now < account.tried_at + TRY_AFTER_S:
+            self.unread[key] = _Unread(account, now, is_gone=True)  # A key that is still asked for is not forgotten.
+            return True
+        if has_read:
+            account.passes, account.tried_at = 0, now
+        return False
+
+    def _account_of(self, family: Hashable | None) -> _Account:
+        if family is None:
+            return _Account(MOST_CREDIT)
+        if len(self._accounts) >= MOST_KEYS:
+            self._accounts.clear()
+        return self._accounts.setdefault(family, _Account(MOST_CREDIT))
+
+    def _unread_at(self, key: bytes, moment: float) -> _Unread | None:
+        unread = self.unread.get(key)
+        return unread if unread and moment < unread.missed_at + UNREAD_REMEMBERED_S else None
 
     def _record_at(self, key: bytes, moment: float) -> _Record | None:
         record = self.records.get(key)

@@ -16,8 +16,8 @@ from .state import KeyState, Progress
 YOUNG_TOKEN_LIFE_MS = 86_400_000  # For a call that has no timeout of its own to keep them for, such as a page's.
 
 
-def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
-    """Answer these keys, or raise what the loader raised."""
+def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[Mapping[bytes, Result]]:
+    """Answer these keys, or raise what the loader raised. Gives its results, if it had any."""
     try:
         tokens = yield from _take_tags(progress, states)
         try:
@@ -25,10 +25,11 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[None]:
         except Exception as error:
             if not (yield from _recover(progress, states, error)):
                 raise
-        else:
-            if loaded.needs_approval and not (yield Approval()):
-                skip_fill(progress.events, loaded.results)
-            yield from _store(progress, states, dict(tokens), scope, loaded)
+            return {}
+        if loaded.needs_approval and not (yield Approval()):
+            skip_fill(progress.events, loaded.results)
+        yield from _store(progress, states, dict(tokens), scope, loaded)
+        return loaded.results
     except (GeneratorExit, Exception):
         raise  # A closing generator can't yield, and `_recover` has dealt with a failure.
     except BaseException:
@@ -246,9 +247,7 @@ def _commit(progress: Progress, fills: dict[KeyState, Fill]) -> Steps[dict[bytes
         state.token = b""
         if state not in refused:
             progress.versions[state.key] = version_of(fills[state].raw)
-            progress.flights.contention.note_stored(
-                state.key, progress.began, is_tracked=bool(progress.plan.tracked_as)
-            )
+            progress.flights.contention.note_stored(state.key)
     if not refused:
         return {}
     winners = yield from progress.usable(list(refused.values()))

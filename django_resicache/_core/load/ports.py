@@ -1,6 +1,6 @@
 """What the load protocol is given, and what it needs from the layers above it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum
@@ -138,6 +138,10 @@ class Loader(Protocol):
     @property
     def blocks_thread(self) -> bool:
         """Whether a wait by this caller stops everything else on its thread."""
+
+    @property
+    def family(self) -> Hashable | None:
+        """The same for all the calls of one view, function or fragment. None for any other call."""
 
     def load(self, keys: Sequence[bytes], scope: Scope) -> Effect:
         """An effect that gives `Loaded`."""

@@ -55,9 +55,9 @@ class Fetch(Progress):
         contention = self.flights.contention
         for state in missing if contention.records or contention.unread else ():
             state.impatient = not contention.is_worth_waiting_for(state.key)
-            if contention.passes_by(state.key):
+            may_merge = state.key in self.flights.active and not state.impatient  # That is cheaper than any load.
+            if state.stores and not (may_merge or self._serves_outer_load()) and contention.passes_by(state.key):
                 state.stores = False
-                lose_track(self.enclosing)
         return (yield from self.resolve(states))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:
@@ -67,6 +67,14 @@ class Fetch(Progress):
             state.wait_for_nobody()
         return self.resolve(states)
 
+    def answer_from(self, state: KeyState, entry: Entry) -> None:
+        self.flights.contention.note_hit(state.key)  # Sharing another caller's load counts too.
+        super().answer_from(state, entry)
+
+    def _serves_outer_load(self) -> bool:
+        """That load needs this call's tokens in order to be stored, and it is the one that gets the hits."""
+        return any(scope.complete for scope in self.enclosing)
+
     def _take_hits(self, states: Sequence[KeyState], entries: Mapping[bytes, Entry]) -> Steps[None]:
         """Answer the keys that hit, but for those that this caller should try to reload first."""
         policy, loader = self.plan.policy, self.plan.loader
@@ -74,7 +82,6 @@ class Fetch(Progress):
         for state in states:
             if (entry := entries.get(state.key)) is None:
                 continue
-            self.flights.contention.unread.pop(state.key, None)
             action = policy.action(entry) if state.stores else None
             if action == "sync" or (action == "background" and not loader.may_load_in_background(state.key)):
                 state.still_good = entry
@@ -110,9 +117,19 @@ class Fetch(Progress):
         # Loading comes before waiting: two bulk calls that each held a lease and waited for the other's would stall.
         unclaimed = [state for state in states if not (state.follows or state.answered)]
         if ready := (yield from self._claim(unclaimed)):
-            yield from fill(self, ready)
+            yield from self._fill(ready)
         if waiting := [state for state in states if not state.answered]:
             yield from self._wait(waiting)
+
+    def _fill(self, states: list[KeyState]) -> Steps[None]:
+        counts = not self._serves_outer_load()
+        results = yield from fill(self, states)
+        family, is_tracked = self.plan.loader.family, bool(self.plan.tracked_as)
+        for state in states if counts and not self.offline else ():
+            # A result that is refused for what it is, such as a 404, says nothing about how busy its tables are.
+            is_storable = state.key in results and results[state.key].payload is not None
+            if is_storable and state.stores and not state.still_good:
+                self.flights.contention.note_load(state.key, family, self.began, is_tracked=is_tracked)
 
     def _stores(self, key: bytes) -> bool:
         """False for a timeout that stores nothing, and for a loader that asks for its own key."""

@@ -246,8 +246,8 @@ def look_up(
     if isinstance(found, http.Page):
         reads.rendered.update(found.vary)  # For a cached view that has called this one.
         return (yield from http.serve(request, found))
-    if found is None:
-        return Bypass("vary")
+    if isinstance(found, str):
+        return Bypass(found)
 
     same_owner = None
     if options.vary_on:

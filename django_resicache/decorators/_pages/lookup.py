@@ -15,6 +15,7 @@ from django_resicache._backend.requests import LoadRequest
 from django_resicache._core.digests import digest
 from django_resicache._core.envelope import Entry
 from django_resicache._core.load.conditional import with_facts
+from django_resicache._core.load.scope import running_scopes
 from django_resicache._core.steps import Steps
 
 from . import http
@@ -52,8 +53,8 @@ class PageFinder:
 
     def find(
         self, engine: Engine, visitor: Visitor, url_key: str, tags: tuple[str, ...]
-    ) -> Steps[http.Page | DeferredLoad | None]:
-        """The page that suits this request, or the duty to render it. None if every key tried is another's."""
+    ) -> Steps[http.Page | DeferredLoad | str]:
+        """The page that suits this request, the duty to render it, or the reason to pass the cache by."""
         key = url_key
         if hint := self._hints.get(url_key):
             variant = yield from visitor.variant(hint[0])
@@ -62,6 +63,8 @@ class PageFinder:
         # A HEAD request stores nothing, so it must take no lease. For GET, the render says how long.
         timeout = 0 if visitor.request.method == "HEAD" or self._stores_nothing else None
         for _ in range(MOST_LOOKUPS):
+            if _is_busy(engine, key):
+                return "busy"
             asked = LoadRequest(
                 [key],
                 None,
@@ -73,7 +76,7 @@ class PageFinder:
                 context=self._variants.settler,
             )
             if (outcome := (yield from self._variants.steps(engine, asked))) is None:
-                return None
+                break
             if outcome.deferred:
                 return outcome.deferred
             found: http.Page = outcome.value
@@ -83,7 +86,16 @@ class PageFinder:
             if variant.digest == found.variant:
                 return found
             key = _next_key(url_key, key, variant)
-        return None
+        return "vary"  # Every key tried is another's.
+
+
+def _is_busy(engine: Engine, key: str) -> bool:
+    """Whether writes keep ending this page before its first hit. Then even looking for it is a waste."""
+    flights = engine.runtime.flights
+    if not flights.contention.unread or engine.has_key_function or running_scopes():
+        return False  # A key function may need the site's thread, and a load around this one needs its tokens.
+    name = engine.names.key(key)
+    return name not in flights.active and flights.contention.passes_by(name, has_read=False)
 
 
 def _next_key(url_key: str, tried: str, variant: Variant) -> str:

@@ -1,0 +1,35 @@
+"""Pages that writes end before their first hit are served as if there were no cache, until the writes stop."""
+
+import pytest
+from django.contrib.auth.models import Group
+
+from django_resicache._core.load import contention
+from tests.support.site import MIDDLEWARE, is_hit, status, template_response
+from tests.support.site import site_fixture as site_fixture
+
+from .ways import PAGE_CACHE
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+URLS = ("/a", "/b", "/c")
+
+
+def test_a_views_pages_pass_by_while_their_table_is_busy(site, make_cache, settings, monkeypatch):
+    monkeypatch.setattr(contention, "MOST_CREDIT", 3)
+    monkeypatch.setattr(contention, "TRY_EVERY", 10)
+    for name in ("TRY_AFTER_S", "QUICK_CALL_S", "UNREAD_REMEMBERED_S"):
+        monkeypatch.setattr(contention, name, 1000)
+    make_cache("default", TRACK="__all__")
+    settings.MIDDLEWARE = [*MIDDLEWARE, PAGE_CACHE]
+    site.serve(lambda view: view, lambda request: template_response(request, str(Group.objects.count())))
+    visitor = site.visitor()  # One client, and so one instance of the middleware.
+
+    for count in range(1, 5):
+        Group.objects.create(name=count)
+        responses = [visitor.get(url) for url in URLS]
+        assert {int(response.content) for response in responses} == {count}
+    assert {status(response) for response in responses} == {"fwd=bypass; detail=busy"}
+
+    for url in URLS * 5:
+        assert visitor.text(url) == "4"
+    assert all(is_hit(visitor.get(url)) for url in URLS)
