@@ -47,10 +47,11 @@ def main():
                 if number % (REQUESTS // ROWS) == 0:
                     gc.collect()
                     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * PEAK_UNIT_BYTES / 1e6
-                    yield [f"{number:,}", f"{peak_mb:.1f} MB", "a hit" if "; hit" in status("/", 0) else "a miss"]
+                    plain_page = "a hit" if "; hit" in status("/", 0) else "a miss"
+                    yield [f"{number:,}", f"{peak_mb:.1f} MB", f"{sys.getallocatedblocks():,}", plain_page]
 
         status("/", 0)
-        print_table(["Query strings", "The process's peak memory", "The page without one"], rows())
+        print_table(["Query strings", "Peak memory", "Python's live blocks", "The page without one"], rows())
 
 
 if __name__ == "__main__":

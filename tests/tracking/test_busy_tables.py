@@ -75,6 +75,16 @@ def test_a_key_that_is_new_or_had_a_hit_is_stored_all_the_same(cache):
     assert ({prices.get("popular"), prices.get("new")}, prices.loads) == ({price_of(1)}, before)
 
 
+def test_once_many_keys_have_gone_unread_new_ones_pass_by_too_until_a_hit(cache, monkeypatch):
+    monkeypatch.setattr(contention, "BUSY_KEYS_FOR_ALL", 2)
+    prices = Prices()
+    prices.use_up_the_credit()
+    assert not prices.is_stored_by_a_miss("new")
+    for _ in range(contention.TRY_EVERY):
+        prices.get("new")
+    assert prices.is_stored_by_a_miss("newer")
+
+
 def test_an_inner_call_with_no_hits_never_keeps_the_outer_one_from_being_stored(cache):
     prices = Prices()
     prices.use_up_the_credit()

@@ -6,7 +6,7 @@ last load, storing it again takes credit, which only hits earn. Without credit, 
 
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MOST_KEYS = 10_000
@@ -19,6 +19,7 @@ CREDIT_FOR_A_HIT = 2  # More than the load took, so that storing spreads quickly
 TRY_EVERY = 30  # With no credit, one miss in this many still stores, to notice when they have.
 TRY_AFTER_S = 5.0  # So does the first after this long.
 UNREAD_REMEMBERED_S = 60
+BUSY_KEYS_FOR_ALL = 16  # After so many different ones with no hit between, new keys are expected to fare alike.
 QUICK_CALL_S = 1.0  # Beside a slower one a store costs little, and passing by could let in a stampede.
 
 
@@ -38,6 +39,9 @@ class _Account:
     credit: int
     passes: int = 0  # Since `tried_at`.
     tried_at: float = 0.0
+    busy_keys: set[bytes] = field(
+        default_factory=set
+    )  # Those that have missed with no credit left, since the last hit.
 
 
 class _Unread(NamedTuple):
@@ -82,31 +86,39 @@ class Contention:
         if earlier and earlier.missed_at < call_began:  # Loads that ran side by side count once.
             account.credit = max(0, account.credit - 1)
             account.passes, account.tried_at = 0, now
-        if len(self.unread) >= MOST_KEYS:
-            self.unread.clear()
-        self.unread[key] = _Unread(account, now)
+        self._remember(key, _Unread(account, now))
 
     def note_hit(self, key: bytes) -> None:
         if unread := self.unread.pop(key, None):
             unread.account.credit = min(MOST_CREDIT, unread.account.credit + CREDIT_FOR_A_HIT)
+            unread.account.busy_keys.clear()
 
-    def passes_by(self, key: bytes, *, has_read: bool = True) -> bool:
+    def passes_by(self, key: bytes, family: Hashable | None, *, has_read: bool = True) -> bool:
         """Whether this miss should neither claim nor store. Ask once for each.
 
         A caller may also ask before it reads. That saves the read of a key that was gone the last time.
         """
         now = time.monotonic()
         unread = self._unread_at(key, now)
+        if unread is None and (shared := self._accounts.get(family)) and len(shared.busy_keys) >= BUSY_KEYS_FOR_ALL:
+            unread = _Unread(shared, now)
         if unread is None or unread.account.credit or not (has_read or unread.is_gone):
             return False
         account = unread.account
         account.passes += 1
+        if len(account.busy_keys) < BUSY_KEYS_FOR_ALL:
+            account.busy_keys.add(key)
         if account.passes < TRY_EVERY and now < account.tried_at + TRY_AFTER_S:
-            self.unread[key] = _Unread(account, now, is_gone=True)  # A key that is still asked for is not forgotten.
+            self._remember(key, _Unread(account, now, is_gone=True))
             return True
         if has_read:
             account.passes, account.tried_at = 0, now
         return False
+
+    def _remember(self, key: bytes, unread: _Unread) -> None:
+        if len(self.unread) >= MOST_KEYS:
+            self.unread.clear()
+        self.unread[key] = unread
 
     def _account_of(self, family: Hashable | None) -> _Account:
         if family is None:

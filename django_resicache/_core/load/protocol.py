@@ -56,8 +56,8 @@ class Fetch(Progress):
         for state in missing if contention.records or contention.unread else ():
             state.impatient = not contention.is_worth_waiting_for(state.key)
             may_merge = state.key in self.flights.active and not state.impatient  # That is cheaper than any load.
-            if state.stores and not (may_merge or self._serves_outer_load()) and contention.passes_by(state.key):
-                state.stores = False
+            if state.stores and not (may_merge or self._serves_outer_load()):
+                state.stores = not contention.passes_by(state.key, self.plan.loader.family)
         return (yield from self.resolve(states))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:

@@ -95,7 +95,7 @@ def _is_busy(engine: Engine, key: str) -> bool:
     if not flights.contention.unread or engine.has_key_function or running_scopes():
         return False  # A key function may need the site's thread, and a load around this one needs its tokens.
     name = engine.names.key(key)
-    return name not in flights.active and flights.contention.passes_by(name, has_read=False)
+    return name not in flights.active and flights.contention.passes_by(name, family=None, has_read=False)
 
 
 def _next_key(url_key: str, tried: str, variant: Variant) -> str:
