@@ -38,6 +38,7 @@ class Stage:
         self._environment = os.environ | {
             "DJANGO_SETTINGS_MODULE": "config.settings",
             "SHOP_REDIS_URL": self.redis_url,
+            "SHOP_FALLBACK_AFTER": "5",
             "SHOP_DATABASE": str(self._folder / "db.sqlite3"),
             # Celery prefers these to the settings, and the caller's may name a real broker.
             **dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"), self.redis_url),

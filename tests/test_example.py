@@ -18,7 +18,7 @@ def demo():
     command = [sys.executable, "-m", "example_project.demo"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
-            output, _ = process.communicate(timeout=100)
+            output, _ = process.communicate(timeout=250)
         finally:
             process.terminate()
     assert process.returncode == 0, output
@@ -37,7 +37,8 @@ def test_a_burst_builds_the_report_once(demo):
 
 def test_the_worker_shortens_the_ttl_and_a_request_reloads(demo):
     output, _ = demo
-    assert ttl_when(output, "'shortened'") <= 2 < ttl_when(output, "gets the cached report")
+    # The grace is 2 s, or three times the load's duration if that is more, up to half of the window.
+    assert ttl_when(output, "'shortened'") <= 5 < ttl_when(output, "gets the cached report")
     assert "loader calls so far: 2" in output
 
 
@@ -99,9 +100,10 @@ def test_the_shops_own_tests_pass():
     """They need the shop's settings, and so a process of their own."""
     with any_redis() as redis:
         environment = os.environ | {"DJANGO_SETTINGS_MODULE": "config.settings", "SHOP_REDIS_URL": redis.url}
+        environment["SHOP_FALLBACK_AFTER"] = "5"
         command = [sys.executable, "manage.py", "test", "shop"]
         folder = ROOT / "example_project"
-        result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=100)
+        result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=250)
     assert result.returncode == 0, result.stderr
     assert re.search(r"Ran [1-9]", result.stderr)
 

@@ -21,6 +21,8 @@ CACHES = {
             "EARLY_EXPIRATION": "async",
             "EARLY_THRESHOLD": 0.5,
             "GRACE": 2,
+            # Unset, it is the default. The demo and the tests raise it, or a busy machine would pass for an outage.
+            "FALLBACK_AFTER": os.environ.get("SHOP_FALLBACK_AFTER"),
             # Whatever is cached follows the rows that it read. The view counter need not renew any page.
             "TRACK": "__all__",
             "TRACK_IGNORE": ["shop.Product.views", "shop.Product.last_viewed"],

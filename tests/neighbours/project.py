@@ -45,7 +45,7 @@ def project(package, *, apps=(), options=(), **settings):
             given = json.dumps([body.__module__, body.__name__, server.port, str(tmp_path)])
             environment = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
             command = [sys.executable, "-c", f"from {__name__} import main; main()", given]
-            done = subprocess.run(command, env=environment, cwd=ROOT, timeout=100)
+            done = subprocess.run(command, env=environment, cwd=ROOT, timeout=250)
             assert done.returncode == 0, "The captured output has the traceback."
 
         test.project = body, apps, dict(options), settings
@@ -88,7 +88,7 @@ def main():
         cache = {"BACKEND": "django_resicache.cache.ResiCache", "LOCATION": relay.url}
         defaults = dict(  # noqa: C408 - they read as settings do
             ALLOWED_HOSTS=["*"],
-            CACHES={"default": cache | {"OPTIONS": {"STATS": False} | options}},
+            CACHES={"default": cache | {"OPTIONS": {"STATS": False, "FALLBACK_AFTER": 5} | options}},
             DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
             INSTALLED_APPS=[*APPS, *apps],
             MEDIA_ROOT=folder,

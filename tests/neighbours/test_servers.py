@@ -63,6 +63,7 @@ def shop(request, relay, tmp_path):
     environment = os.environ | {
         "DJANGO_SETTINGS_MODULE": "config.settings",
         "SHOP_REDIS_URL": relay.url,
+        "SHOP_FALLBACK_AFTER": "5",
         "SHOP_DATABASE": str(tmp_path / "db.sqlite3"),
         "HOME": str(tmp_path),  # For gunicorn's control socket.
     }
