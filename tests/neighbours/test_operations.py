@@ -13,13 +13,17 @@ from .project import project
 
 def job():
     cache.invalidate("report")
-    return cache.get_or_set("report", lambda: "from the job", 60), cache.drain()
+    return cache.get_or_set("report", lambda: "from the job", 600), cache.drain()
 
 
 @project("django_rq", apps=["django_rq"], RQ_QUEUES={"default": {"USE_REDIS_CACHE": "default"}})
 def test_an_rq_worker_forks_and_leaves_our_pools_alone(relay):
     import django_rq
+    from redis.client import PubSub
 
+    # If its listener wakes before it is told to stop, an RQ worker's exit waits out the listener's minute of sleep.
+    listen = PubSub.run_in_thread
+    PubSub.run_in_thread = lambda self, **options: listen(self, **options | {"sleep_time": 0.1})
     cache.set("report", "old")
     queued = django_rq.enqueue(job)
     django_rq.get_worker().work(burst=True, logging_level="WARNING")
