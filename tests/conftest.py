@@ -57,13 +57,13 @@ def pytest_runtest_protocol(item, nextitem):
 
     Whenever a test changes CACHES, Django makes a new asgiref `Local`, whose context variable can never be removed
     from a context. asgiref visits every variable at each switch between sync and async, so in one shared context
-    each test would be slower than the last.
+    each test would be slower than the last. asgiref 3.9.0 even leaves one for each request, named after the attribute.
     """
     runner = item.config.pluginmanager.get_plugin("runner")
     context = contextvars.copy_context()
     context.run(runner.pytest_runtest_protocol, item, nextitem)
     for variable, value in context.items():
-        if variable.name != "asgiref.local":  # The others are few, and some go with connections that outlive the test.
+        if variable.name.startswith("resicache"):  # Some of ours go with connections that outlive the test.
             variable.set(value)
     return True
 
