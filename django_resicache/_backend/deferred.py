@@ -6,6 +6,7 @@ A `TemplateResponse` is rendered after its view, and so after any decorator, has
 from typing import Any
 
 from django_resicache._core.load.ports import Approval
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.state import Progress
 from django_resicache._core.steps import Steps, advance
 
@@ -21,17 +22,17 @@ class DeferredLoad:
         load.begin()
 
     def finish(self, given: Any) -> Steps[None]:
-        """Take this as what a loader gave. It is serialized now, and stored only if `settle` says so."""
+        """Take this as what a loader gave. It is serialized now, and stored only by `settle`."""
         loaded = self._load.finish(given)._replace(needs_approval=True)
         yield from advance(self._steps, self._steps.send, loaded, stop_at=(Approval,))
 
-    def settle(self, *, store: bool) -> Steps[bool]:
-        """After `finish`. Tells whether it was stored."""
-        yield from advance(self._steps, self._steps.send, store)
-        return self._progress.stored
+    def settle(self, refusal: Reason | None) -> Steps[Reason | None]:
+        """After `finish`: store it, unless there is a `refusal`. Gives the reason if it was not stored."""
+        yield from advance(self._steps, self._steps.send, refusal)
+        return self._progress.reason
 
-    def give_up(self) -> Steps[None]:
-        yield from advance(self._steps, self._steps.send, self._load.finish(Private(None)))
+    def give_up(self, reason: Reason) -> Steps[None]:
+        yield from advance(self._steps, self._steps.send, self._load.finish(Private(None, reason)))
 
     def fail(self, error: BaseException) -> Steps[Any]:
         """Gives the value that is still good, or the stale copy; or raises the error."""

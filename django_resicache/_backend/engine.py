@@ -13,6 +13,7 @@ from django_resicache._core.envelope import LOADED, Entry
 from django_resicache._core.load.ports import Accept, Read
 from django_resicache._core.load.protocol import Fetch
 from django_resicache._core.load.scope import TRACKED
+from django_resicache._core.load.tally import Tally
 from django_resicache._core.load.unprotected import fetch_unprotected
 from django_resicache._core.steps import Steps
 from django_resicache._database.watching import invalidate_now_and_at_commit, will_end
@@ -22,6 +23,7 @@ from django_resicache._runtime.invalidation import Invalidation, deliver
 from django_resicache._runtime.process import Config, Runtime
 from django_resicache._store.names import KEY_TAG, STALE, Names
 from django_resicache._store.scanning import Selection
+from django_resicache._store.sources import source_of
 
 from . import django_pages
 from .exact import Exact
@@ -123,6 +125,12 @@ class Engine:
 
     # The rest is what `BareEngine` does differently.
 
+    def count_call(self, kind: str, label: str, count: int = 1) -> Tally:
+        """Gives the name's tally, for the call's `LoadRequest`."""
+        tally = self.runtime.tallies.of(kind, label)
+        tally.calls += count
+        return tally
+
     def fetch(self, call: Fetch, already_read: Read | None) -> Steps[dict[bytes, Any]]:
         return call.steps(already_read)
 
@@ -155,6 +163,9 @@ class BareEngine(Engine):
     """With `PROTECT` off. It takes no leases and stores bare values, which can record no tags."""
 
     protects = False
+
+    def count_call(self, kind: str, label: str, count: int = 1) -> Tally:
+        return Tally(label, source_of)  # Nobody reports it: its loads would go uncounted, and pass for hits.
 
     def fetch(self, call: Fetch, already_read: Read | None) -> Steps[dict[bytes, Any]]:
         call.plan.policy = call.plan.policy.replace({"early_expiration": None})

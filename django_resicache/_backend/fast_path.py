@@ -148,6 +148,8 @@ def protected_read(
     if scopes.get():  # The loads around this call must learn of it, which only the steps see to.
         return NOT_TRIED
     runtime, name = engine.runtime, engine.names.key(key, version)
+    if runtime.verifier and not runtime.verifier.skips():
+        return NOT_TRIED
     tags = (*engine.names.tags(tag_names), *data_tags) if tag_names else data_tags
     if runtime.local is not None:  # Only the steps' read fills the tier, so a miss there goes to them.
         if (found := runtime.local.value(name, accept, tags)) is None:

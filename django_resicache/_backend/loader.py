@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 
 from django_resicache._core.envelope import OBSERVED
 from django_resicache._core.load.ports import Loaded, Result, skip_fill
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import Scope, lose_track, running_scopes
 from django_resicache._core.steps import Steps
 from django_resicache._database import blocking, watching
@@ -22,6 +23,7 @@ from django_resicache._runtime.process import Runtime
 from . import reloads
 from .context import kinds
 from .context.settling import Settler
+from .differences import Difference, first_difference
 from .site_thread import on_site_thread
 
 # One item for each page that the running request has rendered. It keeps their leases until it ends.
@@ -33,6 +35,7 @@ class Private:
     """From a loader: a value for this caller alone."""
 
     value: Any
+    reason: Reason = Reason("private")  # noqa: RUF009 - it is immutable
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,7 @@ class SiteLoader:
     bulk_keys: Mapping[bytes, str] | None = None  # For a bulk loader: the caller's key for each name in Redis.
     context: Settler | None = None
     observes: bool = True  # Whether its entries record facts, even if they are not tracked.
+    compare: Difference | None = None
 
     @property
     def family(self) -> Settler | None:
@@ -77,6 +81,9 @@ class SiteLoader:
 
     def may_block_loads(self) -> Steps[bool]:
         return bool(held_pages.get()) or (yield from blocking.may_block_others(on_site_thread))
+
+    def difference(self, old: Any, new: Any) -> str | None:
+        return (self.compare or first_difference)(old, new)
 
     def may_load_in_background(self, key: bytes) -> bool:
         return key not in self.runtime.background.tied_keys
@@ -156,7 +163,7 @@ class Load:
             to_store = [key for key, result in results.items() if result.payload is not None]
             writes.invalidate_at_rollback(self._loader.runtime, to_store)
         if not self.scope.is_fit:  # Asked last: pickling a queryset runs its query.
-            skip_fill(self._loader.runtime.events, results)
+            skip_fill(self._loader.runtime.events, results, Reason("transaction"))
         return Loaded(results, time.perf_counter() - self._began_s)
 
     def _result(self, key: bytes, given: Any, *, absent: bool = False) -> Result:
@@ -164,7 +171,7 @@ class Load:
         if isinstance(given, Private):
             lose_track([scope for scope in running_scopes() if scope is not self.scope])
             runtime.events.emit("fill_skipped", key)
-            return Result(given.value, timeout_ms=0)
+            return Result(given.value, timeout_ms=0, reason=given.reason)
         value, timeout_ms = given, self._loader.timeout_ms
         if isinstance(given, Timed):
             value, timeout_ms = given.value, given.timeout_ms
@@ -178,4 +185,4 @@ class Load:
             raise  # A lazy queryset's query is part of the load.
         except Exception as error:
             runtime.events.emit("fill_failed", key, error=error)
-            return Result(value, timeout_ms=0)
+            return Result(value, timeout_ms=0, reason=Reason("unserializable"))

@@ -124,6 +124,7 @@ def _plan(engine: Engine, request: LoadRequest, sync: bool) -> tuple[dict[bytes,
         blocks_thread=sync,
         bulk_keys=keys if request.bulk else None,
         context=request.context,
+        compare=request.compare,
         # A key of the site's own has no variants, and facts would slow its hits. They are kept for a load around it.
         observes=bool(request.context or request.data_tags or not request.has_public_keys or running_scopes()),
     )
@@ -136,4 +137,5 @@ def _plan(engine: Engine, request: LoadRequest, sync: bool) -> tuple[dict[bytes,
         bulk=request.bulk,
         may_exist=request.may_exist,
         tracked_as=engine.config.tracked_as if request.track else None,
+        tally=request.tally,
     )

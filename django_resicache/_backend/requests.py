@@ -7,10 +7,12 @@ from typing import Any
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 
 from django_resicache._core.load.ports import Accept, MayExist
+from django_resicache._core.load.tally import Tally
 from django_resicache._redis.executor import Command
 
 from .context.settling import Settler
 from .deferred import DeferredLoad
+from .differences import Difference
 
 
 @dataclass(slots=True)
@@ -33,6 +35,8 @@ class LoadRequest:
     has_public_keys: bool = True
     context: Settler | None = None  # Given if its entries are served only in the context that they were loaded in.
     variant_of: str | None = None  # A key whose every write or delete ends this entry too.
+    tally: Tally | None = None  # Its loads are counted there. The caller counts the call.
+    compare: Difference | None = None  # For a reload, if its values are not to be compared as they are.
     refresh: bool = False  # Replace whatever is stored.
     extra_read: Command | None = None  # Pipelined in front of the first read, to save a round trip.
 

@@ -106,6 +106,15 @@ def _model_names(value: Any) -> tuple[str, ...]:
         raise ValueError(f'must be "{ALL_MODELS}", or a list of app labels and "app.Model" names') from None
 
 
+def _verify(value: Any) -> float:
+    if isinstance(value, bool):
+        return float(value)
+    try:
+        return 1.0 if str(value).strip() in ("1", "1.0") else parsing.share(value)
+    except ValueError:
+        raise ValueError("must be a share of hits from 0 to 1, such as 0.01") from None
+
+
 def _celery_app(value: Any) -> Any:
     if not (isinstance(value, str) or hasattr(value, "send_task")):
         raise ValueError("must be a Celery app or its dotted path")
@@ -131,6 +140,7 @@ _OURS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("TRACK", "TRACK_IGNORE", "QUERIES"), _model_names),
     "REPLICA_LAG": parsing.wait,
     "RELEASE": parsing.text,
+    "VERIFY": _verify,
 }
 _DJANGO_REDIS: dict[str, Callable[[Any], Any]] = {
     "CLIENT_CLASS": _client,
@@ -174,6 +184,7 @@ class Options:
     queries: tuple[str, ...] = ()
     replica_lag: float = 5
     release: str | None = None  # None: taken from the project's files.
+    verify: float = 0
 
     @property
     def redis(self) -> dict[str, Any]:

@@ -22,6 +22,8 @@ CATALOGUE: dict[str, tuple[int, str]] = {
     "wait_timeout": (WARNING, "another caller's load outlasted WAIT_TIMEOUT"),
     "early_reload": (0, "a caller took the lease of an entry in its early window"),
     "early_reload_failed": (WARNING, "an early reload raised, so the stored value stands"),
+    "verified": (0, "a hit was loaded again, for VERIFY"),
+    "value_changed": (WARNING, "a value changed although nothing had invalidated it"),
     "stale_served": (WARNING, "a loader raised, so its stale copy was served"),
     "fill_refused": (0, "a write or an invalidation overtook a load, which was not stored"),
     "fill_skipped": (0, "a result was private to its request or transaction, and not stored"),
@@ -121,13 +123,17 @@ class Events:
         seconds: float | None = None,
         error: BaseException | None = None,
         detail: str = "",
+        is_expected: bool = False,
     ) -> None:
-        """Count an event, log it if CATALOGUE gives it a level, and tell the listeners. `detail` is only logged."""
+        """Count an event, log it if CATALOGUE gives it a level, and tell the listeners.
+
+        `detail` is only logged. An event that `is_expected` is logged as information, whatever its level.
+        """
         self.counts[name] += count
         if seconds is not None:
             self.seconds[name] += seconds
-        if CATALOGUE[name][0] and self._should_log(name, key):
-            self._log(name, key, error, detail)
+        if (level := CATALOGUE[name][0]) and self._should_log(name, key):
+            self._log(name, INFO if is_expected else level, key, error, detail)
         if listeners and count and not _notifying.get():  # A listener may use the cache itself.
             text = None if key is None else key.decode(errors="backslashreplace")
             self._notify(Event(name, self.alias, count, text, seconds, error))
@@ -163,9 +169,8 @@ class Events:
         keys.add(key)
         return True
 
-    def _log(self, name: str, key: bytes | None, error: BaseException | None, detail: str) -> None:
-        level, meaning = CATALOGUE[name]
-        parts = [meaning, detail]
+    def _log(self, name: str, level: int, key: bytes | None, error: BaseException | None, detail: str) -> None:
+        parts = [CATALOGUE[name][1], detail]
         if key is not None:
             parts.append("key " + ascii(_masked(key.decode(errors="replace"))[:200]))
         if error is not None:

@@ -62,10 +62,12 @@ def usable_entries(
     *,
     known: TokensByTag | None = None,
     tags_of: Callable[[bytes], Collection[bytes]] = lambda key: (),
+    invalidated_by: dict[bytes, list[bytes]] | None = None,
 ) -> Steps[dict[bytes, Entry]]:
     """The entries that can be decoded and are not invalidated, with their values.
 
     `known` has tokens that were read with the values, or after them. `tags_of` gives the tags that a key must have.
+    `invalidated_by` is given the tags that have ended each key's entry.
     """
     entries = {}
     for key, raw, ttl_ms in found:
@@ -88,4 +90,6 @@ def usable_entries(
                 usable[key] = entry
             except Undecodable as error:
                 events.emit("undecodable", key, error=error)
+        elif invalidated_by is not None:
+            invalidated_by[key] = [pair[0] for pair in entry.tokens if not tags_stand((pair,), tokens.get, ())]
     return usable

@@ -5,6 +5,7 @@ Start with `keyspace.Keyspace`, one alias's keys, which most operations take as 
 - `entries`: list entries, or inspect one. `inspection` works out the state of each.
 - `memory`: what fills Redis.
 - `stats`: the counters of all processes.
+- `figures`: the same by view, fragment, function and model, with advice. `labels` has its words.
 - `doctor`: checks of the settings, the servers and a worker.
 - `purge`: count entries and remove them.
 - `flush` and `bloom`: the models' write-behind queues and Bloom filters.

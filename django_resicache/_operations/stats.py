@@ -66,7 +66,9 @@ def report_own_counts(keyspace: Keyspace) -> None:
 
 def reset(keyspace: Keyspace) -> None:
     """Start the counts from zero."""
-    run(stats.reset(keyspace.runtime.topology, keyspace.runtime.reporter.key))
+    runtime = keyspace.runtime
+    for key in (runtime.reporter.key, runtime.reporter.figures_key):
+        run(stats.reset(runtime.topology, key))
 
 
 def collect(keyspace: Keyspace) -> Stats:

@@ -45,11 +45,12 @@ def take(
         stood_at = answered - max(0, age_ms - 1) / 1000
         for scope in loads:
             if not token:
-                scope.complete, scope.met_mark = False, True
+                scope.complete, scope.met_mark, scope.overtaken_by = False, True, tag
                 continue
             scope.depend_on(prefix + tag, token)
             scope.stood_at[prefix + tag] = stood_at
-            scope.too_young |= read_at is not None and stood_at > read_at
+            if read_at is not None and stood_at > read_at:
+                scope.too_young, scope.overtaken_by = True, tag
 
 
 def postpone(loads: Sequence[Scope], any_name: bytes, row_tags: Collection[bytes]) -> bool:
@@ -86,7 +87,7 @@ def take_postponed(scope: Scope) -> Steps[None]:
         young = {tag for tag, read_at in reads.items() if scope.stood_at[prefix + tag] > read_at}
         needed = tuple((tag, one.token) for tag, one in witnesses.items() if not young.isdisjoint(one.postponed))
         if needed and not (yield from _still_stand(runtime, needed)):
-            scope.too_young = True
+            scope.too_young, scope.overtaken_by = True, needed[0][0]
 
 
 def take_afterwards(runtime: Runtime, loads: Sequence[Scope], tags: Sequence[bytes], read_since: float) -> Steps[None]:

@@ -22,6 +22,8 @@ from django_resicache._core.envelope import TOKEN_SIZE
 from django_resicache._core.events import Events
 from django_resicache._core.load.flights import Flights
 from django_resicache._core.load.hints import TagHints
+from django_resicache._core.load.tally import Tallies
+from django_resicache._core.load.verifier import Verifier
 from django_resicache._redis.connections import Connections
 from django_resicache._redis.executor import Executor
 from django_resicache._redis.retrying import Retrying
@@ -30,6 +32,7 @@ from django_resicache._store import tags
 from django_resicache._store.leases import LeaseStore
 from django_resicache._store.names import Names
 from django_resicache._store.scanning import Selection
+from django_resicache._store.sources import source_of
 
 from .background import Background
 from .celery.broker import call_at_child_exit
@@ -100,12 +103,14 @@ class Runtime:
             self.store = LocalStore(self.executor, self.events, self.local, self._links, ignore_exceptions=ignore)
         self.flights = Flights()
         self.hints = TagHints()
+        self.verifier = Verifier(options.verify) if options.verify else None
+        self.tallies = Tallies(source_of)
         self.background = Background(self.events)
         self.heartbeat = Heartbeat(self.store)
         self.keep_alive = self.heartbeat.keep_alive
         self.publisher = Publisher(config.alias, options, self.executor, self.events)
         self.shorten_later = self.publisher.submit
-        self.reporter = Reporter(self.topology, self.names, self.events, self.state, options)
+        self.reporter = Reporter(self.topology, self.names, self.events, self.tallies, self.state, options)
 
     def _note_outage(self) -> None:
         self.journal.note_outage()

@@ -1,26 +1,30 @@
 """Sends this process's counters to Redis from a thread, so that no request pays for `resicache stats`."""
 
+import functools
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from redis.exceptions import RedisError
 
 from django_resicache._config.options import Options
 from django_resicache._core.events import Events
+from django_resicache._core.load.tally import Tallies, Tally
+from django_resicache._core.steps import Steps
 from django_resicache._core.worker import Worker
 from django_resicache._redis.errors import certainly_did_not_run
 from django_resicache._redis.executor import Executor
-from django_resicache._store import stats
+from django_resicache._store import figures, stats
 from django_resicache._store.names import STATS, Names
 
 from .drivers import run
 
 INTERVAL_S = 5.0
 IDLE_INTERVAL_S = 60.0  # A process with nothing new still reports this often, to show that it is alive.
+_CHARTED = ("hit", "miss", "load")
 
 
 def tracking_of(options: Options) -> str:
@@ -31,12 +35,20 @@ def tracking_of(options: Options) -> str:
 
 class Reporter:
     def __init__(
-        self, executor: Executor, names: Names, events: Events, state: Callable[[], dict[str, Any]], options: Options
+        self,
+        executor: Executor,
+        names: Names,
+        events: Events,
+        tallies: Tallies,
+        state: Callable[[], dict[str, Any]],
+        options: Options,
     ) -> None:
         self._tracking = tracking_of(options)
         self._executor, self._names, self._events, self._state = executor, names, events, state
         self._lock = threading.Lock()  # One report at a time, or a count could be sent twice.
         self._counts, self._microseconds = dict.fromkeys(events.counts, 0), dict.fromkeys(events.counts, 0)
+        self._tallies = tallies
+        self._figures: dict[tuple[str, str], int] = {}  # As they were last sent.
         self._reported: tuple[float, dict[str, Any]] | None = None
         self._started_at_s: float | None = None
         self._worker = Worker("stats", self._tick)
@@ -44,6 +56,10 @@ class Reporter:
     @property
     def key(self) -> bytes:
         return self._names.shared() + STATS + self._events.alias.encode()
+
+    @property
+    def figures_key(self) -> bytes:
+        return self.key + b":figures"
 
     def start(self) -> None:
         self._started_at_s = time.monotonic()
@@ -66,27 +82,49 @@ class Reporter:
                 due = even_if_idle
             else:
                 due = ending or state != last[1] or time.monotonic() - last[0] > IDLE_INTERVAL_S
-            if counts == self._counts and not due:
-                return
-            process = f"{socket.gethostname()}:{os.getpid()}"
-            try:
-                steps = stats.report(
-                    self._executor,
-                    self.key,
-                    process=process,
+            if counts != self._counts or due:
+                steps = functools.partial(
+                    stats.report,
+                    process=f"{socket.gethostname()}:{os.getpid()}",
                     state=None if ending else state,
                     counts=_growth(counts, self._counts),
                     microseconds=_growth(microseconds, self._microseconds),
                 )
-                run(steps)
-            except Exception as error:  # Also a tenant's key function that works only inside a request.
-                if not isinstance(error, RedisError) or certainly_did_not_run(error):
-                    return  # They go with the next report. Otherwise they may have arrived, and are not sent twice.
-            self._counts, self._microseconds, self._reported = counts, microseconds, (time.monotonic(), state)
+                if not _may_have_arrived(lambda: steps(self._executor, self.key)):
+                    return  # They go with the next report.
+                self._counts, self._microseconds, self._reported = counts, microseconds, (time.monotonic(), state)
+            self._report_figures(counts)
+
+    def _report_figures(self, counts: dict[str, int]) -> None:
+        now = {("", event): counts[event] for event in _CHARTED}
+        for tally in self._tallies.by_name.copy().values():
+            now.update(_fields_of(tally))
+        growth = [(*field, total - self._figures.get(field, 0)) for field, total in now.items()]
+        increments = [increment for increment in growth if increment[2]]
+        if increments and _may_have_arrived(lambda: figures.add(self._executor, self.figures_key, increments)):
+            self._figures = now
 
     def close(self) -> None:
         self._started_at_s = None
         self._worker.stop()
+
+
+def _may_have_arrived(send: Callable[[], Steps[None]]) -> bool:
+    """Then it is not sent twice."""
+    try:
+        run(send())
+    except Exception as error:  # Also a tenant's key function that works only inside a request.
+        return isinstance(error, RedisError) and not certainly_did_not_run(error)
+    return True
+
+
+def _fields_of(tally: Tally) -> Iterator[tuple[tuple[str, str], int]]:
+    for (topic, subject, detail), count in tally.notes.copy().items():
+        yield (tally.name, f"{topic.value}\t{subject}\t{detail}"), count
+    for number in ("misses", "loads", "stores", "size", "verified"):
+        yield (tally.name, number), getattr(tally, number)
+    yield (tally.name, "load_us"), int(tally.load_s * 1e6)
+    yield (tally.name, "hits"), tally.calls - tally.misses
 
 
 def _growth(now: dict[str, int], before: dict[str, int]) -> dict[str, int]:

@@ -205,6 +205,7 @@ class CachedFunction(Generic[P, R]):
             accept=with_facts,
             track=self._track,
             context=self._variants.settler,
+            tally=engine.count_call("function", self._name),
             refresh=fresh,
         )
 

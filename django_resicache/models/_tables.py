@@ -73,7 +73,7 @@ class Table:
 
     def __init__(self, model: Any, alias: str, all_settings: Sequence[Settings]) -> None:
         meta = model._meta
-        self.model, self.alias, self.name = model, alias, meta.db_table
+        self.model, self.alias, self.name, self.label = model, alias, meta.db_table, meta.label
         self.family = {one._meta.db_table for one in (model, *meta.all_parents)}  # The tables that hold its columns.
         self.pk, self.fields = meta.pk, tuple(meta.concrete_fields)
         # Such a column may be decrypted by the query itself, and then the database sends the secret.

@@ -59,7 +59,7 @@ class FragmentNode(Node):
         if engine is None or not engine.protects:
             return self.nodelist.render(context)
         key = make_template_fragment_key(self._name, [value.resolve(context) for value in self._vary_on])
-        fragment = fragments.Fragment(engine, self._variants, self.nodelist, context)
+        fragment = fragments.Fragment(engine, self._variants, self._name, self.nodelist, context)
         return fragment.text(key, timeout_s, self._tags(context))
 
     def _timeout_s(self, context: Context) -> int | None:

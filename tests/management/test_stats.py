@@ -116,7 +116,7 @@ def test_an_open_breaker_and_the_journal_show_while_one_shard_is_away(make_cache
     cache = make_cache(location=urls, CLIENT_CLASS="django_redis.client.ShardClient", STATS=True)
     cache.get("k")
     report(cache)
-    next(server for server in servers if not server.names()).kill()
+    next(server for server in servers if not server.client.exists(runtime_of(cache).reporter.key)).kill()
     for number in range(40):
         cache.invalidate(f"k{number}")
     breaker_opens(cache)

@@ -8,6 +8,7 @@ from django_resicache._core.envelope import ABSENT, LOADED, Entry, Tokens, versi
 from django_resicache._core.policy import LOADS_OF_ROOM
 from django_resicache._core.steps import Steps
 
+from . import accounting, verifying
 from .flights import Ending, Shared
 from .ports import SCATTER_MS, Approval, Fill, Lease, Loaded, Release, Result, Unavailable, skip_fill
 from .scope import TRACKED, Scope, hand_up, lose_track
@@ -23,12 +24,15 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[Mapping[bytes,
         try:
             scope, loaded = yield from _load(progress, states, tokens)
         except Exception as error:
+            accounting.note_failure(progress, states, error)
             if not (yield from _recover(progress, states, error)):
                 raise
             return {}
-        if loaded.needs_approval and not (yield Approval()):
-            skip_fill(progress.events, loaded.results)
+        if loaded.needs_approval and (reason := (yield Approval())):
+            skip_fill(progress.events, loaded.results, reason)
+        yield from verifying.compare(progress, states, scope, loaded)
         yield from _store(progress, states, dict(tokens), scope, loaded)
+        accounting.note_load(progress, states, scope, loaded)
         return loaded.results
     except (GeneratorExit, Exception):
         raise  # A closing generator can't yield, and `_recover` has dealt with a failure.
@@ -47,6 +51,7 @@ def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
             progress.go_offline()
             return ()
         if marked := {tag for tag, token in tokens if not token}:
+            progress.overtaken_by = min(marked)
             yield from _refuse(progress, _carrying(progress, states, marked))
         return tuple((tag, token) for tag, token in tokens if token)
     return ()
@@ -66,8 +71,10 @@ def _refuse(progress: Progress, refused: Sequence[KeyState], load_ms: int = 0) -
 
 
 def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Steps[tuple[Scope, Loaded]]:
-    if early_reloads := sum(state.still_good is not None for state in states):
+    if early_reloads := sum(state.still_good is not None and not state.verifies for state in states):
         progress.events.emit("early_reload", count=early_reloads)
+    if verified := sum(state.verifies for state in states):
+        progress.events.emit("verified", count=verified)
     if progress.enclosing:
         hand_up(progress.enclosing, progress.services, tokens)
         if any(state.stores and not state.token for state in states):  # A mark or an outage has refused it.
@@ -107,7 +114,8 @@ def _recover(progress: Progress, states: Sequence[KeyState], error: Exception) -
     """After the loader raised: whether every key has an answer all the same."""
     progress.events.emit("load_failed", states[0].key, error=error)
     spent_ms = (time.monotonic() - progress.began) * 1000
-    early = {state: state.still_good for state in states if state.still_good and state.still_good.ttl_ms > spent_ms}
+    good = {state: state.still_good for state in states if state.still_good}
+    early = {state: entry for state, entry in good.items() if entry.ttl_ms > spent_ms or not entry.timeout_ms}
     cold = [state for state in states if state not in early]
     yield from _release(progress, list(early), Release.BACK_OFF)
     yield from _release(progress, cold, Release.FAILED)
@@ -233,6 +241,7 @@ def _drop_invalidated(
     tokens = tuple({**named, **found}.items())
     ended = yield from progress.store.cover_tags(tokens, max(lives_ms) if all(lives_ms) else 0)
     if ended:
+        progress.overtaken_by = min(ended)
         refused = list(fills) if not ended.isdisjoint(found) else _carrying(progress, list(fills), ended)
         yield from _refuse(progress, refused, load_ms)
     return {state: fill for state, fill in fills.items() if state.token}
@@ -246,7 +255,7 @@ def _commit(progress: Progress, fills: dict[KeyState, Fill]) -> Steps[dict[bytes
     for state in fills:
         state.token = b""
         if state not in refused:
-            progress.versions[state.key] = version_of(fills[state].raw)
+            progress.versions[state.key], state.stored_size = version_of(fills[state].raw), len(fills[state].raw)
             progress.flights.contention.note_stored(state.key)
     if not refused:
         return {}

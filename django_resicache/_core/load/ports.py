@@ -15,7 +15,10 @@ from django_resicache._core.validity import Stored, TokensByTag
 
 from .flights import Flights
 from .hints import TagHints
+from .reasons import Reason
 from .scope import Scope
+from .tally import Tallies, Tally
+from .verifier import Verifier
 
 HEARTBEAT_MS = 3000  # A holder that is silent for this long is taken over.
 SCATTER_MS = 2000  # The least time for which nobody waits, once a lease is released with SCATTER.
@@ -107,6 +110,7 @@ class Result:
     payload: bytes | None = None  # None: it must not be stored or shared.
     absent: bool = False
     flags: int = 0  # More for its envelope.
+    reason: Reason | None = None  # Why it has no payload.
 
 
 class Loaded(NamedTuple):
@@ -116,20 +120,20 @@ class Loaded(NamedTuple):
 
 
 class Approval:
-    """The effect that asks whether a finished load may be stored. A caller with a say stops the steps here."""
+    """The effect that asks for a `Reason` not to store a finished load. A caller with a say stops the steps here."""
 
-    def run(self) -> bool:
-        return True
+    def run(self) -> None:
+        pass
 
-    async def arun(self) -> bool:
-        return True
+    async def arun(self) -> None:
+        pass
 
 
-def skip_fill(events: Events, results: Mapping[bytes, Result]) -> None:
+def skip_fill(events: Events, results: Mapping[bytes, Result], reason: Reason) -> None:
     """These results are for their own caller alone."""
     events.emit("fill_skipped", next(iter(results)))
     for result in results.values():
-        result.payload = None
+        result.payload, result.reason = None, result.reason or reason
 
 
 class Loader(Protocol):
@@ -151,6 +155,9 @@ class Loader(Protocol):
 
     def may_block_loads(self) -> Steps[bool]:
         """Whether this caller holds something that another's loader may be waiting for, such as a row lock."""
+
+    def difference(self, old: Any, new: Any) -> str | None:
+        """The place where two results for one key differ, with none of their content."""
 
     def may_load_in_background(self, key: bytes) -> bool: ...
 
@@ -174,6 +181,7 @@ class Plan:
     bulk: bool = False
     may_exist: MayExist | None = None
     tracked_as: bytes | None = None  # A digest of the tables that its load follows, if it follows any.
+    tally: Tally | None = None
 
     def tags_of(self, keys: Sequence[bytes]) -> list[bytes]:
         return list(dict.fromkeys(tag for key in keys for tag in self.tags_by_key[key]))
@@ -192,6 +200,10 @@ class Services(Protocol):
     def flights(self) -> Flights: ...
     @property
     def hints(self) -> TagHints: ...
+    @property
+    def tallies(self) -> Tallies: ...
+    @property
+    def verifier(self) -> Verifier | None: ...
 
     def keep_alive(self, leases: Sequence[Lease], tokens: Tokens, scope: Scope) -> AbstractContextManager[None]: ...
     def shorten_later(self, key: bytes, entry: Entry, grace_ms: int, /) -> None: ...

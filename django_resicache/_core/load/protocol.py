@@ -15,6 +15,7 @@ from .flights import Ending, Flight, Shared
 from .ports import SCATTER_MS, Busy, Claim, Grant, Lease, Patience, Plan, Read, Release, Services, Unavailable
 from .scope import lose_track
 from .state import KeyState, Progress
+from .verifying import may_verify
 
 FIRST_POLL_S = 0.005
 SLOWEST_POLL_S = 0.025
@@ -57,7 +58,8 @@ class Fetch(Progress):
             state.impatient = not contention.is_worth_waiting_for(state.key)
             may_merge = state.key in self.flights.active and not state.impatient  # That is cheaper than any load.
             if state.stores and not (may_merge or self._serves_outer_load()):
-                state.stores = not contention.passes_by(state.key, self.plan.loader.family)
+                state.passes_by = contention.passes_by(state.key, self.plan.loader.family)
+                state.stores = not state.passes_by
         return (yield from self.resolve(states))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:
@@ -77,12 +79,14 @@ class Fetch(Progress):
 
     def _take_hits(self, states: Sequence[KeyState], entries: Mapping[bytes, Entry]) -> Steps[None]:
         """Answer the keys that hit, but for those that this caller should try to reload first."""
-        policy, loader = self.plan.policy, self.plan.loader
+        policy, loader, verifier = self.plan.policy, self.plan.loader, self.services.verifier
         later = []
         for state in states:
             if (entry := entries.get(state.key)) is None:
                 continue
             action = policy.action(entry) if state.stores else None
+            if verifier and verifier.picks() and state.stores and may_verify(self.plan, entry):
+                action, state.verifies, state.impatient = "sync", True, verifier.changes is not None
             if action == "sync" or (action == "background" and not loader.may_load_in_background(state.key)):
                 state.still_good = entry
                 continue
@@ -235,7 +239,7 @@ class Fetch(Progress):
         ready = []
         for state, reply in zip(states, replies, strict=True):
             if isinstance(reply, Grant):
-                state.token = reply.token
+                state.token, state.had_token = reply.token, bool(reply.token)
                 ready.append(state)
                 if state.awaited not in (b"", reply.token):
                     self.note_wasted_load(state)
@@ -315,6 +319,6 @@ class Fetch(Progress):
 
 
 def _patience(state: KeyState) -> Patience:
-    if state.still_good:
+    if state.still_good and not (state.verifies and state.impatient):
         return Patience.EARLY
     return Patience.FORCE if state.impatient else Patience.WAIT

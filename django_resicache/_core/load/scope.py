@@ -67,6 +67,7 @@ class Scope:
     columns: set[tuple[bytes, str]] = field(default_factory=set)  # That it has told each table's bulk tag of.
     too_young: bool = False  # One of its tokens may be newer than the data that it stands for.
     met_mark: bool = False
+    overtaken_by: bytes = b""  # A tag that was marked, too young, or ended between two of its reads.
     added_tags: set[str] = field(default_factory=set)  # From `add_tags`. Their tokens are taken after the load.
     context: dict[bytes, bytes] = field(default_factory=dict)  # Facts.
     called_in: dict[bytes, bytes] = field(default_factory=dict)  # Facts that were taken before the load.
@@ -79,7 +80,7 @@ class Scope:
 
     def depend_on(self, name: bytes, token: bytes) -> None:
         if self.tokens.setdefault(name, token) != token:
-            self.complete = False  # It has read from both sides of an invalidation.
+            self.complete, self.overtaken_by = False, name  # It has read from both sides of an invalidation.
 
     def own_tokens(self) -> dict[bytes, bytes]:
         """Its dependencies, named as an entry of its own alias names them."""

@@ -11,6 +11,7 @@ from django_resicache._core.validity import Stored, TokensByTag, usable_entries
 
 from .flights import Ending, Flight, Shared
 from .ports import Lease, Plan, Read, Services, Unavailable
+from .reasons import Reason
 from .scope import Scope, hand_up, lose_track, running_scopes
 
 
@@ -21,7 +22,9 @@ class KeyState:
     key: bytes
     seen: bytes = b""  # The tail of the entry that it last read, which it may replace.
     still_good: Entry | None = None  # That entry, during an early reload.
+    verifies: bool = False  # That reload is for `VERIFY`.
     stores: bool = True
+    passes_by: bool = False  # It doesn't store, because the key is busy.
     leads: Flight | None = None
     follows: Flight | None = None
     skips_flights: bool = False
@@ -29,6 +32,8 @@ class KeyState:
     awaited: bytes = b""  # The token of another process's load, which it is waiting for.
     failures: int = 0  # Of flights that it followed.
     token: bytes = b""  # Its right to store.
+    had_token: bool = False
+    stored_size: int = 0  # In bytes, once its own result has been accepted.
     waited: bool = False
     answered: bool = False
 
@@ -49,6 +54,9 @@ class Progress:
         self.stored = False  # Its own result was accepted.
         self.values: dict[bytes, Any] = {}
         self.versions: dict[bytes, bytes] = {}  # Of the answers that are stored, as `version_of` gives them.
+        self.invalidated_by: dict[bytes, list[bytes]] = {}  # By key: the tags that had ended the entry that it found.
+        self.overtaken_by = b""  # A tag that kept its result from being stored.
+        self.reason: Reason | None = None  # Why that was not stored. Known only if the plan has a tally.
         self.denied: list[bytes] = []  # The keys that `may_exist` answered.
 
     def read(self, states: Sequence[KeyState], already_read: Read | None = None) -> Steps[dict[bytes, Entry]]:
@@ -78,7 +86,13 @@ class Progress:
             return {}
         tags_of = self.plan.tags_by_key.__getitem__
         entries = yield from usable_entries(
-            found, self.services.codec, self.events, self.store.read_tags, known=tokens, tags_of=tags_of
+            found,
+            self.services.codec,
+            self.events,
+            self.store.read_tags,
+            known=tokens,
+            tags_of=tags_of,
+            invalidated_by=self.invalidated_by,
         )
         for key, entry in entries.items():
             self.services.hints.note(key, entry.tokens, tags_of(key))

@@ -145,7 +145,10 @@ class _Read:
             return None
         reads.outside_load(watcher, self._sql)  # A hit sends nothing that the connection would see.
         engine = _aliases.engine_of(str(config.alias))
-        request = LoadRequest([key], lambda: self._load(engine, place), policy=_POLICY, has_public_keys=False)
+        tally = engine.count_call("query", self._compiler.query.model._meta.label)
+        request = LoadRequest(
+            [key], lambda: self._load(engine, place), policy=_POLICY, has_public_keys=False, tally=tally
+        )
         with exemptions.uncached_queries(), earlier.unnoted():  # A key function or a signal's receiver may query too.
             stored: Stored = loads.load(engine, request).value
         return stored

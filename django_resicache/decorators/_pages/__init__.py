@@ -14,5 +14,6 @@ privacy.py     whether other visitors may see it; `self_test.py` makes sure that
 freshness.py   what the response's own headers allow
 holes.py       what is made anew for each response; `hole_places.py` says where, and `hole_filling.py` fills it
 fragments.py   the same machinery for `{% cache %}`
+status.py      what became of a request, and why; `code_lines.py` finds the line that is behind it
 http.py        the stored page, and the response that a request gets from it, with `attributes.py`
 """

@@ -17,12 +17,15 @@ from django_resicache._backend.engine import Tags, tag_names
 from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core import parsing, policy
 from django_resicache._core.compat import Unpack
+from django_resicache._core.envelope import new_token
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import lose_track, running_scopes
 from django_resicache._core.policy import PolicyOptions
 from django_resicache._core.steps import Either, Steps, then
 from django_resicache._runtime.drivers import arun, run
 
-from . import callables, effects, final_response, http, keys, privacy, release, self_test, watching
+from . import callables, effects, final_response, http, keys, privacy, release, self_test, status, watching
+from .bypass import Bypass
 from .holes import unwrapped
 from .late_vary import LateVary
 from .lookup import PageFinder
@@ -33,13 +36,6 @@ from .visitor import Visitor
 View = TypeVar("View", bound=Callable[..., Any])
 
 HAS_CACHE_PAGE = "_resicache_page"  # An attribute of a decorated view.
-
-
-@dataclass(frozen=True, slots=True)
-class Bypass:
-    """The view is to be called as if there were no cache."""
-
-    reason: str | None  # For `Cache-Status`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,7 +178,7 @@ def _respond(options: Options, view: Callable[..., Any], view_request: Any, args
     effects.note("cache-page")  # The middleware leaves this view to us.
     render = yield from look_up(options, view_request, args, kwargs, call_view=call_view)
     if isinstance(render, Bypass):
-        return bypassed((yield call_view), render.reason)
+        return render.finish((yield call_view))
     if not isinstance(render, Render):
         return render
     return (yield from render.guarded(render.run_view()))
@@ -201,24 +197,25 @@ def look_up(
     request: HttpRequest = unwrapped(view_request)
     engine = engine_for_feature(options.alias)
     if engine is None or request.method not in ("GET", "HEAD"):
-        return Bypass(None)
+        return Bypass()
     if final_response.is_awaited(request):  # It holds a page's lease until it ends, so it must wait for no other.
         lose_track(running_scopes())  # A load around this view would lack its tags.
-        return Bypass(None)
+        return Bypass()
+    tally = engine.count_call("view", _name_of(request))
     if not engine.protects:  # A bare value has no tags to purge it by, and no age.
-        return Bypass("protect-off")
+        return Bypass(tally, Reason("protect-off"))
     reads = watching.reads_of(request) if isinstance(request, HttpRequest) else None
     if reads is None or not self_test.passes():  # What the view reads would go unseen.
-        return Bypass("privacy-unknown")
+        return Bypass(tally, Reason("privacy-unknown"))
     if request.META.get("CONTENT_LENGTH") not in (None, "", "0", 0) or "HTTP_TRANSFER_ENCODING" in request.META:
-        return Bypass("body")
+        return Bypass(tally, Reason("body"))
     is_shared = options.shared and not reads.renders  # Inside another render, the checks' reads can't be told apart.
     if options.vary_on is None and not is_shared and "HTTP_AUTHORIZATION" in request.META:
-        return Bypass("user")
+        return Bypass(tally, Reason("authorization"))
     if privacy.changed_session(request):  # What middleware found in it can no longer be compared.
-        return Bypass("cookie")
+        return Bypass(tally, Reason("session"))
     if privacy.may_have_messages(request) and (yield from on_site_thread(lambda: privacy.has_messages(request))):
-        return Bypass("messages")
+        return Bypass(tally, Reason("messages"))
 
     query = keys.query_without(request.META.get("QUERY_STRING", ""), options.ignored_params)
     owner = yield from callables.owner_of(options.vary_on, view_request)
@@ -230,7 +227,9 @@ def look_up(
     key = f"{url_tag}.{keys.copy_name(view_request, request, query, options.key_prefix, owner, deployed)}"
     if reads.wholesale_reader:
         log_wholesale_read(reads.wholesale_reader)
-        return Bypass("whole-request")
+        return Bypass(tally, Reason("whole-request", reads.wholesale_reader))
+    if status.is_dry_run():
+        key += f".{new_token().hex()}"  # No page is there, and nobody waits for this one.
     visitor: Visitor
     declared = options.late_vary.items
     if is_shared:
@@ -240,14 +239,14 @@ def look_up(
         visitor = Visitor(request, reads, may_be_personal=options.vary_on is not None, declared=declared)
     personal_items = visitor.personal_items_read() | options.finder.personal_items(key)
     if options.vary_on is None and personal_items and (yield from visitor.is_personal(personal_items)):
-        return Bypass("user")
+        return Bypass(tally, options.finder.personal_reason(key) or visitor.personal_reason())
     earlier_reads = earlier.made_by(request)  # Before the lookup, which is such a read for any later page.
-    found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags))
+    found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags), tally)
     if isinstance(found, http.Page):
         reads.rendered.update(found.vary)  # For a cached view that has called this one.
         return (yield from http.serve(request, found))
     if isinstance(found, str):
-        return Bypass(found)
+        return Bypass(tally, Reason(found))
 
     same_owner = None
     if options.vary_on:
@@ -267,6 +266,7 @@ def look_up(
         same_owner=same_owner,
         on_personal=functools.partial(options.finder.note_personal, key),
         late_vary=options.late_vary,
+        tally=tally,
     )
     if earlier_reads:
         # A shared page's access checks run on hits too, and nothing that they found is in the page.
@@ -275,7 +275,5 @@ def look_up(
     return render
 
 
-def bypassed(response: Any, reason: str | None) -> Any:
-    if reason is None or not hasattr(response, "headers"):
-        return response
-    return http.report(response, f"fwd=bypass; detail={reason}")
+def _name_of(request: HttpRequest) -> str:
+    return match.view_name if (match := getattr(request, "resolver_match", None)) else "(no URL pattern)"

@@ -14,8 +14,11 @@ from django.conf import settings
 from django.core.mail import EmailMessage
 from django.utils.module_loading import import_string
 
+from django_resicache._core.load.reasons import Reason
 from django_resicache._database import watching
 from django_resicache._database.changes import change_of
+
+from .code_lines import line_of_caller
 
 _CACHE_WRITES = (
     *("set", "add", "set_many", "incr", "decr", "incr_version", "touch", "expire", "pexpire", "expire_at"),
@@ -23,6 +26,7 @@ _CACHE_WRITES = (
     *("sadd", "srem", "spop", "smove", "hset", "hdel"),
 )
 _ACTS_WITHOUT_WRITING = re.compile(r"\A\s*NOTIFY\b|\b(?:pg_notify|nextval|setval)\(", re.I)
+_TARGET = re.compile(r"\A\s*(?:INSERT(?: OR \w+| IGNORE)? INTO|UPDATE|DELETE FROM) [\"`]?(\w+)", re.I)
 _TEMPLATES = ("django.template.base.Template", "django.template.backends.jinja2.Template")
 _TASK_SIGNALS = ("django.tasks.signals.task_enqueued", "django_tasks.signals.task_enqueued")
 
@@ -31,7 +35,7 @@ _TASK_SIGNALS = ("django.tasks.signals.task_enqueued", "django_tasks.signals.tas
 class Conduct:
     """What one run of a view has done."""
 
-    effect: str | None = None  # The first, as `Cache-Status` names it.
+    effect: Reason | None = None  # The first.
     rendered_template: bool = False
 
     @contextmanager
@@ -46,9 +50,9 @@ class Conduct:
 _running: ContextVar[tuple[Conduct, ...]] = ContextVar("resicache_conduct", default=())
 
 
-def note(effect: str) -> None:
+def note(code: str, cause: str = "") -> None:
     for conduct in _running.get():
-        conduct.effect = conduct.effect or effect
+        conduct.effect = conduct.effect or Reason(code, cause or line_of_caller())
 
 
 def _note_template() -> None:
@@ -58,7 +62,8 @@ def _note_template() -> None:
 
 def _note_statement(watcher: object, sql: str, params: object) -> None:
     if _running.get() and (change_of(sql) or _ACTS_WITHOUT_WRITING.search(sql)):
-        note("database-write")
+        target = _TARGET.search(sql)
+        note("database-write", target[1] if target else "?")
 
 
 def _note_task(**kwargs: object) -> None:

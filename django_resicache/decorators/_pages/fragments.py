@@ -12,15 +12,19 @@ from django.template import Context, NodeList
 from django.utils.safestring import SafeString
 
 from django_resicache._backend.context.variants import SLOT_DIGITS, Variants
+from django_resicache._backend.differences import first_difference
 from django_resicache._backend.engine import Engine
 from django_resicache._backend.loader import Private
 from django_resicache._backend.requests import LoadRequest
 from django_resicache._core.digests import digest
 from django_resicache._core.load.conditional import with_facts
+from django_resicache._core.load.reasons import Reason
+from django_resicache._core.load.tally import Topic
 from django_resicache._runtime.drivers import run
 
 from . import holes, privacy, release, self_test, shared, watching
 from .holes import Hole, Holes
+from .reads import Reads
 from .visitor import USER, Visitor
 
 MOST_LOOKUPS = 4
@@ -36,17 +40,21 @@ class Fragment:
     It stores the items that it varies on, a digest of their values, and its parts.
     """
 
-    def __init__(self, engine: Engine, variants: Variants, nodes: NodeList, context: Context) -> None:
+    def __init__(self, engine: Engine, variants: Variants, name: str, nodes: NodeList, context: Context) -> None:
+        self._tally = engine.count_call("fragment", name)
         self._engine, self._variants, self._nodes, self._context = engine, variants, nodes, context
         self._template_request = request_of(context)
         self._request = holes.unwrapped(self._template_request)
         self._visitor: Visitor | None = None
         self._shared_page_key: str | None = None
         self._rendered: Parts | None = None
+        self._obstacle = Reason("vary")  # Why it is rendered without the cache, if it is.
 
     def text(self, djangos_key: str, timeout: int | None, tags: tuple[str, ...]) -> str:
         parts = self._find(djangos_key, timeout, tags) if self._can_observe() else None
         if parts is None:
+            self._tally.misses += 1
+            self._tally.note_unstored(self._obstacle)
             return self._nodes.render(self._context)
         texts = (part if isinstance(part, str) else holes.place(Hole(*part), self._template_request) for part in parts)
         return SafeString("".join(texts))
@@ -56,7 +64,11 @@ class Fragment:
         if request is None:
             return True
         reads = watching.reads_of(request) if isinstance(request, HttpRequest) else None
-        if reads is None or not self_test.passes() or reads.wholesale_reader or privacy.changed_session(request):
+        if reads is None or not self_test.passes():
+            self._obstacle = Reason("privacy-unknown")
+            return False
+        if obstacle := _hidden_reads(request, reads):
+            self._obstacle = obstacle
             return False
         if in_shared_page := shared.fragment_visitor(request):
             self._visitor, self._shared_page_key = in_shared_page, in_shared_page.page_key
@@ -97,6 +109,8 @@ class Fragment:
                 policy=_POLICY,
                 accept=with_facts,
                 context=self._variants.settler,
+                tally=self._tally,
+                compare=_difference,
             )
             outcome = run(self._variants.steps(engine, asked))
             if outcome is None or self._rendered is not None:
@@ -114,6 +128,7 @@ class Fragment:
 
     def _load(self) -> object:
         request, visitor = self._request, self._visitor
+        reason = None
         if visitor is None:
             parts, is_whole = self._render_with_holes()
         else:
@@ -121,7 +136,7 @@ class Fragment:
             visitor.reads.renders += 1
             try:
                 parts, is_whole = self._render_with_holes()
-                is_whole = is_whole and not self._is_for_one_response(visitor, parts)
+                reason = self._why_for_one_response(visitor, parts)
             finally:
                 visitor.reads.renders -= 1
                 if earlier_use is not None:
@@ -132,19 +147,23 @@ class Fragment:
         loses_types = not self._engine.runtime.codec.faithful and any(
             Hole(*part).values for part in parts if not isinstance(part, str)
         )
-        if not is_whole or variant is None or loses_types:
-            return Private(None)
+        if reason or not is_whole or variant is None or loses_types:
+            return Private(None, reason or Reason("private" if is_whole else "holes"))
+        for item, line in visitor.lines_that_read(items).items() if visitor else ():
+            self._tally.note(Topic.VARIES, item, line)
         return [items, variant, parts]
 
-    def _is_for_one_response(self, visitor: Visitor, parts: Parts) -> bool:
+    def _why_for_one_response(self, visitor: Visitor, parts: Parts) -> Reason | None:
         request = visitor.request
         if self._shared_page_key and USER in visitor.personal_items_read():
-            return True  # The token that the access checks read is not among its items.
-        if visitor.reads.wholesale_reader or privacy.changed_session(request) or privacy.used_csrf_token(request):
-            return True
+            return visitor.personal_reason()  # The token that the access checks read is not among its items.
+        if privacy.used_csrf_token(request):
+            return Reason("csrf-token")
         if privacy.used_csp_nonce(request) and holes.text_of(holes.CSP_NONCE, request) in repr(parts):
-            return True
-        return privacy.used_messages(get_messages(request)) and privacy.has_messages(request)
+            return Reason("csp-nonce")
+        if privacy.used_messages(get_messages(request)) and privacy.has_messages(request):
+            return Reason("messages")
+        return _hidden_reads(request, visitor.reads)
 
     def _render_with_holes(self) -> tuple[Parts, bool]:
         """Also tells whether it may be stored. `hole_places` knows this method by its name."""
@@ -165,6 +184,18 @@ class Fragment:
         parts = [list(made.by_marker[piece]) if piece in made.by_marker else str(piece) for piece in pieces]
         # With no request to watch, a token that was passed in as a variable would go unseen.
         return parts, not is_lost and not (request is None and _holds_secret(text, context))
+
+
+def _difference(old: Parts, new: Parts) -> str | None:
+    """Nowhere, if they are for different visitors."""
+    return first_difference(old[2], new[2], name="part") if old[:2] == new[:2] else None
+
+
+def _hidden_reads(request: HttpRequest, reads: Reads) -> Reason | None:
+    """Why what has been read of the request can't be compared with another's, if so."""
+    if reads.wholesale_reader:
+        return Reason("whole-request", reads.wholesale_reader)
+    return Reason("session") if privacy.changed_session(request) else None
 
 
 def _holds_secret(text: str, context: Context) -> bool:

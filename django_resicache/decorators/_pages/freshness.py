@@ -7,6 +7,8 @@ from django.http import HttpResponseBase
 from django.utils.cache import has_vary_header
 from django.utils.http import parse_http_date_safe
 
+from django_resicache._core.load.reasons import Reason
+
 LARGEST_BODY_BYTES = 4 * 1024 * 1024  # Redis does nothing else while it sends a value.
 
 _LONGEST_SECONDS = 2**31  # RFC 9111, 1.2.2.
@@ -34,17 +36,17 @@ def _parse(cache_control: str) -> dict[str, int]:
     return found
 
 
-def refusal(response: HttpResponseBase) -> str | None:
+def refusal(response: HttpResponseBase) -> Reason | None:
     """Why it may not be stored, if so."""
     if response.streaming:
-        return "streaming"
+        return Reason("streaming")
     if response.status_code != 200:
-        return "status"
+        return Reason("status", str(response.status_code))
     if len(getattr(response, "content", b"")) > LARGEST_BODY_BYTES:
-        return "too-large"
-    if _directives(response).keys() & _NEVER_STORED:
-        return "cache-control"
-    return "vary" if has_vary_header(response, "*") else None
+        return Reason("too-large")
+    if forbidding := _directives(response).keys() & _NEVER_STORED:
+        return Reason("cache-control", min(forbidding))
+    return Reason("vary", "*") if has_vary_header(response, "*") else None
 
 
 def initial_age_seconds(response: HttpResponseBase) -> int:

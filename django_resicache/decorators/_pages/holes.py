@@ -28,7 +28,7 @@ from . import hole_places
 
 MOST_HOLES = 1000  # In one page or fragment.
 MARKER = re.compile(r"(resicachehole[0-9a-f]{32})")  # No kind of escaping changes it.
-_ENCODED_MARKER = re.compile(MARKER.pattern.encode())
+ENCODED_MARKER = re.compile(MARKER.pattern.encode())
 
 
 class Hole(NamedTuple):
@@ -148,7 +148,7 @@ def markers_in(text: str, by_marker: Mapping[str, Hole]) -> list[str]:
 def filled(content: bytes, texts: Mapping[str, str], charset: str) -> bytes:
     """In one pass, so that nothing in a hole's text is taken for a marker."""
     encoded = {marker.encode(): text.encode(charset) for marker, text in texts.items()}
-    return _ENCODED_MARKER.sub(lambda found: encoded.get(found[0], found[0]), content)
+    return ENCODED_MARKER.sub(lambda found: encoded.get(found[0], found[0]), content)
 
 
 def csrf_token(request: Any) -> Any:

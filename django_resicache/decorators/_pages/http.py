@@ -10,14 +10,17 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.cache import get_conditional_response
 from django.utils.http import http_date, parse_http_date_safe
 
+from django_resicache._backend.differences import first_difference, line_of_difference
 from django_resicache._core.envelope import Entry
 from django_resicache._core.steps import Steps
 
 from . import attributes, freshness, hole_filling
-from .holes import Hole
+from .holes import ENCODED_MARKER, Hole
 from .reads import CONDITIONS
+from .status import report
 
 _BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
+_DIFFERENT_EACH_TIME = frozenset(("age", "cache-control", "cache-status", "date", "etag", "expires", "last-modified"))
 # An attribute of the stored response, since earlier releases read only a tuple of four. Their own pages lack it.
 _INITIAL_AGE = "_resicache_initial_age_ms"
 _BROWSER_SECONDS = "_resicache_browser_s"
@@ -74,6 +77,20 @@ def as_page(entry: Entry) -> bool:
     return True
 
 
+def difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str | None:
+    """Where two stored pages differ. Nowhere, if they are for different visitors."""
+    if old[:2] != new[:2]:
+        return None
+    old_body, new_body = (ENCODED_MARKER.sub(b"", page[3].content) for page in (old, new))
+    if old_body != new_body:
+        return f"{line_of_difference(old_body, new_body)} of its body"
+    for name in sorted({name.lower() for page in (old, new) for name in page[3].headers} - _DIFFERENT_EACH_TIME):
+        if old[3].get(name) != new[3].get(name):
+            return f"its header {name.title()}"
+    old_holes, new_holes = (list(page[4].values()) if len(page) > 4 else [] for page in (old, new))
+    return first_difference(old_holes, new_holes, name="holes")
+
+
 def stamp(response: Any, max_age_s: int | None, age_s: int) -> None:
     if max_age_s is not None:
         response.headers["Expires"] = _date(int(time.time()) + max_age_s - age_s)
@@ -84,18 +101,6 @@ def limit_for_browsers(response: Any, max_age_s: int | None, browser_s: int | No
     if browser_s is not None:
         limit_s = freshness.limit_max_age(response, age_s + browser_s if browser_s else 0)
         stamp(response, None if max_age_s is None else limit_s, age_s)
-
-
-def report(response: Any, status: str) -> Any:
-    """Add our part of the `Cache-Status` header (RFC 9211), after that of any cache nearer the origin."""
-    earlier = response.headers.get("Cache-Status")
-    response.headers["Cache-Status"] = f"{earlier}, resicache; {status}" if earlier else f"resicache; {status}"
-    return response
-
-
-def amend_report(response: Any, parameter: str) -> None:
-    if status := response.headers.get("Cache-Status"):  # Middleware may have taken it out.
-        response.headers["Cache-Status"] = f"{status}; {parameter}"
 
 
 def conditional(request: HttpRequest, response: Any, *, has_holes: bool = False) -> Any:

@@ -15,10 +15,12 @@ from django_resicache._backend.requests import LoadRequest
 from django_resicache._core.digests import digest
 from django_resicache._core.envelope import Entry
 from django_resicache._core.load.conditional import with_facts
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import running_scopes
+from django_resicache._core.load.tally import Tally
 from django_resicache._core.steps import Steps
 
-from . import http
+from . import http, status
 from .visitor import Variant, Visitor
 
 MOST_LOOKUPS = 4
@@ -37,22 +39,25 @@ class PageFinder:
         self._variants = Variants()
         # By URL key: what its first copy varies on, and which variant that is. It saves other variants a round trip.
         self._hints: dict[str, tuple[tuple[str, ...], str]] = {}
-        self._personal: dict[str, tuple[float, set[str]]] = {}  # Until when, and the items that made it so.
+        self._personal: dict[str, tuple[float, set[str], Reason]] = {}  # Until when, and what made it so.
 
-    def note_personal(self, url_key: str, items: set[str]) -> None:
+    def note_personal(self, url_key: str, items: set[str], reason: Reason) -> None:
         """For a while, visitors who have one of these items pass the cache by at this URL.
 
         Each of their renders would otherwise take the lease, fail to store, and so tell the anonymous visitors not to
         wait for each other.
         """
-        _remember(self._personal, url_key, (time.monotonic() + PERSONAL_FOR_S, items))
+        _remember(self._personal, url_key, (time.monotonic() + PERSONAL_FOR_S, items, reason))
 
     def personal_items(self, url_key: str) -> set[str]:
-        until_s, items = self._personal.get(url_key, (0.0, set()))
-        return items if until_s > time.monotonic() else set()
+        found = self._personal.get(url_key)
+        return found[1] if found and found[0] > time.monotonic() else set()
+
+    def personal_reason(self, url_key: str) -> Reason | None:
+        return found[2] if (found := self._personal.get(url_key)) else None
 
     def find(
-        self, engine: Engine, visitor: Visitor, url_key: str, tags: tuple[str, ...]
+        self, engine: Engine, visitor: Visitor, url_key: str, tags: tuple[str, ...], tally: Tally
     ) -> Steps[http.Page | DeferredLoad | str]:
         """The page that suits this request, the duty to render it, or the reason to pass the cache by."""
         key = url_key
@@ -63,7 +68,7 @@ class PageFinder:
         # A HEAD request stores nothing, so it must take no lease. For GET, the render says how long.
         timeout = 0 if visitor.request.method == "HEAD" or self._stores_nothing else None
         for _ in range(MOST_LOOKUPS):
-            if _is_busy(engine, key):
+            if not status.is_dry_run() and _is_busy(engine, key):
                 return "busy"
             asked = LoadRequest(
                 [key],
@@ -74,6 +79,8 @@ class PageFinder:
                 accept=_accept,
                 track=self._track,
                 context=self._variants.settler,
+                tally=tally,
+                compare=http.difference,
             )
             if (outcome := (yield from self._variants.steps(engine, asked))) is None:
                 break

@@ -12,6 +12,8 @@ from django.contrib.sessions.backends.base import SessionBase
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject, empty
 
+from django_resicache._core.load.reasons import Reason
+
 _USER_FIELDS = ("pk", "username", "is_active", "is_staff", "is_superuser")
 
 
@@ -70,16 +72,18 @@ def has_messages(request: HttpRequest) -> bool:
     return not isinstance(storage, list) and (_has_flag(storage, "added_new") or len(storage) > 0)
 
 
-def never_shared(request: HttpRequest, response: Any) -> str | None:
+def never_shared(request: HttpRequest, response: Any) -> Reason | None:
     """The reason why not even `vary_on` permits storing this."""
-    if response.cookies or changed_session(request):
-        return "cookie"
+    if response.cookies:
+        return Reason("cookie", min(response.cookies))
+    if changed_session(request):
+        return Reason("session")
     if not isinstance(vars(request).get("session"), SessionBase | None):
-        return "privacy-unknown"
+        return Reason("privacy-unknown")
     if used_csrf_token(request):
-        return "csrf-token"
+        return Reason("csrf-token")
     if used_csp_nonce(request):
-        return "csp-nonce"
+        return Reason("csp-nonce")
     if used_messages(get_messages(request)) and has_messages(request):
-        return "messages"
+        return Reason("messages")
     return None

@@ -15,6 +15,8 @@ from django.dispatch import receiver
 
 from django_resicache._core import parsing
 
+from .code_lines import line_of_caller
+
 COOKIE = "cookie:"
 CONDITIONS = frozenset(("HTTP_IF_NONE_MATCH", "HTTP_IF_MODIFIED_SINCE", "HTTP_IF_MATCH", "HTTP_IF_UNMODIFIED_SINCE"))
 MOST_ITEMS = 200
@@ -48,6 +50,7 @@ class Reads:
         self.earlier: set[tuple[str, object]] = set()  # Outside a render, each with the value that was found.
         self.by_access_checks: set[tuple[str, object]] = set()  # Likewise, but kept apart for `shared=True`.
         self.rendered: set[str] = set()
+        self.lines: dict[str, str] = {}  # By item: the line of code that first read it.
         self.wholesale_reader: str | None = None  # The module that read more than can be compared.
         self.renders = 0  # How many are running.
 
@@ -60,6 +63,8 @@ class Reads:
             (self.by_access_checks if _is_access_check() else self.earlier).add((item, value))
         elif item not in CONDITIONS:  # Those are hidden from a render.
             self.rendered.add(item)
+        if item not in self.lines and len(self.lines) < MOST_ITEMS:
+            self.lines[item] = line_of_caller()
 
     def _count(self) -> int:
         return len(self.earlier) + len(self.by_access_checks) + len(self.rendered)

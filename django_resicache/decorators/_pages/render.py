@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -18,11 +18,14 @@ from django_resicache._backend import django_pages
 from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.loader import Timed
 from django_resicache._core.events import logger
+from django_resicache._core.load.accounting import fact_item
+from django_resicache._core.load.reasons import Reason
+from django_resicache._core.load.tally import Tally, Topic
 from django_resicache._core.steps import Either, Steps
 from django_resicache._runtime.drivers import run
 from django_resicache._store.names import DATA_TAG
 
-from . import attributes, final_response, freshness, hole_filling, http, privacy
+from . import attributes, final_response, freshness, hole_filling, http, privacy, status
 from .holes import CSRF_TOKEN, PageHoles
 from .keys import vary_names
 from .late_vary import LateVary
@@ -62,8 +65,9 @@ class Render:
         timeout_ms: int | None,
         browser_timeout_s: int | None,
         same_owner: Callable[[], Steps[bool]] | None,
-        on_personal: Callable[[set[str]], None],
+        on_personal: Callable[[set[str], Reason], None],
         late_vary: LateVary,
+        tally: Tally,
     ) -> None:
         """`query` is the query string without its ignored parameters.
 
@@ -77,7 +81,7 @@ class Render:
         self._conditions = {name: request.META[name] for name in CONDITIONS if name in request.META}
         self._visitor, self._on_personal, self._late_vary = visitor, on_personal, late_vary
         self._began_s = time.monotonic()
-        self._call_view = call_view
+        self._call_view, self._tally = call_view, tally
         self._holes = PageHoles(
             request,
             # Unless Django's middleware has seen the request, nothing would set the cookie on a hit.
@@ -148,7 +152,7 @@ class Render:
                 rendered = (inner_render or response.render)()
         except BaseException as error:
             return run(self.failed(error))
-        run(self._give_up())  # If its content was set by hand, no callback has run.
+        run(self._give_up(Reason("no-template")))  # If its content was set by hand, no callback has run.
         return rendered
 
     def _rendered_late(self, response: Any, earlier_callbacks: list[Callable[[Any], Any]], rendered: Any) -> Any:
@@ -185,16 +189,17 @@ class Render:
         if len(_views_that_lose_holes) >= MOST_VIEWS_REMEMBERED:
             _views_that_lose_holes.clear()
         _views_that_lose_holes.add(_view_of(self._request))
-        yield from self._give_up()
+        yield from self._give_up(Reason("holes"))
 
     def _report_lost_holes(self, response: Any) -> Any:
-        return http.report(response, "fwd=miss; detail=holes") if hasattr(response, "headers") else response
+        return status.report(response, "fwd=miss", Reason("holes"))
 
     def failed(self, error: BaseException) -> Steps[Any]:
         """Gives the stored page, if it may stand in. Otherwise raises the error."""
         if isinstance(error, _CLIENT_ERRORS) or getattr(error, "status_code", 500) in range(400, 500):
-            yield from self._give_up()
+            yield from self._give_up(Reason("failed", type(error).__name__))
         elif pending := self._take_pending():
+            self._tell(Reason("failed", type(error).__name__))
             page = yield from pending.fail(error)
             if page.variant == (yield from self._visitor.variant(page.vary)).digest:
                 if page.ttl_ms >= 0:  # An early reload failed. The page was read before it, and has aged since.
@@ -207,24 +212,36 @@ class Render:
         pending, self._pending = self._pending, None
         return pending
 
-    def _give_up(self) -> Steps[None]:
+    def _give_up(self, reason: Reason) -> Steps[None]:
         if pending := self._take_pending():
-            yield from pending.give_up()
+            yield from pending.give_up(reason)
+            self._tell(reason)
+
+    def _tell(self, reason: Reason | None, items: Iterable[str] | None = None) -> None:
+        """`items` are those that the page varies on, if it came so far."""
+        if not reason:
+            for item, line in self._visitor.lines_that_read(items or ()).items():
+                self._tally.note(Topic.VARIES, item, line)
+        if status.listener.get():
+            lines = self._visitor.lines_that_read(self._visitor.items_read() if items is None else items)
+            facts = {fact_item(fact): "" for fact in self._scope.context}
+            status.tell(status.Miss(self._tally.name, reason, lines | facts, list(self._scope.own_tokens())))
 
     def _finish(self, response: Any) -> Steps[Any]:
         if not hasattr(response, "streaming"):  # Django will say that the view returned no response.
-            yield from self._give_up()
+            yield from self._give_up(Reason("failed"))
             return response
         default_ms = settings.CACHE_MIDDLEWARE_SECONDS * 1000
         timeout_ms = freshness.lifetime_ms(response, timeout_ms=self._timeout_ms, default_ms=default_ms)
         if (left_s := django_pages.fragments_end_at[self._scope] - time.monotonic()) * 1000 < timeout_ms:
             timeout_ms = int(left_s * 1000)
-        reason = (yield from self._refusal(response)) or (None if timeout_ms > 0 else "cache-control")
+        reason = (yield from self._refusal(response)) or (None if timeout_ms > 0 else Reason("cache-control"))
         if reason or not self._pending:
-            yield from self._give_up()
-            if reason == "user":
-                self._on_personal(self._visitor.personal_items_read())
-            return http.report((yield from self._answer(response)), f"fwd=miss; detail={reason or 'failed'}")
+            reason = reason or Reason("failed")
+            yield from self._give_up(reason)
+            if reason.code == "user":
+                self._on_personal(self._visitor.personal_items_read(), reason)
+            return status.report((yield from self._answer(response)), "fwd=miss", reason)
 
         browser_s = self._browser_seconds()
         page = yield from self._prepare(response, timeout_ms, browser_s)
@@ -233,33 +250,37 @@ class Render:
         yield from pending.finish(Timed(page, timeout_ms))
         http.limit_for_browsers(response, page[2], browser_s, freshness.initial_age_seconds(response))
         try:
-            answer = http.report((yield from self._answer(response)), "fwd=miss")
+            answer = status.report((yield from self._answer(response)), "fwd=miss")
         except GeneratorExit:
             raise
         except BaseException:
-            yield from pending.settle(store=False)
+            yield from pending.settle(Reason("failed"))
             raise
 
         def settle(sent: HttpResponseBase | None) -> Steps[None]:
-            reason = "failed" if sent is None else self._late_refusal(sent, covered, cookies)
-            if (yield from pending.settle(store=not reason)):
-                http.amend_report(answer, "stored")
-            elif reason:
-                http.amend_report(answer, f"detail={reason}")
+            reason = Reason("failed") if sent is None else self._late_refusal(sent, covered, cookies)
+            if status.is_dry_run():
+                # Its own transaction may make a token seem too young, so that is not held against it.
+                reason = reason or (None if self._scope.complete else Reason("untracked"))
+                yield from pending.settle(reason or Reason("dry-run"))
+            else:
+                reason = yield from pending.settle(reason)
+            status.amend(answer, reason)
+            self._tell(reason, page[0])
 
         if not final_response.await_it(self._request, settle):
             yield from settle(answer)
         return answer
 
-    def _late_refusal(self, sent: HttpResponseBase, covered: set[str], cookies: dict[str, list[str]]) -> str | None:
+    def _late_refusal(self, sent: HttpResponseBase, covered: set[str], cookies: dict[str, list[str]]) -> Reason | None:
         """What middleware did to the response after the render."""
-        if self._late_vary.learn_from(sent, covered):
-            return "vary"
+        if missed := self._late_vary.learn_from(sent, covered):
+            return Reason("vary", ", ".join(header_names(missed)))
         # It may have made the value up, such as a cart's id. A page that shows it is not for the next visitor whose
         # cookie is missing, empty or out of date in the same way.
         for name, cookie in sent.cookies.items():
             if cookie.value and any(found != repr(cookie.value) for found in cookies.get(COOKIE + name, ())):
-                return "new-cookie"
+                return Reason("new-cookie", name)
         return None
 
     def _browser_seconds(self) -> int | None:
@@ -277,24 +298,25 @@ class Render:
             yield from hole_filling.fill(self._request, response, holes)
         return http.conditional(self._request, response, has_holes=bool(holes))
 
-    def _refusal(self, response: Any) -> Steps[str | None]:
+    def _refusal(self, response: Any) -> Steps[Reason | None]:
         if reason := freshness.refusal(response):
             return reason
         if not attributes.can_be_read(response):
-            return "attributes"
+            return Reason("attributes")
         if reason := privacy.never_shared(self._request, response):
             return reason
         if self._request.method != "GET":
-            return "method"  # A view may leave the body out of its answer to HEAD.
+            return Reason("method")  # A view may leave the body out of its answer to HEAD.
         visitor = self._visitor
         if reader := visitor.reads.wholesale_reader:
             log_wholesale_read(reader)
-            return "whole-request"
+            return Reason("whole-request", reader)
         if visitor.checked_own_token():
-            return "token"
+            return Reason("token")
         if self._same_owner:
-            return None if (yield from self._same_owner()) else "vary-on"  # The view may have logged somebody in.
-        return "user" if (yield from visitor.is_personal(visitor.items_read())) else None
+            is_same = yield from self._same_owner()  # The view may have logged somebody in.
+            return None if is_same else Reason("vary-on")
+        return visitor.personal_reason() if (yield from visitor.is_personal(visitor.items_read())) else None
 
     def _prepare(self, response: Any, timeout_ms: int, browser_s: int | None) -> Steps[tuple[Any, ...]]:
         """Set its headers, and give what is stored."""

@@ -9,9 +9,11 @@ from typing import Any
 
 from django.contrib.sessions.backends.base import SessionBase
 
+from .code_lines import line_of_caller
+
 SESSION = "session:"  # With a name, the item for that value. Alone, the item for the whole session and its key.
 
-_READ = "_resicache_read"  # An attribute of a session: a set of those items.
+_READ = "_resicache_read"  # An attribute of a session: those items, each with the line that read it.
 _accounted_for = ContextVar("resicache_session_read", default=False)  # True inside a read of one value.
 
 
@@ -23,9 +25,14 @@ def items_read(session: Any) -> set[str]:
     return {SESSION} if getattr(session, "accessed", True) else set()
 
 
+def lines_of(session: object) -> dict[str, str]:
+    return dict(getattr(session, _READ, {}))
+
+
 def forget(session: object, items: frozenset[str]) -> None:
     """They count again only if they are read again."""
-    getattr(session, _READ, set()).difference_update(items)
+    for item in items:
+        getattr(session, _READ, {}).pop(item, None)
 
 
 def key_of(session: object) -> str | None:
@@ -70,7 +77,9 @@ def _accounted() -> Iterator[None]:
 
 
 def _note(session: SessionBase, name: object) -> None:
-    vars(session).setdefault(_READ, set()).add(SESSION + name if isinstance(name, str) else SESSION)
+    item, read = SESSION + name if isinstance(name, str) else SESSION, vars(session).setdefault(_READ, {})
+    if item not in read:
+        read[item] = line_of_caller()
 
 
 def _reading_one(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject
 
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.steps import Steps
 
 from . import sessions
@@ -122,6 +123,6 @@ class SharedRender(Render):
         finally:
             _rendering_for.reset(token)
 
-    def _refusal(self, response: Any) -> Steps[str | None]:
+    def _refusal(self, response: Any) -> Steps[Reason | None]:
         reason = yield from super()._refusal(response)
-        return reason or ("user" if USER in self._visitor.personal_items_read() else None)
+        return reason or (self._visitor.personal_reason() if USER in self._visitor.personal_items_read() else None)

@@ -9,10 +9,12 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.steps import Either, Steps
 from django_resicache._store.names import DATA_TAG
 
-from .decorator import HAS_CACHE_PAGE, Bypass, Options, bypassed, look_up
+from .bypass import Bypass
+from .decorator import HAS_CACHE_PAGE, Options, look_up
 from .effects import Conduct
 from .render import Render
 
@@ -26,13 +28,13 @@ class SiteRender(Render):
     def watch(self) -> None:
         self.conduct, self.earlier_tags = Conduct(), frozenset(self._scope.tokens)
 
-    def _refusal(self, response: Any) -> Steps[str | None]:
+    def _refusal(self, response: Any) -> Steps[Reason | None]:
         if reason := (yield from super()._refusal(response)) or self.conduct.effect:
             return reason
         scope = self._scope
         own_tags = scope.tokens.copy().keys() - self.earlier_tags
         read_tracked_table = bool(scope.witnesses) or any(DATA_TAG in name for name in own_tags)
-        return None if self.conduct.rendered_template or read_tracked_table else "no-template"
+        return None if self.conduct.rendered_template or read_tracked_table else Reason("no-template")
 
 
 class Passage:
@@ -62,9 +64,11 @@ class Passage:
         """Gives the response to send. Django has rendered this one, or made it from an exception."""
         render = self._outcome
         if not isinstance(render, SiteRender):
-            return bypassed(response, render.reason) if render else response
+            return render.finish(response) if render else response
         if self.error:
-            render.conduct.effect = "failed"  # Other middleware may have made a 200 of it.
+            render.conduct.effect = Reason(
+                "failed", type(self.error).__name__
+            )  # Other middleware may have made a 200 of it.
             render.forget_holes_outside(response)
         if self.error and response.status_code >= 500:
             try:

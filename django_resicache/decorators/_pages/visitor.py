@@ -9,6 +9,7 @@ from django.utils.functional import empty
 
 from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core.digests import digest
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.steps import Steps
 
 from . import privacy, sessions
@@ -64,6 +65,19 @@ class Visitor:
         if privacy.used_messages(get_messages(self.request)):
             items.add(MESSAGES)
         return items if privacy.known_user(self.request) is empty else items | {USER}
+
+    def lines_that_read(self, items: Iterable[str]) -> dict[str, str]:
+        """For each item, the line of code that first did, or "" if that is not known."""
+        lines = self.reads.lines | sessions.lines_of(self._session)
+        lines[USER] = lines.get(SESSION + "_auth_user_id", "")
+        lines[MESSAGES] = lines.get(COOKIE + "messages") or lines.get(SESSION + "_messages", "")
+        return {item: lines.get(item, "") for item in items}
+
+    def personal_reason(self) -> Reason:
+        """For a page that has turned out to be one user's. It names a line whose read found something."""
+        lines = self.lines_that_read(self.personal_items_read())
+        found = (line for item, line in lines.items() if self._personal.get(item) is not None and line)
+        return Reason("user", (privacy.is_authenticated(self.request) and lines.get(USER)) or min(found, default=""))
 
     def variant(self, items: Sequence[str]) -> Steps[Variant]:
         if not (items or self._earlier or self._content_type):

@@ -9,10 +9,12 @@ from django.db import connections, models
 from redis.exceptions import RedisError
 
 from django_resicache._backend import loads
+from django_resicache._backend.differences import first_difference
 from django_resicache._backend.engine import Engine
 from django_resicache._backend.loader import Private, Timed
 from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._core.load.scope import running_scopes
+from django_resicache._core.load.tally import Tally
 from django_resicache._core.steps import Steps
 from django_resicache._database import identity
 from django_resicache._redis.executor import Command, batches
@@ -56,6 +58,8 @@ class Entries:
             lambda: self._load_one(text, pk),
             data_tags={key: tags},
             may_exist=lambda keys: self._may_exist({key: text}, {key: own_tags}, keys),
+            tally=self._count(1),
+            compare=self._difference,
             extra_read=extra_read,
         )
         return loads.load(self.engine, request)
@@ -70,6 +74,8 @@ class Entries:
             bulk=True,
             data_tags={entry.key: entry.tags for entry in names.values()},
             may_exist=functools.partial(self._may_exist, texts, {e.key: e.own_tags for e in names.values()}),
+            tally=self._count(len(texts)),
+            compare=self._difference,
             extra_read=extra_read,
         )
         outcome = loads.load(self.engine, request)
@@ -83,9 +89,20 @@ class Entries:
             lambda: self._entry(find(), fit=self._is_still_in_place()),
             data_tags={key: tags},
             may_exist=functools.partial(self._may_exist, {}, {key: own_tags}),
+            tally=self._count(1),
         )
         row: Row = loads.load(self.engine, request).value
         return row
+
+    def _count(self, entries: int) -> Tally:
+        return self.engine.count_call("model", self.table.label, entries)
+
+    def _difference(self, old: Row | None, new: Row | None) -> str | None:
+        """A write-behind row ends with its batch's number, which moves with any row's flush. That is left out."""
+        if not (old and new):
+            return "whether the row exists" if old or new else None
+        columns = zip(self.table.attnames, old, new, strict=False)
+        return next((f"the field {name}" for name, one, other in columns if first_difference(one, other)), None)
 
     def all_rows(self) -> Any:
         """A queryset that no manager has filtered, since all managers share the entries."""

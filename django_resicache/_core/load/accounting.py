@@ -1,0 +1,60 @@
+"""Works out why a load was not stored, and adds each load to its name's tally."""
+
+from collections.abc import Mapping, Sequence
+
+from django_resicache._core.envelope import FACT
+
+from .ports import Loaded, Result
+from .reasons import Reason
+from .scope import Scope
+from .state import KeyState, Progress
+from .tally import Topic
+
+
+def note_failure(progress: Progress, states: Sequence[KeyState], error: Exception) -> None:
+    progress.reason = Reason("failed", type(error).__name__)
+    if tally := progress.plan.tally:
+        tally.misses += len(states)
+        tally.note_unstored(progress.reason, len(states))
+
+
+def note_load(progress: Progress, states: Sequence[KeyState], scope: Scope, loaded: Loaded) -> None:
+    """After the commit, if there was one."""
+    if not (tally := progress.plan.tally):
+        return
+    tally.misses += len(states)
+    tally.note_load(loaded.seconds, len(states))
+    for state in states:
+        tally.verified += state.verifies
+        if state.key in progress.invalidated_by:
+            tally.note_tags(Topic.INVALIDATED, progress.invalidated_by.pop(state.key))
+        if state.stored_size:
+            tally.note_stored(state.stored_size)
+        else:
+            progress.reason = why_not_stored(progress, state, scope, loaded.results)
+            tally.note_unstored(progress.reason)
+    if progress.stored:
+        tally.note_tags(Topic.DEPENDS, [*progress.plan.tags_by_key[states[0].key], *scope.tokens.copy()])
+        for fact in scope.context.copy():
+            tally.note(Topic.VARIES, fact_item(fact))
+
+
+def fact_item(fact: bytes) -> str:
+    """How a fact is named beside the items of a request."""
+    return "fact:" + fact.removeprefix(FACT).decode()
+
+
+def why_not_stored(progress: Progress, state: KeyState, scope: Scope, results: Mapping[bytes, Result]) -> Reason:
+    result = results[state.key]
+    if result.reason:
+        return result.reason
+    if progress.offline:
+        return Reason("outage")
+    if not state.stores:
+        return Reason("busy" if state.passes_by else "timeout")
+    if result.timeout_ms is not None and result.timeout_ms <= 0:
+        return Reason("timeout")
+    if culprit := progress.overtaken_by or scope.overtaken_by:
+        return Reason("overtaken", progress.services.tallies.source_of(culprit))
+    # A load that a mark has refused collects no tokens from the start.
+    return Reason("untracked" if state.had_token and not scope.complete else "overtaken")

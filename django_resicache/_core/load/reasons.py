@@ -1,0 +1,89 @@
+"""Why a result was not stored. A code is what `Cache-Status` shows as `detail`, and the dashboard counts."""
+
+from typing import NamedTuple
+
+
+class Reason(NamedTuple):
+    code: str  # One of WORDING's.
+    cause: str = ""  # The cookie, header, table or line of code, if that is known. Never a value.
+
+
+# For each code: what happened, the same with its cause, and what the site can do. With no remedy, it is as intended.
+WORDING: dict[str, tuple[str, str, str]] = {
+    "cookie": ("sets a cookie", "sets the cookie `{}`", "Set it from a script or from another URL."),
+    "session": ("changes the session", "", "Change it only when something has happened, such as a POST."),
+    "new-cookie": (
+        "reads a cookie that middleware then issues",
+        "reads the cookie `{}`, which middleware then issues",
+        "Issue it only when a visitor needs one.",
+    ),
+    "user": (
+        "reads a logged-in user or their session",
+        "reads a logged-in user or their session, at `{}`",
+        "Move that part into {% uncached %}, or pass vary_on.",
+    ),
+    "authorization": ("is asked for with `Authorization`", "", "Use shared=True behind the access checks, or vary_on."),
+    "token": ("checks a token for itself", "", "Put cache_page on the class or its method, not around dispatch."),
+    "vary-on": ("changes what vary_on returns", "", ""),
+    "csrf-token": (
+        "uses a CSRF token that is no hole",
+        "",
+        "Use {% csrf_token %} in a template that the view renders.",
+    ),
+    "csp-nonce": ("uses a CSP nonce that is no hole", "", "Use {{ csp_nonce }} in a template that the view renders."),
+    "holes": ("streams or compresses a hole", "", "Leave compression to GZipMiddleware."),
+    "messages": ("has a message to show", "", ""),
+    "whole-request": (
+        "reads all of the headers or cookies",
+        "`{}` reads all of the headers or cookies",
+        "Read single items by name.",
+    ),
+    "vary": ("has a new `Vary`, or too many variants", "has a new `Vary: {}`", "Read fewer headers and cookies."),
+    "database-write": ("writes to the database", "writes to the table `{}`", "Write from a POST, or from a script."),
+    "cache-write": ("writes to a cache", "writes to a cache, at `{}`", "Use get_or_set, which is no write."),
+    "mail": ("sends mail", "sends mail, at `{}`", ""),
+    "task": ("queues a task", "queues a task, at `{}`", "Queue it from a POST, or from a script."),
+    "cache-page": ("calls a view that has its own cache_page", "", ""),
+    "no-template": ("renders no template and reads no tracked table", "", ""),
+    "cache-control": ("asks not to be cached", "sends `Cache-Control: {}`", ""),
+    "status": ("does not answer 200", "answers {}", ""),
+    "streaming": ("streams its response", "", ""),
+    "too-large": ("is too large", "", ""),
+    "method": ("is asked for with HEAD", "", ""),
+    "body": ("is asked for with a body", "", ""),
+    "attributes": ("has a property on its response that raises", "", "Fix that property."),
+    "privacy-unknown": ("has a request or a session whose reads can't be seen", "", "Use Django's own classes."),
+    "protect-off": ("is on an alias with PROTECT off", "", "Turn PROTECT on."),
+    "failed": ("raises", "raises `{}`", ""),
+    "private": ("has a result that is for one caller alone", "", ""),
+    "timeout": ("has a timeout of 0", "", ""),
+    "unserializable": ("has a result that can't be serialized", "", "The log has the error."),
+    "transaction": ("may have read uncommitted or outdated rows", "", "Call it outside the transaction."),
+    "overtaken": (
+        "is invalidated around the time that it loads",
+        "a write to {} comes around the time that it loads",
+        "If such writes needn't show at once, list them in TRACK_IGNORE.",
+    ),
+    "busy": (
+        "is invalidated before its first hit, again and again",
+        "",
+        "See what invalidates it. If such writes needn't show at once, list them in TRACK_IGNORE.",
+    ),
+    "untracked": (
+        "uses a result that was not stored, or reads more than can be tracked",
+        "",
+        "See why the cached calls inside it, or in earlier middleware, are not stored.",
+    ),
+    "dry-run": ("was only being explained", "", ""),
+    "outage": ("ran while Redis was away", "", ""),
+}
+
+
+def wording(reason: Reason) -> str:
+    """Such as "sets the cookie `history`". A code from a later release is shown as it is."""
+    plain, with_cause, _ = WORDING.get(reason.code, (reason.code, "", ""))
+    return with_cause.format(reason.cause) if reason.cause and with_cause else plain
+
+
+def remedy(reason: Reason) -> str:
+    return WORDING.get(reason.code, ("", "", ""))[2]

@@ -1,0 +1,98 @@
+"""What one view, fragment, function or model has cost and saved in this process."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from enum import Enum
+
+from .reasons import Reason
+
+MOST_NAMES = 500
+MOST_NOTES = 20  # Of each topic, for one name.
+LONGEST_TEXT = 200
+OTHERS = "(others)"  # Stands for the names, or the notes, that found no room.
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # A tab also separates the stored fields.
+
+
+class Topic(str, Enum):
+    """What a note is about."""
+
+    NOT_STORED = "not stored"  # A reason's code and cause.
+    VARIES = "varies"  # An item of the request or a fact, and the line of code that read it.
+    DEPENDS = "depends"  # A source: see `Tallies`.
+    INVALIDATED = "invalidated"  # Likewise.
+    CHANGED = "changed"  # The place where a value changed although nothing had invalidated it.
+
+
+Note = tuple[Topic, str, str]
+
+
+class Tally:
+    """Threads add to it without a lock: a lost count does no harm. Every call that is no miss is a hit."""
+
+    __slots__ = (
+        "_room",
+        "_source_of",
+        "calls",
+        "load_s",
+        "loads",
+        "misses",
+        "name",
+        "notes",
+        "size",
+        "stores",
+        "verified",
+    )
+
+    def __init__(self, name: str, source_of: Callable[[bytes], str]) -> None:
+        self.name, self._source_of = name, source_of
+        self.calls = self.misses = self.loads = self.stores = self.size = self.verified = 0
+        self.load_s = 0.0
+        self.notes: dict[Note, int] = {}
+        self._room = dict.fromkeys(Topic, MOST_NOTES)
+
+    def note_load(self, seconds: float, count: int = 1) -> None:
+        self.loads += count
+        self.load_s += seconds
+
+    def note_stored(self, size: int) -> None:
+        self.stores += 1
+        self.size += size
+
+    def note_unstored(self, reason: Reason, count: int = 1) -> None:
+        self.note(Topic.NOT_STORED, *reason, count=count)
+
+    def note_tags(self, topic: Topic, tags: Iterable[bytes]) -> None:
+        for source in set(map(self._source_of, tags)) - {""}:
+            self.note(topic, source)
+
+    def note(self, topic: Topic, subject: str, detail: str = "", *, count: int = 1) -> None:
+        note = topic, printable(subject), printable(detail)
+        if note not in self.notes:
+            if self._room[topic] > 0:
+                self._room[topic] -= 1
+            else:  # Reasons have few codes, and the code matters more than the cause.
+                note = topic, subject if topic is Topic.NOT_STORED else OTHERS, ""
+        self.notes[note] = self.notes.get(note, 0) + count
+
+
+@functools.lru_cache(maxsize=2048)
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("?", text[:LONGEST_TEXT])
+
+
+class Tallies:
+    """One alias's. `source_of` reduces a tag to what it stands for, such as "table shop_item"."""
+
+    def __init__(self, source_of: Callable[[bytes], str]) -> None:
+        self.source_of = source_of
+        self.by_name: dict[tuple[str, str], Tally] = {}
+
+    def of(self, kind: str, label: str) -> Tally:
+        """`kind` is "view", "fragment", "function", "model" or "query"."""
+        if tally := self.by_name.get((kind, label)):
+            return tally
+        if len(self.by_name) >= MOST_NAMES:
+            label = OTHERS
+        return self.by_name.setdefault((kind, label), Tally(f"{kind} {printable(label)}", self.source_of))

@@ -1,0 +1,46 @@
+-- Add one process's increments to today's figures. figures.py has the layout.
+-- KEYS: the figures, a hash.  Reply: 1.
+-- ARGV: the hash's most fields; how many of those are kept for numbers; then triples of name, field and increment.
+--   A name's 'hits' must come after its loads. The name '' is for the alias's counts in this minute.
+local seconds = tonumber(redis.call('TIME')[1])
+local day, minute = math.floor(seconds / 86400), math.floor(seconds / 60)
+local function field_of(of_day, name, field) return string.format('%d\t%s\t%s', of_day, name, field) end
+
+if redis.call('HSETNX', KEYS[1], field_of(day, '', 'since'), string.format('%d', seconds)) == 1 then
+  for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do  -- Once a day.
+    if tonumber(string.match(field, '%d+')) < day - 1 then redis.call('HDEL', KEYS[1], field) end
+  end
+end
+
+local function add_to_minute(field, increment)
+  redis.call('HINCRBY', KEYS[1], field_of(day, '', string.format('%d\t%s', minute, field)), increment)
+end
+
+-- A process with only hits has timed no load, so the mean is the fleet's.
+local function mean_load_us(name)
+  for of_day = day, day - 1, -1 do
+    local found = redis.call('HMGET', KEYS[1], field_of(of_day, name, 'load_us'), field_of(of_day, name, 'loads'))
+    if found[1] and found[2] then return found[1] / found[2] end
+  end
+  return 0
+end
+
+local room = tonumber(ARGV[1]) - redis.call('HLEN', KEYS[1])
+for i = 3, #ARGV, 3 do
+  local name, field, increment = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  if name == '' then
+    add_to_minute(field, increment)
+  else
+    local full = field_of(day, name, field)
+    local is_new = redis.call('HEXISTS', KEYS[1], full) == 0
+    local is_note = string.find(field, '\t', 1, true)
+    if not is_new or room > (is_note and tonumber(ARGV[2]) or 0) then
+      redis.call('HINCRBY', KEYS[1], full, increment)
+      if is_new then room = room - 1 end
+    end
+    local saved_us = field == 'hits' and math.floor(increment * mean_load_us(name)) or 0
+    if saved_us ~= 0 then add_to_minute('saved_us', string.format('%d', saved_us)) end
+  end
+end
+redis.call('EXPIRE', KEYS[1], 2 * 86400)
+return 1

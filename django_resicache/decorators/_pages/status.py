@@ -1,0 +1,77 @@
+"""Says what the cache did with a request: in `Cache-Status` (RFC 9211), and to whoever is `listening`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+from django.conf import settings
+
+from django_resicache._core.load.reasons import Reason
+
+# Others can see the header. These codes tell of the site's writes and faults, so they are for `DEBUG` alone.
+_ONLY_FOR_DEBUG = frozenset(("overtaken", "untracked", "outage", "transaction", "timeout", "unserializable"))
+_IN_THE_HEADER = {"session": "cookie", "authorization": "user"}
+_PLAIN_CHARACTERS = " !#$&'()*+/:<=>?@[]^`{|}"  # Any other is percent-encoded.
+
+
+@dataclass(slots=True)
+class Miss:
+    """What became of a request that was no hit."""
+
+    name: str  # The view's.
+    reason: Reason | None  # None if its page was stored, or in a dry run, would have been.
+    varies_on: dict[str, str] = field(default_factory=dict)  # Items, each with the line of code that read it.
+    tags: list[bytes] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Listener:
+    is_dry_run: bool  # Each page is rendered, even if it is stored, and none is stored.
+    misses: list[Miss] = field(default_factory=list)
+
+
+listener: ContextVar[Listener | None] = ContextVar("resicache_page_listener", default=None)
+
+
+@contextmanager
+def listening(*, is_dry_run: bool = False) -> Iterator[list[Miss]]:
+    """Collects the misses of the requests that this code makes in its own process."""
+    token = listener.set(new := Listener(is_dry_run))
+    try:
+        yield new.misses
+    finally:
+        listener.reset(token)
+
+
+def is_dry_run() -> bool:
+    return (found := listener.get()) is not None and found.is_dry_run
+
+
+def tell(miss: Miss) -> None:
+    if found := listener.get():
+        found.misses.append(miss)
+
+
+def report(response: Any, status: str, reason: Reason | None = None) -> Any:
+    """Add our part of the header, after that of any cache nearer the origin."""
+    if hasattr(response, "headers"):
+        earlier, ours = response.headers.get("Cache-Status"), f"resicache; {status}{_detail(reason) if reason else ''}"
+        response.headers["Cache-Status"] = f"{earlier}, {ours}" if earlier else ours
+    return response
+
+
+def amend(response: Any, reason: Reason | None) -> None:
+    """For a miss that has been reported: it was stored, or else why not."""
+    if status := response.headers.get("Cache-Status"):  # Middleware may have taken it out.
+        response.headers["Cache-Status"] = status + (_detail(reason) if reason else "; stored")
+
+
+def _detail(reason: Reason) -> str:
+    detail = f"; detail={_IN_THE_HEADER.get(reason.code, reason.code)}"
+    if not settings.DEBUG:
+        return "" if reason.code in _ONLY_FOR_DEBUG else detail
+    cause = reason.cause or (reason.code if reason.code in _IN_THE_HEADER else "")
+    return f'{detail}; cause="{quote(cause, _PLAIN_CHARACTERS, errors="replace")}"' if cause else detail
