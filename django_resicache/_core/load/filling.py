@@ -178,7 +178,8 @@ def _store(
         if sealed := seal(progress, state.key, loaded.results[state.key], tokens=tokens, facts=facts, load_ms=load_ms):
             raw, ttl_ms = sealed
             stale_ms = int(plan.policy.stale_if_error * 1000) if ttl_ms else 0
-            fills[state] = Fill(Lease(state.key, state.token, progress.holder), state.seen, raw, ttl_ms, stale_ms)
+            lease = Lease(state.key, state.token, progress.holder)
+            fills[state] = Fill(lease, state.seen, raw, ttl_ms, stale_ms, loaded.results[state.key].listing)
             progress.services.hints.note(state.key, tokens, plan.tags_by_key[state.key])
     if unstored := [state for state in states if state not in fills]:
         yield from _release(progress, unstored, Release.SCATTER, load_ms)

@@ -70,12 +70,20 @@ class Lease(NamedTuple):
     holder: bytes
 
 
+class Listing(NamedTuple):
+    """A line about an entry, for the list that is kept beside another key."""
+
+    owner: bytes
+    description: str
+
+
 class Fill(NamedTuple):
     lease: Lease
     seen: bytes
     raw: bytes
     ttl_ms: int  # 0: no expiry.
     stale_ms: int  # How much longer its stale copy lives. 0: it has none.
+    listing: Listing | None = None
 
 
 class Release(str, Enum):
@@ -111,6 +119,7 @@ class Result:
     absent: bool = False
     flags: int = 0  # More for its envelope.
     reason: Reason | None = None  # Why it has no payload.
+    listing: Listing | None = None
 
 
 class Loaded(NamedTuple):
