@@ -5,7 +5,7 @@ A `TemplateResponse` is rendered after its view, and so after any decorator, has
 
 from typing import Any
 
-from django_resicache._core.load.ports import Approval
+from django_resicache._core.load.ports import Approval, Listing
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.state import Progress
 from django_resicache._core.steps import Steps, advance
@@ -21,9 +21,11 @@ class DeferredLoad:
         self.scope = load.scope  # The caller runs the site's code inside `scope.entered()`.
         load.begin()
 
-    def finish(self, given: Any) -> Steps[None]:
+    def finish(self, given: Any, listing: Listing) -> Steps[None]:
         """Take this as what a loader gave. It is serialized now, and stored only by `settle`."""
         loaded = self._load.finish(given)._replace(needs_approval=True)
+        for result in loaded.results.values():
+            result.listing = listing
         yield from advance(self._steps, self._steps.send, loaded, stop_at=(Approval,))
 
     def settle(self, refusal: Reason | None) -> Steps[Reason | None]:

@@ -2,12 +2,14 @@
 
 Start with `keyspace.Keyspace`, one alias's keys, which most operations take as their first argument.
 
-- `entries`: list entries, or inspect one. `inspection` works out the state of each.
+- `entries`: list entries, or inspect one. `inspection` works out the state of each, and `dependencies`
+  words its tags.
 - `memory`: what fills Redis.
 - `stats`: the counters of all processes.
 - `figures`: the same by view, fragment, function and model, with advice. `labels` has its words.
 - `doctor`: checks of the settings, the servers and a worker.
-- `purge`: count entries and remove them.
+- `purge`: count entries and remove them. `model_tags` has the tags that stand for a model.
+- `explain`: a dry run of one page.
 - `flush` and `bloom`: the models' write-behind queues and Bloom filters.
 - `masking`: hides the session ids in keys.
 

@@ -9,6 +9,7 @@ from django_resicache._core.envelope import FACT, FOREIGN, LOADED, TOKEN_LIFE_MS
 from django_resicache._core.load.scope import TRACKED
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import TokensByTag, Verdict, judge, tags_stand
+from django_resicache._operations.dependencies import Dependency
 from django_resicache._redis.errors import is_wrong_type
 from django_resicache._redis.executor import PRIMARY_READ, Command, ask, checked
 from django_resicache._runtime.process import Runtime
@@ -44,6 +45,11 @@ class Report:
     pending_task: bool = False
     tags: dict[str, str] = field(default_factory=dict)  # Each is "valid" or "invalidated".
     context: list[str] = field(default_factory=list)  # What its load read, such as "language".
+    age_s: float | None = None  # Not known for an entry with no timeout.
+    # `entries` fills these in, and adds a page's items to `context`, such as "cookie theme".
+    url: str | None = None  # A page's, with scheme, host and query.
+    language: str | None = None  # A page's.
+    dependencies: list[Dependency] = field(default_factory=list)  # `tags`, for people.
     value: str | None = None  # The start of its `repr`, if that was asked for.
 
     @property
@@ -101,6 +107,7 @@ def _envelope_of(runtime: Runtime, key: bytes, tail: bytes) -> Steps[Entry]:
 def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Steps[None]:
     report.value_version = (entry.version and entry.version.hex()) or None
     report.timeout_s = entry.timeout_ms / 1000 or None
+    report.age_s = entry.age_ms / 1000 if entry.timeout_ms else None
     report.early_window_s, report.load_time_s = entry.window_ms / 1000, entry.load_ms / 1000
     report.loaded = bool(entry.flags & LOADED)
     tokens: TokensByTag = {}
@@ -108,7 +115,7 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
         tokens = yield from tags.read(runtime.topology, [tag for tag, _ in entry.tokens], PRIMARY_READ)
     for tag, token in entry.tokens:
         stands = tags_stand(((tag, token),), tokens.get, required_tags=())
-        if report.tags.get(label := _label_of(tag)) != "invalidated":
+        if report.tags.get(label := label_of(tag)) != "invalidated":
             report.tags[label] = "valid" if stands else "invalidated"
     report.context = [_context_label(name) for name, _ in entry.facts if name != TRACKED]
     report.state = _STATES[judge(entry, tokens)]
@@ -122,10 +129,10 @@ def _fill_in(runtime: Runtime, key: bytes, report: Report, entry: Entry) -> Step
             report.pending_task = announced
 
 
-def _label_of(tag: bytes) -> str:
+def label_of(tag: bytes) -> str:
     if tag.startswith(FOREIGN):
         _, alias, name = tag.split(FOREIGN, 2)
-        return f"{_label_of(name)} (alias {text_of(alias)})"
+        return f"{label_of(name)} (alias {text_of(alias)})"
     if TAG in tag:
         return text_of(tag.partition(TAG)[2])
     return f"entry {text_of(owner_of(tag))}"  # It ends with that key's value.

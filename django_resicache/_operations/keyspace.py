@@ -1,6 +1,6 @@
 """One alias's keys: how an operation finds them, and how it may show them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from django.core.exceptions import ImproperlyConfigured
@@ -11,9 +11,10 @@ from django_resicache._operations import inspection
 from django_resicache._operations.masking import SessionIds
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
+from django_resicache._store import copies
 from django_resicache._store.names import MARKER
 from django_resicache._store.scanning import Scan
-from django_resicache.decorators._pages.keys import copies_of
+from django_resicache.decorators._pages.keys import copies_of, url_key_of, url_tags
 
 # Is told how many more items are done.
 Advance = Callable[[int], object]
@@ -78,5 +79,13 @@ class Keyspace:
                 yield [name for name in names if MARKER not in name]
 
     def pages(self, url: str) -> Iterator[list[bytes]]:
-        """The keys of a URL's stored copies."""
+        """The keys of all of a URL's stored copies, Django's own too. It scans."""
         return self.entries(*map(self.engine.names.pattern, copies_of(url)))
+
+    def listed_copies(self, url: str) -> dict[bytes, copies.Copy]:
+        """A URL's newest copies, by their keys, with no scan. Some may have gone since."""
+        return run(copies.read(self.runtime.topology, [self.engine.names.key(tag) for tag in sorted(url_tags(url))]))
+
+    def copies_among(self, names: Iterable[bytes]) -> dict[bytes, copies.Copy]:
+        """What is listed for those of these keys that are pages, and for their URLs' other copies."""
+        return run(copies.read(self.runtime.topology, list({key for name in names if (key := url_key_of(name))})))

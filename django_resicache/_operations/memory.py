@@ -17,6 +17,7 @@ from django_resicache._operations.masking import SessionIds
 from django_resicache._redis.executor import PRIMARY_READ, checked
 from django_resicache._runtime.drivers import run
 from django_resicache._store import names
+from django_resicache._store.copies import COPIES
 from django_resicache._store.identity import RECORD
 from django_resicache._store.scanning import Selection
 
@@ -31,6 +32,7 @@ _OWN = {
     names.MARKS: "marks",
     names.DATA_TAG: "tags of tables and rows",
     names.TAG: "tags and Bloom filters",
+    COPIES: "lists of pages",
     names.BEHIND: "write-behind",
     names.STATS: "stats",
 }
@@ -55,6 +57,7 @@ class LargeEntry:
     key: str
     size_bytes: int
     ttl_s: float | None
+    url: str | None = None  # A page's.
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,12 +104,18 @@ def usage(
             heapq.heappush(heap, (size_bytes, name, ttl_ms))
             if len(heap) > limit:
                 heapq.heappop(heap)
+    urls = {name: keyspace.masked(copy.url) for name, copy in keyspace.copies_among(one[1] for one in heap).items()}
     return Usage(
         keys=sum(group.keys for group in groups.values()),
         size_bytes=sum(group.size_bytes for group in groups.values()),
         groups=heapq.nlargest(limit, groups.values(), key=lambda group: group.size_bytes),
         largest=[
-            LargeEntry(keyspace.masked(text_of(name)), size_bytes, ttl_s=ttl_ms / 1000 if ttl_ms >= 0 else None)
+            LargeEntry(
+                keyspace.masked(text_of(name)),
+                size_bytes,
+                ttl_s=ttl_ms / 1000 if ttl_ms >= 0 else None,
+                url=urls.get(name),
+            )
             for size_bytes, name, ttl_ms in sorted(heap, reverse=True)
         ],
     )

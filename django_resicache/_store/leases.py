@@ -28,7 +28,7 @@ from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration
 from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Executor, ask, checked
 from django_resicache._redis.scripts import Script
 
-from . import entries, recent, tags
+from . import copies, entries, recent, tags
 from .names import LEASE, MARKS
 from .names import STALE as STALE_COPY
 
@@ -121,11 +121,11 @@ class LeaseStore:
         """The stale copies that are within the limit, each with the ms since its entry expired."""
         executor, size = self._executor, _STALE_SUFFIX.size
         commands = [c for key in keys for c in entries.read_with_ttl(key, executor.companion(key, STALE_COPY))]
-        copies = {}
+        found = {}
         for key, raw, ttl_ms in entries.stored_from(keys, (yield from executor.send(commands, PROTECTED_READ))):
             if raw and len(raw) > size and (stale_ms := _STALE_SUFFIX.unpack(raw[-size:])[0] - ttl_ms) <= limit_ms:
-                copies[Stored(key, raw[:-size])] = max(0, stale_ms)
-        return copies
+                found[Stored(key, raw[:-size])] = max(0, stale_ms)
+        return found
 
     @_protected
     def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]:
@@ -160,8 +160,11 @@ class LeaseStore:
 
     @_protected
     def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]:
-        commands = []
-        for (key, token, _), seen, raw, ttl_ms, stale_ms in fills:
+        commands: list[Command] = []
+        listings: list[Command] = []
+        for (key, token, _), seen, raw, ttl_ms, stale_ms, listing in fills:
+            if listing and ttl_ms:
+                listings.append(copies.adding(self._executor, listing, key, ttl_ms))
             # Not the key's tag: a reload doesn't invalidate what was built from the earlier value.
             names = [key, self._lease(key), self._executor.companion(key, STALE_COPY)]
             commands.append(
@@ -172,7 +175,8 @@ class LeaseStore:
                     ),
                 )
             )
-        replies = checked((yield from self._executor.send(commands, PROTECTED_WRITE)))
+        # A listing that fails costs no more than a line in a report.
+        replies = checked((yield from self._executor.send(commands + listings, PROTECTED_WRITE))[: len(commands)])
         return [None if r == 1 else Stored(fill.lease.key, *r) for fill, r in zip(fills, replies, strict=True)]
 
     @_protected

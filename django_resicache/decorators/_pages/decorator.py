@@ -241,7 +241,7 @@ def look_up(
     if options.vary_on is None and personal_items and (yield from visitor.is_personal(personal_items)):
         return Bypass(tally, options.finder.personal_reason(key) or visitor.personal_reason())
     earlier_reads = earlier.made_by(request)  # Before the lookup, which is such a read for any later page.
-    found = yield from options.finder.find(engine, visitor, key, (url_tag, *tags), tally)
+    found = yield from options.finder.find(engine, visitor, key, (url_tag, keys.ALL_PAGES, *tags), tally)
     if isinstance(found, http.Page):
         reads.rendered.update(found.vary)  # For a cached view that has called this one.
         return (yield from http.serve(request, found))
@@ -267,6 +267,7 @@ def look_up(
         on_personal=functools.partial(options.finder.note_personal, key),
         late_vary=options.late_vary,
         tally=tally,
+        address=keys.Address(engine, request, query, has_owner=options.vary_on is not None),
     )
     if earlier_reads:
         # A shared page's access checks run on hits too, and nothing that they found is in the page.

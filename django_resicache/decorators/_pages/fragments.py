@@ -24,6 +24,7 @@ from django_resicache._runtime.drivers import run
 
 from . import holes, privacy, release, self_test, shared, watching
 from .holes import Hole, Holes
+from .keys import ALL_PAGES
 from .reads import Reads
 from .visitor import USER, Visitor
 
@@ -104,7 +105,7 @@ class Fragment:
                 [key],
                 self._load,
                 timeout,
-                tags=tags,
+                tags=(ALL_PAGES, *tags),
                 data_tags=defaultdict(lambda: ending, {key: ending}),  # For another language's key too.
                 policy=_POLICY,
                 accept=with_facts,

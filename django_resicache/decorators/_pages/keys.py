@@ -1,8 +1,10 @@
 """Where a page is stored, and how all the copies of a URL are found."""
 
 import fnmatch
+import functools
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_plus, urlsplit
 
@@ -11,15 +13,24 @@ from django.conf import settings
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.http import HttpRequest
 from django.urls import get_resolver
-from django.utils.encoding import iri_to_uri
+from django.utils.encoding import escape_uri_path, iri_to_uri
 from django.utils.timezone import get_current_timezone_name
 from django.utils.translation import get_language
 
 from django_resicache._aliases import engine_for_feature
+from django_resicache._backend.engine import Engine
+from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core.digests import digest
+from django_resicache._core.load.ports import Listing
+from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
+from django_resicache._store.copies import Copy
 
 PREFIX = "resicache.page."
+ALL_PAGES = PREFIX + "all"  # A tag that every page and fragment carries.
+VARY_ON = "vary_on:"  # Stands among a listed copy's items.
+
+_COPY = re.compile(rb"(resicache\.page\.[0-9a-f]+)\.[0-9a-z.-]+")
 
 _filters: dict[tuple[str, ...], re.Pattern[str]] = {}  # Of every decorated view.
 
@@ -52,6 +63,26 @@ def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: s
     url = request.scheme, request.get_host(), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
     return digest(repr((key_prefix, url, locale, negotiated, owner, release)))
+
+
+def url_key_of(copy_key: bytes) -> bytes | None:
+    """From a copy's name in Redis, that of the key beside which it is listed. None for any other entry."""
+    url_key, found = _COPY.subn(rb"\1", copy_key, count=1)
+    return url_key if found else None
+
+
+class Address:
+    """Where a page is being rendered, for its URL's list of copies. Made before the view can change the request."""
+
+    def __init__(self, engine: Engine, request: HttpRequest, query: str, *, has_owner: bool) -> None:
+        self._engine, self._tag, self._language = engine, url_tag(request.path, query), get_language()
+        self._url = f"{request.scheme}://{request.get_host()}{escape_uri_path(request.path)}{query and '?'}{query}"
+        self._items = (VARY_ON,) if has_owner else ()
+
+    def listing(self, items: Iterable[str]) -> Steps[Listing]:
+        name = functools.partial(self._engine.names.key, self._tag)
+        url_key = (yield from on_site_thread(name)) if self._engine.has_key_function else name()
+        return Copy(self._url, self._language, [*items, *self._items]).listed_under(url_key)
 
 
 def vary_names(vary: str) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from django_resicache._store.names import DATA_TAG
 
 from . import attributes, final_response, freshness, hole_filling, http, privacy, status
 from .holes import CSRF_TOKEN, PageHoles
-from .keys import vary_names
+from .keys import Address, vary_names
 from .late_vary import LateVary
 from .reads import CONDITIONS, COOKIE
 from .visitor import Visitor, header_names
@@ -68,6 +68,7 @@ class Render:
         on_personal: Callable[[set[str], Reason], None],
         late_vary: LateVary,
         tally: Tally,
+        address: Address,
     ) -> None:
         """`query` is the query string without its ignored parameters.
 
@@ -81,7 +82,7 @@ class Render:
         self._conditions = {name: request.META[name] for name in CONDITIONS if name in request.META}
         self._visitor, self._on_personal, self._late_vary = visitor, on_personal, late_vary
         self._began_s = time.monotonic()
-        self._call_view, self._tally = call_view, tally
+        self._call_view, self._tally, self._address = call_view, tally, address
         self._holes = PageHoles(
             request,
             # Unless Django's middleware has seen the request, nothing would set the cookie on a hit.
@@ -246,8 +247,9 @@ class Render:
         browser_s = self._browser_seconds()
         page = yield from self._prepare(response, timeout_ms, browser_s)
         covered, cookies = {*page[0], *vary_names(response.get("Vary", ""))}, self._visitor.cookies_read()
+        listing = yield from self._address.listing(page[0])
         pending, self._pending = self._pending, None
-        yield from pending.finish(Timed(page, timeout_ms))
+        yield from pending.finish(Timed(page, timeout_ms), listing)
         http.limit_for_browsers(response, page[2], browser_s, freshness.initial_age_seconds(response))
         try:
             answer = status.report((yield from self._answer(response)), "fwd=miss")

@@ -21,12 +21,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def as_json(report: Report, *, with_value: bool) -> dict[str, object]:
     # Not `asdict`, whose deep copies would slow a long listing.
-    return {name: getattr(report, field) for field, name in _JSON_NAMES.items() if with_value or field != "value"}
+    item = {name: getattr(report, field) for field, name in _JSON_NAMES.items() if with_value or field != "value"}
+    return item | {"dependencies": [{"label": one.label, "valid": one.is_valid} for one in report.dependencies]}
 
 
 def cells(report: Report, *, with_value: bool) -> dict[str, object]:
     row: dict[str, object] = {
-        "Key": report.key,
+        "Key": page_name(report) if report.url else report.key,
         "State": plain(report.state, _COLOURS.get(report.state, "")),
         "TTL": None,
         "Size": None,
@@ -42,6 +43,10 @@ def cells(report: Report, *, with_value: bool) -> dict[str, object]:
     if with_value:
         row["Value"] = report.value
     return row
+
+
+def page_name(report: Report) -> str:
+    return f"{report.url} ({report.language})" if report.language else str(report.url)
 
 
 def size(count: int) -> str:

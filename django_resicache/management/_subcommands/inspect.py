@@ -22,7 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Session, *, key: str, url: bool, value: bool, key_version: int | None, raw: bool, **_: Any) -> None:
-    found = entries.inspect(session.keyspace, key, is_url=url, key_version=key_version, raw=raw, with_value=value)
+    found = entries.inspect(
+        session.keyspace, key, is_url=url, key_version=key_version, raw=raw, with_value=value, may_scan=True
+    )
     if session.as_json:
         items = [_reports.as_json(report, with_value=value) for report in found.reports]
         session.json(items if found.is_page else items[0])

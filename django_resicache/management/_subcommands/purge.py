@@ -44,7 +44,7 @@ def run(
         *(purge.by_key(keyspace, given, key_version=key_version) for given in keys + key),
         *(purge.by_pattern(keyspace, given, key_version=key_version) for given in pattern),
         *(purge.by_tag(keyspace, given) for given in tag),
-        *(purge.by_url(keyspace, given) for given in url),
+        *(purge.by_url(keyspace, given, may_scan=True) for given in url),
     ]
     if tagged:
         targets.append(purge.by_any_tag(keyspace))
