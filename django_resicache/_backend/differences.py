@@ -7,6 +7,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from itertools import zip_longest
+from types import SimpleNamespace
 from typing import Any
 
 from django.db.models import Model, QuerySet
@@ -35,7 +36,7 @@ def first_difference(old: object, new: object, name: str = "value") -> str | Non
         seen.add((id(one), id(other)))
         others = _parts(other) or {}
         if parts.keys() != others.keys():
-            return f"{path} (its {'keys' if isinstance(one, Mapping) else 'length'})"
+            return f"{path} (its {'length' if isinstance(one, list | tuple | QuerySet) else 'keys'})"
         waiting.extend(_pairs(path, one, parts, others))
     return None
 
@@ -62,10 +63,10 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
 
 def _pairs(path: str, whole: object, parts: Mapping[Any, Any], others: Mapping[Any, Any]) -> Iterator[Pair]:
     for position, (key, part) in enumerate(parts.items(), 1):
-        if isinstance(whole, Mapping):
-            step = f"[key {position}]"
-        elif isinstance(key, int):
+        if isinstance(whole, list | tuple | QuerySet):
             step = f"[{key}]"
+        elif isinstance(whole, Mapping | SimpleNamespace) or not str(key).isidentifier():
+            step = f"[key {position}]"
         else:
             step = f".{key}"
         yield path + step, part, others[key]

@@ -10,7 +10,8 @@ from typing import Any
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.db import Error as DatabaseError
 
-from django_resicache._core.envelope import OBSERVED
+from django_resicache._core.envelope import OBSERVED, Entry
+from django_resicache._core.load.conditional import Conditional
 from django_resicache._core.load.ports import Loaded, Result, skip_fill
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import Scope, lose_track, running_scopes
@@ -18,13 +19,16 @@ from django_resicache._core.steps import Steps
 from django_resicache._database import blocking, watching
 from django_resicache._database.fitness import EarlierWrites
 from django_resicache._runtime import dependencies, drivers
+from django_resicache._runtime.discarding import discard_loaded
 from django_resicache._runtime.process import Runtime
 
 from . import reloads
-from .context import kinds
+from .context import facts, kinds
 from .context.settling import Settler
 from .differences import Difference, first_difference
 from .site_thread import on_site_thread
+
+Suits = Callable[[Any], Steps[bool]]
 
 # One item for each page that the running request has rendered. It keeps their leases until it ends.
 held_pages: ContextVar[Sequence[object]] = ContextVar("resicache_held_pages", default=())
@@ -58,6 +62,7 @@ class SiteLoader:
     context: Settler | None = None
     observes: bool = True  # Whether its entries record facts, even if they are not tracked.
     compare: Difference | None = None
+    suits_value: Suits | None = None
 
     @property
     def family(self) -> Settler | None:
@@ -84,6 +89,15 @@ class SiteLoader:
 
     def difference(self, old: Any, new: Any) -> str | None:
         return (self.compare or first_difference)(old, new)
+
+    def suits(self, entry: Entry) -> Steps[bool]:
+        value, recorded = entry.value if type(entry.value) is Conditional else (entry.value, {})
+        if recorded and (yield from on_site_thread(lambda: facts.difference(recorded))):
+            return False
+        return self.suits_value is None or (yield from self.suits_value(value))
+
+    def discard(self, key: bytes) -> Steps[None]:
+        return discard_loaded(self.runtime, [key])
 
     def may_load_in_background(self, key: bytes) -> bool:
         return key not in self.runtime.background.tied_keys

@@ -125,6 +125,7 @@ def _plan(engine: Engine, request: LoadRequest, sync: bool) -> tuple[dict[bytes,
         bulk_keys=keys if request.bulk else None,
         context=request.context,
         compare=request.compare,
+        suits_value=request.suits,
         # A key of the site's own has no variants, and facts would slow its hits. They are kept for a load around it.
         observes=bool(request.context or request.data_tags or not request.has_public_keys or running_scopes()),
     )

@@ -13,6 +13,7 @@ from django_resicache._redis.executor import Command
 from .context.settling import Settler
 from .deferred import DeferredLoad
 from .differences import Difference
+from .loader import Suits
 
 
 @dataclass(slots=True)
@@ -37,6 +38,7 @@ class LoadRequest:
     variant_of: str | None = None  # A key whose every write or delete ends this entry too.
     tally: Tally | None = None  # Its loads are counted there. The caller counts the call.
     compare: Difference | None = None  # For a reload, if its values are not to be compared as they are.
+    suits: Suits | None = None  # Given if the caller may pass a stored value over, as another visitor's.
     refresh: bool = False  # Replace whatever is stored.
     extra_read: Command | None = None  # Pipelined in front of the first read, to save a round trip.
 

@@ -148,7 +148,7 @@ def _named(keyspace: Keyspace, full_name: str, counts: Counter[str]) -> Named:
         could_save_s=max(0, needed - sum(one.count for one in refusals if not one.remedy)) * (mean_s or 0),
         mean_size=counts["size"] // counts["stores"] if counts["stores"] else None,
         verified=counts["verified"],
-        advice=_advice(hits, needed, refusals, invalidated_by, changed, varies_on),
+        advice=_advice(hits + counts["verified"], needed, refusals, invalidated_by, changed, varies_on),
         not_stored=refusals,
         varies_on=sorted(varies_on, key=lambda one: (not one.read_at, one.item)),
         depends_on=sorted(one.label for one in _by_label(notes[Topic.DEPENDS]) if labels.is_telling(one.label)),
@@ -177,6 +177,9 @@ def _advice(
         return f"Changed with no invalidation, at {changed[0].label}. Tag what it reads, or shorten its timeout."
     if hits >= GOOD_HIT_RATE * (hits + misses):
         return "Working well."
+    if helped := [one for one in refusals if one.remedy]:  # A crawler's 404s must not hide these.
+        misses -= sum(one.count for one in refusals if not one.remedy)
+        refusals = helped
     refused, invalidated = (sum(one.count for one in group) for group in (refusals, invalidated_by))
     cold = misses - refused - invalidated
     if refusals and refused >= max(invalidated, cold):

@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from redis.exceptions import RedisError
@@ -24,6 +25,8 @@ from .drivers import run
 
 INTERVAL_S = 5.0
 IDLE_INTERVAL_S = 60.0  # A process with nothing new still reports this often, to show that it is alive.
+NOTES_LAST_S = 3600.0  # Then a process forgets those that it has sent, to make room for what happens now.
+MOST_INCREMENTS = 1000  # In one script, during which Redis does nothing else.
 _CHARTED = ("hit", "miss", "load")
 
 
@@ -49,13 +52,16 @@ class Reporter:
         self._counts, self._microseconds = dict.fromkeys(events.counts, 0), dict.fromkeys(events.counts, 0)
         self._tallies = tallies
         self._figures: dict[tuple[str, str], int] = {}  # As they were last sent.
+        self._notes_began_s = time.monotonic()
+        self._shared_outside_requests: bytes | None = None
         self._reported: tuple[float, dict[str, Any]] | None = None
         self._started_at_s: float | None = None
         self._worker = Worker("stats", self._tick)
 
     @property
     def key(self) -> bytes:
-        return self._names.shared() + STATS + self._events.alias.encode()
+        """The reporting thread's. In a request, a tenant's key function gives another, where no thread reports."""
+        return (self._shared_outside_requests or self._names.shared()) + STATS + self._events.alias.encode()
 
     @property
     def figures_key(self) -> bytes:
@@ -66,6 +72,8 @@ class Reporter:
         self._worker.request()
 
     def _tick(self) -> float:
+        with suppress(Exception):  # A tenant's key function may work only inside a request.
+            self._shared_outside_requests = self._names.shared()
         if self._started_at_s and time.monotonic() - self._started_at_s >= INTERVAL_S:
             self.report(even_if_idle=True)  # One that only writes counts nothing, but `doctor` must know of it.
         return INTERVAL_S
@@ -101,8 +109,22 @@ class Reporter:
             now.update(_fields_of(tally))
         growth = [(*field, total - self._figures.get(field, 0)) for field, total in now.items()]
         increments = [increment for increment in growth if increment[2]]
-        if increments and _may_have_arrived(lambda: figures.add(self._executor, self.figures_key, increments)):
-            self._figures = now
+        for start in range(0, len(increments), MOST_INCREMENTS):
+            batch = increments[start : start + MOST_INCREMENTS]
+            if not _may_have_arrived(functools.partial(self._add_figures, batch)):
+                return
+            self._figures.update({(name, field): now[name, field] for name, field, _ in batch})
+        if time.monotonic() - self._notes_began_s > NOTES_LAST_S:
+            self._forget_notes()
+
+    def _add_figures(self, increments: list[figures.Increment]) -> Steps[None]:
+        return figures.add(self._executor, self.figures_key, increments)
+
+    def _forget_notes(self) -> None:
+        self._notes_began_s = time.monotonic()
+        for tally in self._tallies.by_name.copy().values():
+            tally.forget_notes()
+        self._figures = {(name, field): sent for (name, field), sent in self._figures.items() if "\t" not in field}
 
     def close(self) -> None:
         self._started_at_s = None

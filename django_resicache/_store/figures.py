@@ -1,7 +1,8 @@
 """The figures by name, and by minute, of all an alias's processes. One hash holds today's and yesterday's, in UTC.
 
 A field is the day's number, a name, and what is counted, with tabs between. That is a number, such as "hits", or a
-note: its topic, subject and detail. The name "" has "since", and each minute's number with its counts.
+note: its topic, subject and detail. A topic alone counts its notes. The name "" has "since", and each minute's number
+with its counts.
 """
 
 from collections import Counter, defaultdict
@@ -16,6 +17,7 @@ ADD = Script(__package__, "add_figures")
 
 MOST_FIELDS = 40_000  # Minutes are added beyond that: at most 11,520 fields.
 KEPT_FOR_NUMBERS = 10_000  # Notes can't crowd out a new name.
+MOST_NOTES = 100  # Of each topic, for one name, in a day. So one name's can't crowd out another's.
 
 Increment = tuple[str, str, int]  # A name, what is counted, and by how much.
 
@@ -29,7 +31,7 @@ class Totals(NamedTuple):
 
 def add(executor: Executor, key: bytes, increments: Iterable[Increment]) -> Steps[None]:
     flat = [part for increment in increments for part in increment]
-    yield from ask(executor, key, ADD([key], MOST_FIELDS, KEPT_FOR_NUMBERS, *flat), PROTECTED_WRITE)
+    yield from ask(executor, key, ADD([key], MOST_FIELDS, KEPT_FOR_NUMBERS, MOST_NOTES, *flat), PROTECTED_WRITE)
 
 
 def read(executor: Executor, key: bytes) -> Steps[Totals]:

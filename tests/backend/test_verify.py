@@ -3,11 +3,14 @@
 import logging
 import math
 import pickle
+import time
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
+from django.http import Http404, HttpResponse
 from django.template import engines
 from django.utils import translation
 from hypothesis import given
@@ -17,6 +20,7 @@ from django_resicache._backend.differences import first_difference
 from django_resicache._core.load import verifier
 from django_resicache._core.load.tally import Topic
 from django_resicache.decorators import cache_page, cached
+from tests.decorators.pages.ways import PAGE_CACHE
 from tests.shop.models import Product
 from tests.support.callers import make_due, runtime_of
 from tests.support.site import site_fixture as site_fixture
@@ -83,7 +87,7 @@ def test_an_early_reload_is_always_compared(make_cache, caplog):
 
 
 def test_what_was_set_or_minted_is_never_loaded_again(backend, monkeypatch):
-    monkeypatch.setattr("django_resicache._core.load.verifying.QUICK_LOAD_MS", 60_000)
+    monkeypatch.setattr("django_resicache._core.policy.QUICK_LOAD_MS", 60_000)
     tokens = iter("abc")
     backend.set("exact", "given")
     assert backend.get_or_set("exact", lambda: 1 / 0) == "given"
@@ -165,3 +169,88 @@ def test_rows_with_one_key_differ_by_their_fields_and_cycles_end():
     one, other = Node(math.nan), Node(float("nan"))
     one.back, other.back = one, other
     assert first_difference(one, other) is None
+
+
+def test_another_languages_entry_is_left_alone_and_each_is_compared(backend):
+    source = ["old"]
+    function = cached(name="f")(lambda: translation.get_language() + source[0])
+    for language in ("en", "de"):
+        with translation.override(language):
+            function()
+    assert runtime_of(backend).events.counts["verified"] == 0
+    source[0] = "new"
+    with translation.override("en"):
+        assert function() == "ennew"
+    assert changes(backend) == [("function f", "value, line 1")]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_another_visitors_page_is_left_alone_and_each_is_compared(site, backend):
+    source = ["old"]
+    site.serve(cache_page(60), lambda request: request.headers["Org"] + source[0])
+    assert [site.text(Org=org) for org in "ab"] == ["aold", "bold"]
+    source[0] = "new"
+    assert site.text(Org="a") == "anew"
+    assert [place for _, place in changes(backend)] == ["line 1 of its body"]
+
+
+def gone():
+    raise Http404
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("is_site_wide", [False, True], ids=["decorator", "middleware"])
+@pytest.mark.parametrize("later", [gone, lambda: HttpResponse(status=404)], ids=["raised", "returned"])
+def test_a_page_that_has_gone_unseen_is_counted_and_dropped(site, backend, settings, later, is_site_wide):
+    answers = [lambda: engines["django"].from_string("here").render()]
+    if is_site_wide:
+        settings.MIDDLEWARE = [*settings.MIDDLEWARE, PAGE_CACHE]
+    site.serve((lambda view: view) if is_site_wide else cache_page(60), lambda request: answers[-1]())
+    site.get()
+    answers.append(later)
+    assert site.get().status_code == 404
+    assert [place for _, place in changes(backend)] == ["its status"]
+    runtime_of(backend).verifier = None
+    assert site.get().status_code == 404
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("code", [429, 503])
+def test_a_passing_failure_is_no_change(site, backend, code):
+    codes = iter((200, code))
+    site.serve(cache_page(60), lambda request: HttpResponse(status=next(codes)))
+    site.get()
+    site.get()
+    assert changes(backend) == []
+    runtime_of(backend).verifier = None
+    assert site.get().status_code == 200
+
+
+@pytest.mark.parametrize(("timeout", "options"), [(None, {}), (60, {"EARLY_EXPIRATION": None})])
+def test_a_plain_value_that_is_never_reloaded_early_is_not_verified(make_cache, timeout, options):
+    cache, secrets = make_cache("default", VERIFY=1, **options), iter("ab")
+    assert [cache.get_or_set("secret", lambda: time.sleep(0.02) or next(secrets), timeout) for _ in range(2)] == [
+        "a",
+        "a",
+    ]
+
+
+def test_a_plain_value_that_is_reloaded_early_is_verified(backend, monkeypatch):
+    monkeypatch.setattr("django_resicache._core.policy.QUICK_LOAD_MS", 0)
+    values = iter("ab")
+    assert [backend.get_or_set("k", lambda: next(values), 600) for _ in range(2)] == ["a", "b"]
+
+
+def test_an_attribute_that_is_data_is_not_named():
+    old, new = (SimpleNamespace(**{"ann@example.com": number}) for number in (1, 2))
+    assert first_difference(old, new) == "value[key 1]"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_fragment_for_a_visitor_is_compared(site, backend):
+    source, text = ["old"], "{% load resicache %}{% cache 60 menu %}{{ request.headers.org }}{{ word }}{% endcache %}"
+    site.serve(lambda view: view, lambda request: template_response(request, text, word=source[0]))
+    assert [site.text(Org=org) for org in "ab"] == ["aold", "bold"]
+    source[0] = "new"
+    assert site.text(Org="a") == "anew"
+    assert changes(backend) == [("fragment menu", "part[0], line 1")]

@@ -1,6 +1,7 @@
 """Figures by name: what the processes count, and what an operator is told."""
 
 import time
+from contextvars import ContextVar
 
 import pytest
 from django.contrib.auth.models import Group
@@ -11,6 +12,7 @@ from django.template import engines
 from django_resicache._core.load import reasons, tally
 from django_resicache._operations import figures, stats
 from django_resicache._operations.keyspace import Keyspace
+from django_resicache._runtime import reporter
 from django_resicache._runtime.drivers import run
 from django_resicache._store import figures as stored_figures
 from django_resicache.decorators import cache_page, cached
@@ -40,7 +42,7 @@ def only(kind):
     return found
 
 
-@pytest.mark.topologies("single", "cluster")
+@pytest.mark.every_topology
 def test_a_functions_hits_misses_and_time(backend):
     @cached(name="slow")
     def slow(number):
@@ -244,3 +246,115 @@ def test_a_reset_starts_them_from_zero(backend):
     assert collect().names
     stats.reset(Keyspace("default"))
     assert collect().names == []
+
+
+def test_items_that_differ_only_by_an_id_are_one(site):
+    session_id = "k3v9x0qm" * 4
+
+    def view(request):
+        return str([request.COOKIES.get(f"seen_{name}") for name in (*range(50), session_id)] + [request.headers["Z"]])
+
+    site.serve(cache_page(60), view)
+    site.get(Z="1")
+    assert [one.item for one in only("view").varies_on if one.read_at] == ["cookie seen_*", "header Z"]
+
+
+def test_a_session_id_in_a_cause_does_not_reach_redis(backend, server):
+    runtime = runtime_of(backend)
+    runtime.tallies.of("view", "v").note_unstored(reasons.Reason("cookie", "cart_" + "k3v9x0qm" * 4))
+    backend.get_or_set("k", 1)
+    assert only("view").not_stored[0].cause == "cart_*"
+    assert b"k3v9x0qm" not in b"".join(server.client.hkeys(runtime.reporter.figures_key))
+
+
+def test_a_process_whose_notes_are_full_makes_room_again(backend, monkeypatch):
+    cached(name="f")(lambda: 1)()
+    one = runtime_of(backend).tallies.of("function", "f")
+    for number in range(tally.MOST_NOTES):
+        one.note_unstored(reasons.Reason("cookie", f"old{number}"))
+    with monkeypatch.context() as patch:
+        patch.setattr(reporter, "NOTES_LAST_S", -1)
+        collect()
+    collect()  # Waits for a report that the thread may have begun meanwhile.
+    for cause in ("new", "old0"):
+        one.note_unstored(reasons.Reason("cookie", cause))
+    counts = {refusal.cause: refusal.count for refusal in only("function").not_stored}
+    assert (counts["new"], counts["old0"], counts["old1"]) == (1, 2, 1)
+
+
+def test_one_names_notes_leave_room_for_anothers(backend, monkeypatch):
+    monkeypatch.setattr(stored_figures, "MOST_NOTES", 3)
+    topology = runtime_of(backend).topology
+    notes = [("view a", f"varies\t{number}\t", 1) for number in range(9)]
+    run(stored_figures.add(topology, b"figures", [*notes, ("view a", "changed\tx\t", 1), ("view b", "varies\t\t", 1)]))
+    found = run(stored_figures.read(topology, b"figures")).by_name
+    assert {name: sum("\t" in field for field in counts) for name, counts in found.items()} == {
+        "view a": 4,
+        "view b": 1,
+    }
+
+
+def test_a_long_report_goes_in_short_scripts(backend, monkeypatch):
+    sizes, add = [], stored_figures.add
+    monkeypatch.setattr(reporter, "MOST_INCREMENTS", 4)
+    monkeypatch.setattr(stored_figures, "add", lambda *given: sizes.append(len(given[2])) or add(*given))
+    for number in range(3):
+        cached(name=f"f{number}")(lambda: 1)()
+    assert [one.misses for one in collect().names] == [1, 1, 1]
+    assert max(sizes) == 4
+
+
+def test_verified_hits_are_not_held_against_a_name(make_cache):
+    make_cache("default", STATS=True, VERIFY=1)
+    function = cached(name="f")(lambda: 1)
+    for _ in range(12):
+        function()
+    assert only("function").advice == "Working well."
+
+
+def test_advice_is_about_what_can_be_helped(site):
+    site.serve(cache_page(60), lambda request: with_cookie(request) if request.GET else HttpResponse(status=404))
+    for query in ("", "", "", "?a", "?a"):
+        site.get("/" + query)
+    assert only("view").advice.startswith("Not stored: sets the cookie `history`.")
+
+
+tenant = ContextVar("tenant", default="public")
+
+
+def key_of_tenant(key, prefix, version):
+    return f"{tenant.get()}:{prefix}:{version}:{key}"
+
+
+def test_a_tenants_request_reads_what_the_reporting_threads_sent(make_cache):
+    backend = make_cache("default", STATS=True, params={"KEY_FUNCTION": key_of_tenant})
+    cached(name="f")(lambda: 1)()
+    own = runtime_of(backend).reporter
+    own._tick()
+    own.report()
+    token = tenant.set("acme")
+    try:
+        assert only("function").misses == 1
+    finally:
+        tenant.reset(token)
+
+
+def test_a_compiled_template_is_named_without_the_generated_codes_line(site):
+    code = compile("request.COOKIES.get('theme', '')", "/templates/themed.html", "eval")  # As Jinja2 does.
+    site.serve(cache_page(60), lambda request: eval(code, {"request": request}))
+    site.get()
+    assert figures.Variation("cookie theme", "themed.html") in only("view").varies_on
+
+
+def test_a_full_redis_still_shows_its_figures_and_takes_more_later(backend, server):
+    function = cached(name="f")(lambda: 1)
+    function()
+    collect()
+    server.client.config_set("maxmemory", 1)
+    try:
+        function()
+        assert only("function").misses == 1
+    finally:
+        server.client.config_set("maxmemory", 0)
+    function()
+    assert only("function").hits == 2

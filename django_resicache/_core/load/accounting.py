@@ -15,6 +15,7 @@ def note_failure(progress: Progress, states: Sequence[KeyState], error: Exceptio
     progress.reason = Reason("failed", type(error).__name__)
     if tally := progress.plan.tally:
         tally.misses += len(states)
+        tally.verified += sum(state.verifies for state in states)
         tally.note_unstored(progress.reason, len(states))
 
 

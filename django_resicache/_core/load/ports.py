@@ -168,6 +168,11 @@ class Loader(Protocol):
     def difference(self, old: Any, new: Any) -> str | None:
         """The place where two results for one key differ, with none of their content."""
 
+    def suits(self, entry: Entry) -> Steps[bool]:
+        """False if this caller will go on to another key, since the entry is for another language or visitor."""
+
+    def discard(self, key: bytes) -> Steps[None]: ...
+
     def may_load_in_background(self, key: bytes) -> bool: ...
 
     def in_background(self, keys: Sequence[bytes], steps: Callable[[], Steps[object]]) -> Steps[None]: ...

@@ -85,7 +85,7 @@ class Fetch(Progress):
             if (entry := entries.get(state.key)) is None:
                 continue
             action = policy.action(entry) if state.stores else None
-            if verifier and verifier.picks() and state.stores and may_verify(self.plan, entry):
+            if verifier and verifier.picks() and state.stores and (yield from may_verify(self.plan, entry)):
                 action, state.verifies, state.impatient = "sync", True, verifier.changes is not None
             if action == "sync" or (action == "background" and not loader.may_load_in_background(state.key)):
                 state.still_good = entry

@@ -1,6 +1,5 @@
 """What one view, fragment, function or model has cost and saved in this process."""
 
-import functools
 import re
 from collections.abc import Callable, Iterable
 from enum import Enum
@@ -8,11 +7,13 @@ from enum import Enum
 from .reasons import Reason
 
 MOST_NAMES = 500
-MOST_NOTES = 20  # Of each topic, for one name.
+MOST_NOTES = 40  # Of each topic, for one name, until the reporter makes room.
 LONGEST_TEXT = 200
 OTHERS = "(others)"  # Stands for the names, or the notes, that found no room.
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # A tab also separates the stored fields.
+_LONG_WORD = re.compile(r"[0-9A-Za-z]{24,}")
+_NUMBER = re.compile(r"(?<![0-9A-Za-z])[0-9]+(?![0-9A-Za-z])")
 
 
 class Topic(str, Enum):
@@ -52,6 +53,9 @@ class Tally:
         self.notes: dict[Note, int] = {}
         self._room = dict.fromkeys(Topic, MOST_NOTES)
 
+    def forget_notes(self) -> None:
+        self.notes, self._room = {}, dict.fromkeys(Topic, MOST_NOTES)
+
     def note_load(self, seconds: float, count: int = 1) -> None:
         self.loads += count
         self.load_s += seconds
@@ -68,7 +72,9 @@ class Tally:
             self.note(topic, source)
 
     def note(self, topic: Topic, subject: str, detail: str = "", *, count: int = 1) -> None:
-        note = topic, printable(subject), printable(detail)
+        if topic is Topic.VARIES:  # A shop may read an item for each product, which would crowd out the rest.
+            subject = _NUMBER.sub("*", subject)
+        note = topic, _masked(subject), _masked(detail)
         if note not in self.notes:
             if self._room[topic] > 0:
                 self._room[topic] -= 1
@@ -77,9 +83,13 @@ class Tally:
         self.notes[note] = self.notes.get(note, 0) + count
 
 
-@functools.lru_cache(maxsize=2048)
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("?", text[:LONGEST_TEXT])
+
+
+def _masked(text: str) -> str:
+    """A cookie's name, for example, may hold a session id or a token."""
+    return printable(_LONG_WORD.sub(lambda word: word[0] if word[0].isalpha() else "*", text))
 
 
 class Tallies:

@@ -7,30 +7,42 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from django_resicache._core.envelope import LOADED, Entry, tail_of
-from django_resicache._core.policy import QUICK_LOAD_MS
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import tags_stand
 
 from .ports import Loaded, Plan, Result, Unavailable
+from .reasons import Reason
 from .scope import TRACKED, Scope
 from .state import KeyState, Progress
 from .tally import Topic
 
 
-def may_verify(plan: Plan, entry: Entry) -> bool:
-    """Not what was `set`, nor a quick result of a plain `get_or_set`: that may be a token, which must not change."""
-    is_spared = plan.tally is None and plan.policy.spares_quick_loads and entry.load_ms < QUICK_LOAD_MS
-    return bool(entry.flags & LOADED) and not is_spared
+def may_verify(plan: Plan, entry: Entry) -> Steps[bool]:
+    """Not what was `set`, nor a plain `get_or_set` with no early reload: it may be a token, which must not change."""
+    is_spared = plan.tally is None and not entry.window_ms
+    return bool(entry.flags & LOADED) and not is_spared and (yield from plan.loader.suits(entry))
 
 
 def compare(progress: Progress, states: Sequence[KeyState], scope: Scope, loaded: Loaded) -> Steps[None]:
     """Before the commit, which replaces the old values."""
     for state in states:
         old, new = state.still_good, loaded.results[state.key]
-        if old and old.flags & LOADED and (place := _difference(progress, old, new, scope)):
+        if not (old and old.flags & LOADED):
+            continue
+        is_withdrawn = state.verifies and _withdraws_page(new.reason)
+        if place := "its status" if is_withdrawn else _difference(progress, old, new, scope):
             with suppress(Unavailable):
                 if (yield from _still_stands(progress, state, old)):
                     _report(progress, state, place)
+                    if is_withdrawn:  # Nothing will be stored over it.
+                        yield from progress.plan.loader.discard(state.key)
+
+
+def _withdraws_page(reason: Reason | None) -> bool:
+    """Whether the view now redirects or refuses. A server's error, or a rate limit, will pass."""
+    if reason and reason.code == "status":
+        return reason.cause.startswith(("3", "4")) and reason.cause not in ("408", "429")
+    return reason in (Reason("failed", "Http404"), Reason("failed", "PermissionDenied"))
 
 
 def _difference(progress: Progress, old: Entry, new: Result, scope: Scope) -> str | None:

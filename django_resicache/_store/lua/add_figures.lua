@@ -1,6 +1,7 @@
 -- Add one process's increments to today's figures. figures.py has the layout.
 -- KEYS: the figures, a hash.  Reply: 1.
--- ARGV: the hash's most fields; how many of those are kept for numbers; then triples of name, field and increment.
+-- ARGV: the hash's most fields; how many of those are kept for numbers; a name's most notes on one topic;
+--   then triples of name, field and increment.
 --   A name's 'hits' must come after its loads. The name '' is for the alias's counts in this minute.
 local seconds = tonumber(redis.call('TIME')[1])
 local day, minute = math.floor(seconds / 86400), math.floor(seconds / 60)
@@ -26,17 +27,27 @@ local function mean_load_us(name)
 end
 
 local room = tonumber(ARGV[1]) - redis.call('HLEN', KEYS[1])
-for i = 3, #ARGV, 3 do
+
+local function take_room(name, field)
+  local topic = string.match(field, '^(.-)\t')
+  if room <= (topic and tonumber(ARGV[2]) or 0) then return false end
+  if topic then
+    local notes = redis.call('HINCRBY', KEYS[1], field_of(day, name, topic), 1)
+    if notes > tonumber(ARGV[3]) then return false end
+    if notes == 1 then room = room - 1 end
+  end
+  room = room - 1
+  return true
+end
+
+for i = 4, #ARGV, 3 do
   local name, field, increment = ARGV[i], ARGV[i + 1], ARGV[i + 2]
   if name == '' then
     add_to_minute(field, increment)
   else
     local full = field_of(day, name, field)
-    local is_new = redis.call('HEXISTS', KEYS[1], full) == 0
-    local is_note = string.find(field, '\t', 1, true)
-    if not is_new or room > (is_note and tonumber(ARGV[2]) or 0) then
+    if redis.call('HEXISTS', KEYS[1], full) == 1 or take_room(name, field) then
       redis.call('HINCRBY', KEYS[1], full, increment)
-      if is_new then room = room - 1 end
     end
     local saved_us = field == 'hits' and math.floor(increment * mean_load_us(name)) or 0
     if saved_us ~= 0 then add_to_minute('saved_us', string.format('%d', saved_us)) end

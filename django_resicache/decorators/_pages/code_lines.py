@@ -27,17 +27,23 @@ def line_of_caller() -> str:
         if frame is None:
             break
         code = frame.f_code
-        owner, file = _describe(frame.f_globals.get("__name__", ""), code.co_filename)
+        module = frame.f_globals.get("__name__") or ""
+        owner, file = _describe(module, code.co_filename)
         if owner is _Owner.END:
             break
         if owner is _Owner.SITE:
-            return f"{file}:{frame.f_lineno}"
+            return _place(file, frame, module)
         if owner is _Owner.LIBRARY:
-            library = library or f"{file}:{frame.f_lineno}"
+            library = library or _place(file, frame, module)
         elif code.co_name == "render_annotated" and (line := _template_line(frame.f_locals.get("self"))):
             return line
         frame = frame.f_back
     return library
+
+
+def _place(file: str, frame: FrameType, module: str) -> str:
+    """Code with no module was generated, as from a Jinja2 template, and its line numbers are not the file's."""
+    return f"{file}:{frame.f_lineno}" if module else file
 
 
 def _template_line(node: object) -> str:

@@ -20,6 +20,7 @@ from django_resicache._core.digests import digest
 from django_resicache._core.load.conditional import with_facts
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.tally import Topic
+from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
 
 from . import holes, privacy, release, self_test, shared, watching
@@ -112,6 +113,7 @@ class Fragment:
                 context=self._variants.settler,
                 tally=self._tally,
                 compare=_difference,
+                suits=self._suits,
             )
             outcome = run(self._variants.steps(engine, asked))
             if outcome is None or self._rendered is not None:
@@ -122,6 +124,11 @@ class Fragment:
                     self._visitor.reads.rendered.update(items)  # For the page or the fragment around it.
                 return list(parts)
         return None
+
+    def _suits(self, stored: Parts) -> Steps[bool]:
+        with suppress(SynchronousOnlyOperation):
+            return self._visitor is None or (yield from self._visitor.has_variant(stored[0], stored[1]))
+        return False
 
     def _site(self) -> tuple[str, str] | None:
         """What a page has in its key, and so is not among the items."""

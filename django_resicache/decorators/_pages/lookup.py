@@ -81,6 +81,7 @@ class PageFinder:
                 context=self._variants.settler,
                 tally=tally,
                 compare=http.difference,
+                suits=lambda page: visitor.has_variant(page.vary, page.variant),
             )
             if (outcome := (yield from self._variants.steps(engine, asked))) is None:
                 break

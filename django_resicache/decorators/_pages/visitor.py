@@ -87,6 +87,9 @@ class Visitor:
         sent = sum(value is not None for _, value in values)
         return Variant(digest(repr((values, self._earlier, self._content_type))), sent)
 
+    def has_variant(self, items: Sequence[str], variant_digest: str) -> Steps[bool]:
+        return (yield from self.variant(items)).digest == variant_digest
+
     def is_personal(self, items: Iterable[str]) -> Steps[bool]:
         """Whether a page that read these would find a user, or something in the session."""
         personal = [item for item in items if item.startswith(_PERSONAL)]
