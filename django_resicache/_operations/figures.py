@@ -186,6 +186,8 @@ def _advice(
         return f"Not stored: {refusals[0].text}. {refusals[0].remedy}".strip()
     if invalidated_by and invalidated >= cold:
         return f"Invalidated mostly by {invalidated_by[0].label}."
+    if hits > cold:
+        return "Stored. Its misses are the first for their URL or arguments, or come after the timeout."
     if splitting := next((one for one in varies_on if labels.differs_by_visitor(one.item)), None):
         place = f", read at `{splitting.read_at}`" if splitting.read_at else ""
         return f"Stored, but apart for each value of {splitting.item}{place}."

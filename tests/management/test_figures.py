@@ -358,3 +358,10 @@ def test_a_full_redis_still_shows_its_figures_and_takes_more_later(backend, serv
         server.client.config_set("maxmemory", 0)
     function()
     assert only("function").hits == 2
+
+
+def test_a_first_miss_is_not_blamed_on_what_the_page_varies_on(site):
+    site.serve(cache_page(60), by_organization)
+    for _ in range(4):
+        site.get()
+    assert only("view").advice.startswith("Stored. Its misses are the first")
