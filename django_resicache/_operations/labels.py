@@ -1,6 +1,7 @@
 """Words that people know, for a tag's source and for an item that a result varies on."""
 
 from django.apps import apps
+from django.contrib.messages.storage.session import SessionStorage
 
 from django_resicache._store.sources import ANY_TABLE, SITE_TAG, TABLE
 from django_resicache.decorators._functions import PREFIX as FUNCTION_PREFIX
@@ -14,7 +15,7 @@ PURGE, INVALIDATE = "a purge", "its own invalidate()"
 _ITEMS = {
     **dict.fromkeys((USER, SESSION + "_auth_user_id", SESSION + "_auth_user_hash"), "the user"),
     **dict.fromkeys((SESSION + "_auth_user_backend",), "the user"),
-    **dict.fromkeys((MESSAGES, COOKIE + "messages", SESSION + "_messages"), "waiting messages"),
+    **dict.fromkeys((MESSAGES, COOKIE + "messages", SESSION + SessionStorage.session_key), "waiting messages"),
     SESSION: "the whole session",
     "REMOTE_ADDR": "the address",
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from django.contrib.messages import get_messages
+from django.contrib.messages.storage.session import SessionStorage
 from django.http import HttpRequest
 from django.utils.functional import empty
 
@@ -70,7 +71,7 @@ class Visitor:
         """For each item, the line of code that first did, or "" if that is not known."""
         lines = self.reads.lines | sessions.lines_of(self._session)
         lines[USER] = lines.get(SESSION + "_auth_user_id", "")
-        lines[MESSAGES] = lines.get(COOKIE + "messages") or lines.get(SESSION + "_messages", "")
+        lines[MESSAGES] = lines.get(COOKIE + "messages") or lines.get(SESSION + SessionStorage.session_key, "")
         return {item: lines.get(item, "") for item in items}
 
     def personal_reason(self) -> Reason:
