@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from redis.exceptions import RedisError
@@ -84,7 +84,7 @@ class Reporter:
             return
         with self._lock:
             counts = self._events.counts.copy()
-            microseconds = {name: int(seconds * 1e6) for name, seconds in self._events.seconds.copy().items()}
+            microseconds = self._microseconds_now()
             state, last = self._state() | {"tracking": self._tracking}, self._reported
             if last is None:
                 due = even_if_idle
@@ -103,10 +103,35 @@ class Reporter:
                 self._counts, self._microseconds, self._reported = counts, microseconds, (time.monotonic(), state)
             self._report_figures(counts)
 
-    def _report_figures(self, counts: dict[str, int]) -> None:
+    @contextmanager
+    def leaving_out(self) -> Iterator[None]:
+        """What the process counts in this block is never reported."""
+
+        def totals() -> tuple[dict[Any, int], ...]:
+            counts = self._events.counts.copy()
+            return counts, self._microseconds_now(), self._figures_now(counts)
+
+        with self._lock:
+            before = totals()
+            try:
+                yield
+            finally:
+                sent: tuple[dict[Any, int], ...] = self._counts, self._microseconds, self._figures
+                for as_sent, earlier, now in zip(sent, before, totals(), strict=True):
+                    for name, total in now.items():
+                        as_sent[name] = as_sent.get(name, 0) + total - earlier.get(name, 0)
+
+    def _microseconds_now(self) -> dict[str, int]:
+        return {name: int(seconds * 1e6) for name, seconds in self._events.seconds.copy().items()}
+
+    def _figures_now(self, counts: dict[str, int]) -> dict[tuple[str, str], int]:
         now = {("", event): counts[event] for event in _CHARTED}
         for tally in self._tallies.by_name.copy().values():
             now.update(_fields_of(tally))
+        return now
+
+    def _report_figures(self, counts: dict[str, int]) -> None:
+        now = self._figures_now(counts)
         growth = [(*field, total - self._figures.get(field, 0)) for field, total in now.items()]
         increments = [increment for increment in growth if increment[2]]
         for start in range(0, len(increments), MOST_INCREMENTS):
