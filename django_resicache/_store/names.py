@@ -34,7 +34,8 @@ _PROBE_KEY, _PROBE_VERSION = "resicacheprobe", 7391846205
 
 @functools.lru_cache(maxsize=1024)
 def _tag_keys(shared: bytes, tags: tuple[str, ...]) -> tuple[bytes, ...]:
-    if len(tags) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in tags):
+    given = [tag for tag in tags if not tag.startswith("resicache.page.")]  # A page's own take none of the room.
+    if len(given) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in tags):
         raise ValueError(f"A call takes at most {MOST_TAGS} tags of {LONGEST_TAG} characters each.")
     return tuple(shared + TAG + tag.encode() for tag in tags)
 
