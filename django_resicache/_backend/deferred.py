@@ -19,6 +19,7 @@ class DeferredLoad:
     def __init__(self, progress: Progress, steps: Steps[dict[bytes, Any]], load: Load) -> None:
         self._progress, self._steps, self._load = progress, steps, load
         self.scope = load.scope  # The caller runs the site's code inside `scope.entered()`.
+        self.named_tags = progress.plan.tags_of(list(progress.plan.tags_by_key))  # The scope has the others.
         load.begin()
 
     def finish(self, given: Any, listing: Listing) -> Steps[None]:

@@ -9,7 +9,7 @@ Start with `keyspace.Keyspace`, one alias's keys, which most operations take as 
 - `figures`: the same by view, fragment, function and model, with advice. `labels` has its words.
 - `doctor`: checks of the settings, the servers and a worker.
 - `purge`: count entries and remove them. `model_tags` has the tags that stand for a model.
-- `explain`: a dry run of one page.
+- `explain`: what the cache would do with one page. `dry_run` takes its request back.
 - `flush` and `bloom`: the models' write-behind queues and Bloom filters.
 - `masking`: hides the session ids in keys.
 

@@ -20,7 +20,7 @@ def test_inspect_shows_a_pages_tags_and_their_state(site, backend):
     backend.invalidate_tags("prices")
     (page,) = resicache_json("inspect", "http://testserver/tea?a=1&b=2")
     assert (page["state"], page["tags"]["catalog"], page["tags"]["prices"]) == ("invalidated", "valid", "invalidated")
-    assert "Tag prices" in resicache("inspect", "/tea?a=1&b=2")
+    assert "tag prices: invalidated" in resicache("inspect", "/tea?a=1&b=2")
 
 
 def test_djangos_pages_need_the_whole_url(site):

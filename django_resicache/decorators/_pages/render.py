@@ -83,6 +83,7 @@ class Render:
         self._visitor, self._on_personal, self._late_vary = visitor, on_personal, late_vary
         self._began_s = time.monotonic()
         self._call_view, self._tally, self._address = call_view, tally, address
+        self._named_tags = pending.named_tags
         self._holes = PageHoles(
             request,
             # Unless Django's middleware has seen the request, nothing would set the cookie on a hit.
@@ -226,7 +227,8 @@ class Render:
         if status.listener.get():
             lines = self._visitor.lines_that_read(self._visitor.items_read() if items is None else items)
             facts = {fact_item(fact): "" for fact in self._scope.context}
-            status.tell(status.Miss(self._tally.name, reason, lines | facts, list(self._scope.own_tokens())))
+            tags = [*self._named_tags, *self._scope.own_tokens()]
+            status.tell(status.Miss(self._tally.name, reason, lines | facts, tags))
 
     def _finish(self, response: Any) -> Steps[Any]:
         if not hasattr(response, "streaming"):  # Django will say that the view returned no response.

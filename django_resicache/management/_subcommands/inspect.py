@@ -12,7 +12,7 @@ from django_resicache.management._session import NOT_FOUND, Session
 
 from . import _reports
 
-MOST_TAGS_SHOWN = 20
+MOST_DEPENDENCIES_SHOWN = 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,16 +39,17 @@ def run(session: Session, *, key: str, url: bool, value: bool, key_version: int 
 
 
 def _show(session: Session, report: Report, *, with_value: bool) -> None:
-    tags = sorted(report.tags.items(), key=lambda item: item[1] == "valid")  # Those that ended it come first.
-    rows = [
-        *_reports.cells(report, with_value=with_value).items(),
-        ("Age", duration(report.timeout_s - report.ttl_s) if report.timeout_s and report.ttl_s else None),
+    page = {"URL": report.url, "Language": report.language} if report.url else {}
+    rows: list[tuple[str, object]] = [
+        *(page | _reports.cells(report, with_value=with_value) | {"Key": report.key}).items(),
+        ("Age", duration(report.age_s)),
         ("Timeout", duration(report.timeout_s)),
         ("Early window", duration(report.early_window_s or None)),
-        *((f"Tag {tag}", state) for tag, state in tags[:MOST_TAGS_SHOWN]),
     ]
-    if hidden := tags[MOST_TAGS_SHOWN:]:
-        rows.append(("More tags", f"{len(hidden)}; --json lists them"))
+    for one in report.dependencies[:MOST_DEPENDENCIES_SHOWN]:
+        rows.append(("Depends on", f"{one.label}: {'valid' if one.is_valid else 'invalidated'}"))
+    if hidden := report.dependencies[MOST_DEPENDENCIES_SHOWN:]:
+        rows.append(("More dependencies", f"{len(hidden)}; --json lists them"))
     if report.context:
         rows.append(("Varies on", ", ".join(report.context)))
     session.show(session.table(["", ""], rows))

@@ -28,7 +28,10 @@ def run(
         return
     limit = limit or TABLE_ROWS
     found = list(islice(reports, limit + 1))
-    rows = [_reports.cells(report, with_value=value) for report in sorted(found[:limit], key=lambda report: report.key)]
+    rows = [
+        _reports.cells(report, with_value=value)
+        for report in sorted(found[:limit], key=lambda report: report.url or report.key)
+    ]
     if not rows:
         session.say(f"No key matches {pattern}")
         return

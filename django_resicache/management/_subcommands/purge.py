@@ -1,4 +1,4 @@
-"""Remove entries by key, pattern, tag or URL."""
+"""Remove entries by key, pattern, tag, URL or model, or all pages."""
 
 from argparse import ArgumentParser
 from dataclasses import asdict
@@ -18,6 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--pattern", action="append", default=[], help='a glob, such as "report:*"')
     parser.add_argument("--tag", action="append", default=[])
     parser.add_argument("--url", action="append", default=[], help="a path or a URL")
+    parser.add_argument("--model", action="append", default=[], metavar="app.Model", help="all that was read from it")
+    parser.add_argument("--all-pages", action="store_true", help="every page and fragment")
     parser.add_argument("--tagged", action="store_true", help="every entry that has a tag, as before a rollback")
     parser.add_argument("--key-version", type=int, help="Django's key version, if not the alias's")
     parser.add_argument("--dry-run", action="store_true", help="only show what would go")
@@ -32,6 +34,8 @@ def run(
     pattern: list[str],
     tag: list[str],
     url: list[str],
+    model: list[str],
+    all_pages: bool,
     tagged: bool,
     key_version: int | None,
     dry_run: bool,
@@ -45,11 +49,14 @@ def run(
         *(purge.by_pattern(keyspace, given, key_version=key_version) for given in pattern),
         *(purge.by_tag(keyspace, given) for given in tag),
         *(purge.by_url(keyspace, given, may_scan=True) for given in url),
+        *(purge.by_model(keyspace, given) for given in model),
     ]
+    if all_pages:
+        targets.append(purge.all_pages(keyspace))
     if tagged:
         targets.append(purge.by_any_tag(keyspace))
     if not targets:
-        raise CommandError("Give a KEY, --pattern, --tag, --url or --tagged.", returncode=USAGE)
+        raise CommandError("Give a KEY, --pattern, --tag, --url, --model, --all-pages or --tagged.", returncode=USAGE)
 
     surveys = [purge.survey(keyspace, target, always_count=dry_run) for target in targets]
     if not dry_run:

@@ -29,7 +29,10 @@ def run(session: Session, *, pattern: str | None, all: bool, depth: int, limit: 
     if usage.keys:
         groups = [(group.name, f"{group.keys:,}", size(group.size_bytes), _ttls(group)) for group in usage.groups]
         session.show(session.table(["Group", "Keys", "Memory", "TTLs"], groups, wrap=("Group", "TTLs")))
-        largest = [(entry.key, size(entry.size_bytes), duration(entry.ttl_s) or "no expiry") for entry in usage.largest]
+        largest = [
+            (entry.url or entry.key, size(entry.size_bytes), duration(entry.ttl_s) or "no expiry")
+            for entry in usage.largest
+        ]
         session.show(session.table(["Largest", "Memory", "TTL"], largest, wrap=("Largest",)))
 
 
@@ -41,7 +44,10 @@ def _as_json(usage: memory.Usage) -> dict[str, object]:
             {"group": group.name, "keys": group.keys, "bytes": group.size_bytes, "ttls": group.ttls}
             for group in usage.groups
         ],
-        "largest": [{"key": entry.key, "bytes": entry.size_bytes, "ttl": entry.ttl_s} for entry in usage.largest],
+        "largest": [
+            {"key": entry.key, "url": entry.url, "bytes": entry.size_bytes, "ttl": entry.ttl_s}
+            for entry in usage.largest
+        ],
     }
 
 

@@ -7,15 +7,28 @@ from django.conf import settings
 from django.core.cache import InvalidCacheKey
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError
+from django.db import Error as DatabaseError
 from redis.exceptions import RedisError
 
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._redis.errors import is_misconfiguration
 from django_resicache.management._session import MISCONFIGURED, UNREACHABLE, USAGE, Session
-from django_resicache.management._subcommands import bloom, doctor, flush, inspect, keys, purge, stats, top
+from django_resicache.management._subcommands import (
+    bloom,
+    doctor,
+    explain,
+    flush,
+    inspect,
+    keys,
+    names,
+    purge,
+    stats,
+    top,
+)
 
 SUBCOMMANDS = {
-    module.__name__.rpartition(".")[2]: module for module in (keys, inspect, stats, top, purge, doctor, flush, bloom)
+    module.__name__.rpartition(".")[2]: module
+    for module in (keys, inspect, stats, names, explain, top, purge, doctor, flush, bloom)
 }
 
 
@@ -48,6 +61,8 @@ class Command(BaseCommand):
             raise CommandError(error, returncode=USAGE) from error
         except BrokenPipeError:  # As after `| head`. Python would fail again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except DatabaseError as error:
+            raise CommandError(f"The database failed: {error}", returncode=UNREACHABLE) from error
         except RedisError as error:
             code = MISCONFIGURED if is_misconfiguration(error) else UNREACHABLE
             raise CommandError(f"Redis failed: {error}", returncode=code) from error
