@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
-# Passed to pytest, as in ARGS="-k lease", or to the consistency checker.
+# Passed to pytest, as in ARGS="-k lease", or to the demo or the consistency checker.
 ARGS ?=
 # Test processes. The tests mostly wait, so there are two for each core, up to 8. With 0, pytest runs them itself.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
@@ -23,7 +23,7 @@ QUICK := tests/core/test_protocol.py tests/config/test_options.py tests/store/te
 .PHONY: help demo test test-quick test-servers test-neighbours test-browser chaos lint docs bench chromium redis postgres mariadb mariadb-server
 
 help:
-	@echo "make demo             run the example shop beside django-redis, with a Celery worker"
+	@echo "make demo             run the example shop beside django-redis, with a Celery worker; ARGS=--stay for the dashboard"
 	@echo "make test             run the tests, in parallel"
 	@echo "make test-quick       run a part of them that takes seconds, on one Redis and SQLite"
 	@echo "make test-servers     run them on Valkey and the newest Redis"
@@ -35,7 +35,7 @@ help:
 	@echo "make bench            run the benchmarks and draw docs/speed.svg; BENCHMARKS=speed runs one"
 
 demo: $(VENV)/.test redis
-	@$(BIN)/python -m example_project.demo
+	@$(BIN)/python -m example_project.demo $(ARGS)
 
 test: $(VENV)/.test redis postgres mariadb
 	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)

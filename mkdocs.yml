@@ -34,6 +34,7 @@ nav:
   - Operating:
       - topologies.md
       - outages.md
+      - dashboard.md
       - observability.md
       - command.md
       - runbook.md

@@ -15,6 +15,7 @@ class ResiCacheConfig(AppConfig):
         import_module("django_resicache._database.watching")  # To see each connection from its start.
         courier = import_module("django_resicache._outbox.courier")  # It also registers the outbox's model.
         import_module("django_resicache._runtime.process").use_outbox(courier.Courier)
+        import_module("django_resicache._dashboard.model")  # Also without the admin, or migrations would differ.
         import_module("django_resicache._tracking.aliases").start()
         import_module("django_resicache.decorators._pages.watching").start()
         post_migrate.connect(import_module("django_resicache.models._after_migrate").migrated, dispatch_uid=self.name)

@@ -1,7 +1,9 @@
 """`make demo`: starts Redis, a Celery worker and the shop, shows what the cache does, and stops them again."""
 
+import argparse
 import json
 import os
+import random
 import re
 import signal
 import sqlite3
@@ -24,6 +26,15 @@ BURST = 32
 VIEWS = SCANNED = 50
 PATIENCE = 60  # Seconds for a process to start, on a busy machine.
 DUE_BELOW = 8.9  # A timeout of 20 s, less the most jitter, has an early window of 9 s.
+VISITS = {  # How often `--stay` asks for each.
+    "/": 30,
+    "/products/{slug}/": 25,
+    "/products/{slug}/details/": 5,
+    "/bestsellers/{category}/": 10,
+    "/reports/{category}/": 5,
+    "/api/products/{slug}/": 20,
+    "/api/products/2/viewed/": 5,
+}
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
@@ -98,6 +109,7 @@ class Reply(NamedTuple):
 class Shop:
     def __init__(self, stage, name, **environment):
         self._port = free_port()
+        self.url = f"http://{HOST}:{self._port}"
         self.service = stage.start(name, f"manage.py runserver --noreload {HOST}:{self._port}", **environment)
 
     def listens(self):
@@ -229,7 +241,42 @@ def show_entry(stage, shop):
     stage.manage("resicache", "inspect", "report:tea")
 
 
+def tour(stage, plain, shop, worker):
+    show_burst([plain, shop])
+    time.sleep(2)  # So that the second report's window opens after the first one's.
+    shop.request("/reports/coffee/")
+    show_shortening(stage, shop, worker)
+    show_refusal(stage, shop, worker)
+    show_pages(shop)
+    show_background(shop)
+    show_models(stage, shop)
+    show_entry(stage, shop)
+    print("\nTo see the dashboard, run: make demo ARGS=--stay")
+
+
+def stay(stage, shop):
+    """Send made-up visitors until the user stops the demo."""
+    print(f"\nThe dashboard is at {shop.url}/admin/django_resicache/dashboard/")
+    print("This link logs you in, once: ", end="", flush=True)
+    stage.manage(
+        "shell", "--verbosity=0", "--command", f"from shop import login_links; print({shop.url!r} + login_links.new())"
+    )
+    print("Visitors keep coming. Stop with Ctrl-C.")
+    paths, weights = zip(*VISITS.items(), strict=True)
+    with suppress(KeyboardInterrupt):
+        while True:
+            slug, category = random.choice(("sencha", "assam", "decaf", "espresso")), random.choice(("tea", "coffee"))
+            if random.random() < 0.005:
+                shop.request(f"/products/{slug}/price/", "POST", form=f"price={random.uniform(5, 12):.2f}")
+            path = random.choices(paths, weights)[0].format(slug=slug, category=category)
+            shop.request(path, "POST" if path.endswith("/viewed/") else "GET")
+            time.sleep(random.uniform(0, 0.1))
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stay", action="store_true", help="skip the tour, and stay up with traffic for the dashboard")
+    stays = parser.parse_args().stay
     began = time.monotonic()
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
@@ -247,16 +294,11 @@ def main():
         for each in (plain, shop):
             each.service.wait_for(each.listens, "listens")
         worker.wait_for_log("ready.")
-
-        show_burst([plain, shop])
-        time.sleep(2)  # So that the second report's window opens after the first one's.
-        shop.request("/reports/coffee/")
-        show_shortening(stage, shop, worker)
-        show_refusal(stage, shop, worker)
-        show_pages(shop)
-        show_background(shop)
-        show_models(stage, shop)
-        show_entry(stage, shop)
+        if stays:
+            stage.manage("resicache", "bloom", "rebuild")
+            stay(stage, shop)
+        else:
+            tour(stage, plain, shop, worker)
     print(f"\nStopped everything, after {time.monotonic() - began:.0f} s.")
 
 

@@ -7,6 +7,7 @@ Start with `keyspace.Keyspace`, one alias's keys, which most operations take as 
 - `memory`: what fills Redis.
 - `stats`: the counters of all processes.
 - `figures`: the same by view, fragment, function and model, with advice. `labels` has its words.
+- `servers`: which servers answer, found out quickly, and their memory.
 - `doctor`: checks of the settings, the servers and a worker.
 - `purge`: count entries and remove them. `model_tags` has the tags that stand for a model.
 - `explain`: what the cache would do with one page. `dry_run` takes its request back.

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
@@ -15,6 +15,7 @@ from django_resicache._backend.requests import LoadRequest
 from django_resicache._core.envelope import LOADED, Entry, new_token, pack, unpack
 from django_resicache._operations import outbox
 from django_resicache._operations.keyspace import Keyspace
+from django_resicache._operations.servers import ServerState, parse_info
 from django_resicache._operations.wording import duration
 from django_resicache._redis.errors import is_misconfiguration
 from django_resicache._redis.executor import PRIMARY_READ, ask, checked
@@ -36,6 +37,7 @@ PINGS = 20
 MOST_NAMED = 5
 OVERDUE_OUTBOX_S = 5
 _PROBE_GRACE_MS = 30_000  # The TTL that the worker is asked to set.
+_CONNECTION_ADVICE = "Check LOCATION, that the server is running, and the firewall."
 _ACL_ADVICE = "Grant the commands and the key pattern listed in docs/topologies.md."
 
 Status = Literal["ok", "warning", "error", "skipped"]
@@ -91,8 +93,25 @@ def diagnose(keyspace: Keyspace, *, worker_timeout_s: float) -> Diagnosis:
     return Diagnosis(findings, stopped_by=None)
 
 
+def glance(keyspace: Keyspace, states: Sequence[ServerState]) -> list[Finding]:
+    """The checks that only read, and wait for no worker. `states` is from `servers.probe`."""
+    findings = list(_settings(keyspace))
+    if not states:  # The settings are too wrong to name a server.
+        return findings
+    findings += _outbox(keyspace)
+    for state in states:
+        if state.error:
+            findings.append(Finding("connection", "error", f"{state.name} does not answer.", _CONNECTION_ADVICE))
+        else:
+            findings += _configuration(keyspace, state.name, state.info)
+    if not any(state.error for state in states):
+        findings += _tracking(keyspace)
+        findings += _models(keyspace)
+    return findings
+
+
 def _failure(check: str, error: RedisError, where: str = "") -> Finding:
-    advice = "Check LOCATION, that the server is running, and the firewall."
+    advice = _CONNECTION_ADVICE
     if is_misconfiguration(error):
         advice = f"Check the user, password and database number; for Redis Cluster, set CLUSTER. {_ACL_ADVICE}"
     elif isinstance(error, ResponseError):
@@ -148,7 +167,7 @@ def _server(keyspace: Keyspace, server: Server, *, is_primary: bool) -> Iterator
     yield Finding("latency", "warning" if advice else "ok", f"{server.name}: {duration(latency)} a round trip.", advice)
     if is_primary:
         try:  # INFO has all that CONFIG would tell, and managed servers allow it.
-            info = dict(line.partition(":")[::2] for line in command(b"INFO").decode(errors="replace").splitlines())
+            info = parse_info(command(b"INFO"))
         except ResponseError:
             info = {}
         yield from _configuration(keyspace, server.name, info)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from django_resicache._backend.arguments import ExactCalls
-from django_resicache._operations import entries, figures, inspection, labels, model_tags
+from django_resicache._operations import entries, figures, inspection, labels, model_tags, stats
 from django_resicache._operations.inspection import Report
 from django_resicache._operations.keyspace import Keyspace
 from django_resicache._redis.executor import EXACT_WRITE
@@ -58,7 +58,7 @@ def preview(keyspace: Keyspace, target: Target) -> Preview:
     copies = entries.copies_at(keyspace, target.url) if target.url else []
     names = []
     if target.concerns:
-        keyspace.runtime.reporter.report()
+        stats.report_from_request(keyspace)
         names = list(filter(target.concerns, figures.collect(keyspace).names))
     return Preview(keyspace.masked(target.description), copies, names)
 

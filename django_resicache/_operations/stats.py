@@ -64,6 +64,12 @@ def report_own_counts(keyspace: Keyspace) -> None:
     runtime.reporter.report()
 
 
+def report_from_request(keyspace: Keyspace) -> None:
+    """As `report_own_counts`, unless a KEY_FUNCTION could file the whole process's counts under the current tenant."""
+    if keyspace.engine.names.common_start():
+        keyspace.runtime.reporter.report()
+
+
 def reset(keyspace: Keyspace) -> None:
     """Start the counts from zero."""
     runtime = keyspace.runtime
@@ -71,8 +77,8 @@ def reset(keyspace: Keyspace) -> None:
         run(stats.reset(runtime.topology, key))
 
 
-def collect(keyspace: Keyspace) -> Stats:
-    """Read what the processes have reported."""
+def collect(keyspace: Keyspace, *, with_queues: bool = True) -> Stats:
+    """Read what the processes have reported. The write-behind queues may be on other servers than that."""
     totals = run(stats.read(keyspace.runtime.topology, keyspace.runtime.reporter.key))
     counts = dict.fromkeys(CATALOGUE, 0) | totals.counts
     return Stats(
@@ -83,7 +89,7 @@ def collect(keyspace: Keyspace) -> Stats:
             name: ProcessState(state["open_breakers"], state["journal_depth"], silent_for_s=state["silent_for"])
             for name, state in totals.processes.items()
         },
-        write_behind=list(_queue_sizes(keyspace.alias)),
+        write_behind=list(_queue_sizes(keyspace.alias)) if with_queues else [],
         outbox=outbox.sizes(keyspace),
     )
 

@@ -41,10 +41,12 @@ DATABASES = {
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [
+    "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
     "django.contrib.sessions",
+    "django.contrib.staticfiles",
     "django_resicache",
     "shop",
 ]
@@ -65,9 +67,10 @@ if django.VERSION >= (6, 0):  # Earlier versions have no Content Security Policy
 
     MIDDLEWARE.insert(0, "django.middleware.csp.ContentSecurityPolicyMiddleware")
     CONTEXT_PROCESSORS.append("django.template.context_processors.csp")
-    SECURE_CSP = {"default-src": [CSP.SELF], "script-src": [CSP.NONCE]}
+    SECURE_CSP = {"default-src": [CSP.SELF], "script-src": [CSP.NONCE, CSP.SELF]}
 
 ROOT_URLCONF = "config.urls"
+STATIC_URL = "static/"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",

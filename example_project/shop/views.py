@@ -36,6 +36,14 @@ async def product(request, slug):
     return JsonResponse(await aget_object_or_404(Product.objects.values("name", "category", "price"), slug=slug))
 
 
+@cache_page(60)
+def details(request, slug):
+    """A common mistake, for the dashboard to find: a response that sets a cookie is never stored."""
+    response = JsonResponse(get_object_or_404(Product.objects.values("name", "price", "sold"), slug=slug))
+    response.set_cookie("history", slug)
+    return response
+
+
 @csrf_exempt
 @require_POST
 def set_price(request, slug):

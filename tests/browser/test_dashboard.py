@@ -1,0 +1,133 @@
+"""The dashboard in Chromium, under a strict CSP. A violation fails any of these tests."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.servers import eventually
+
+from .shop import DEADLINE_S, PASSWORD, click, is_hit
+
+ROOT = "/admin/django_resicache/dashboard/"
+STAFF = f"""
+from django.contrib.auth.models import Permission, User
+
+for name, codenames in dict(editor=["view_dashboard", "purge_cache"], viewer=["view_dashboard"], clerk=[]).items():
+    user = User.objects.create_user(name, password={PASSWORD!r}, is_staff=True)
+    user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
+"""
+
+
+@pytest.fixture(scope="module")
+def shop(start_shop):
+    shop = start_shop(f"{__package__}.dashboard_settings")
+    shop.run(STAFF)
+    return shop
+
+
+@pytest.fixture
+def staff(shop, new_tab):
+    def log_in(name, **options):
+        tab = new_tab(shop, **options)
+        tab.goto("/admin/")
+        tab.get_by_label("Username").fill(name)
+        tab.get_by_label("Password").fill(PASSWORD)
+        click(tab, "Log in")
+        return tab
+
+    return log_in
+
+
+@pytest.fixture
+def guest(shop, new_tab):
+    return new_tab(shop).request
+
+
+def follow(tab, link):
+    with tab.expect_navigation():
+        tab.locator("#content").get_by_role("link", name=link, exact=True).click()
+
+
+def test_an_editor_finds_why_a_page_is_not_cached(staff, guest):
+    guest.get("/products/sencha/details/")
+    tab = staff("editor")
+    follow(tab, "Cache dashboard")
+    expect(tab.get_by_role("img", name="Hit rate over the last hour")).to_be_visible()
+    follow(tab, "Views and functions")
+    expect(tab.get_by_role("row", name="shop.views.details")).to_contain_text("Not stored: sets the cookie history")
+    follow(tab, "shop.views.details")
+    expect(tab.get_by_role("listitem").filter(has_text="Sets the cookie history")).to_contain_text("Set it from")
+
+
+def test_an_editor_purges_a_url_and_the_next_request_misses(shop, staff, guest):
+    url, tab = "/products/assam/", staff("editor")
+
+    def is_stored():
+        return "; hit" in guest.get(url).headers["cache-status"]
+
+    def is_listed():
+        return is_stored() and tab.reload() and tab.get_by_role("heading", name=shop.url + url).is_visible()
+
+    tab.goto(ROOT + "lookup/")
+    tab.get_by_label("URL or key").fill(url)
+    click(tab, "Look up")
+    eventually(is_listed, DEADLINE_S)
+    expect(tab.get_by_role("listitem").filter(has_text="shop.Product")).to_contain_text("valid")
+    click(tab, "Purge this URL")
+    eventually(is_stored, DEADLINE_S)
+    click(tab, "Yes, purge")
+    expect(tab.get_by_text(f"Purged URL {url}")).to_be_visible()
+    assert not is_hit(tab.goto(url))
+    tab.goto("/admin/")
+    expect(tab.locator("#recent-actions-module")).to_contain_text(f"Purged URL {url}")
+
+
+def test_users_without_the_permission_are_refused(staff):
+    clerk, viewer = staff("clerk"), staff("viewer")
+    expect(clerk.get_by_role("link", name="Cache dashboard")).to_have_count(0)
+    assert clerk.goto(ROOT).status == 403
+    assert viewer.goto(ROOT).status == 200
+    expect(viewer.get_by_role("link", name="Actions")).to_have_count(0)
+    assert viewer.goto(ROOT + "actions/").status == 403
+
+
+def test_a_purge_by_keyboard_with_no_script(staff):
+    tab = staff("editor", java_script_enabled=False)
+
+    def tab_to(target):
+        for _ in range(60):
+            tab.keyboard.press("Tab")
+            if target.and_(tab.locator(":focus")).count():
+                return
+        pytest.fail(f"The keyboard never reaches {target}.")
+
+    def enter():
+        with tab.expect_navigation():
+            tab.keyboard.press("Enter")
+
+    tab.goto(ROOT)
+    tab_to(tab.get_by_role("link", name="Actions"))
+    enter()
+    tab_to(tab.get_by_role("textbox", name="A tag"))
+    tab.keyboard.type("menu")
+    enter()
+    tab_to(tab.get_by_role("button", name="Yes, purge"))
+    enter()
+    expect(tab.get_by_text("Purged tag menu")).to_be_visible()
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1024), ("dark", 360)])
+def test_every_page_is_styled_and_fits_the_screen(staff, guest, scheme, width):
+    long_url = "/?" + "x" * 200
+    guest.get(long_url)
+    tab = staff("editor", color_scheme=scheme, viewport={"width": width, "height": 700})
+    for page in ("", "names/", "names/detail/?kind=view&name=catalog", f"lookup/?q={long_url}", "actions/"):
+        assert "'none'" in tab.goto(ROOT + page).all_headers()["content-security-policy"]
+        expect(tab.locator("#resicache")).to_have_css("display", "flex")
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width, page
+
+
+def test_the_demos_link_logs_in_once(shop, new_tab, tmp_path):
+    file = tmp_path / "link"
+    shop.run(f"import pathlib; from shop import login_links; pathlib.Path({str(file)!r}).write_text(login_links.new())")
+    assert new_tab(shop).goto(file.read_text()).url == shop.url + ROOT
+    assert new_tab(shop).goto(file.read_text()).status == 403
