@@ -18,7 +18,7 @@ from django_resicache._store import figures as stored_figures
 from django_resicache.decorators import cache_page, cached
 from tests.decorators.pages.ways import PAGE_CACHE
 from tests.shop.models import Product
-from tests.support.callers import runtime_of
+from tests.support.callers import make_due, runtime_of
 from tests.support.servers import eventually
 from tests.support.site import MIDDLEWARE, is_hit, status, template_response
 from tests.support.site import site_fixture as site_fixture
@@ -365,3 +365,13 @@ def test_a_first_miss_is_not_blamed_on_what_the_page_varies_on(site):
     for _ in range(4):
         site.get()
     assert only("view").advice.startswith("Stored. Its misses are the first")
+
+
+def test_a_reload_in_the_background_is_no_miss(backend):
+    function = cached(1000, name="f", early_expiration="background")(lambda: 1)
+    function()
+    make_due(backend, function.key())
+    function()
+    assert backend.drain(30)
+    found = only("function")
+    assert (found.hits, found.misses, backend.counters()["load"]) == (1, 1, 2)

@@ -14,7 +14,7 @@ from .tally import Topic
 def note_failure(progress: Progress, states: Sequence[KeyState], error: Exception) -> None:
     progress.reason = Reason("failed", type(error).__name__)
     if tally := progress.plan.tally:
-        tally.misses += len(states)
+        tally.misses += sum(not state.in_background for state in states)
         tally.verified += sum(state.verifies for state in states)
         tally.note_unstored(progress.reason, len(states))
 
@@ -23,7 +23,7 @@ def note_load(progress: Progress, states: Sequence[KeyState], scope: Scope, load
     """After the commit, if there was one."""
     if not (tally := progress.plan.tally):
         return
-    tally.misses += len(states)
+    tally.misses += sum(not state.in_background for state in states)
     tally.note_load(loaded.seconds, len(states))
     for state in states:
         tally.verified += state.verifies

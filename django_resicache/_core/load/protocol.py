@@ -94,7 +94,7 @@ class Fetch(Progress):
             if action == "async":
                 self.services.shorten_later(state.key, entry, policy.grace_of(entry))
             elif action == "background" and state.key not in self.flights.active:
-                later.append(KeyState(state.key, seen=state.seen, still_good=entry))
+                later.append(KeyState(state.key, seen=state.seen, still_good=entry, in_background=True))
         if later:
             keys = [state.key for state in later]
             yield from loader.in_background(keys, lambda: Fetch(self.services, self.plan).resolve(later))

@@ -23,6 +23,7 @@ class KeyState:
     seen: bytes = b""  # The tail of the entry that it last read, which it may replace.
     still_good: Entry | None = None  # That entry, during an early reload.
     verifies: bool = False  # That reload is for `VERIFY`.
+    in_background: bool = False  # It is in the background: the caller has had its hit.
     stores: bool = True
     passes_by: bool = False  # It doesn't store, because the key is busy.
     leads: Flight | None = None
