@@ -1,8 +1,8 @@
 """The figures by name, and by minute, of all an alias's processes. One hash holds today's and yesterday's, in UTC.
 
 A field is the day's number, a name, and what is counted, with tabs between. That is a number, such as "hits", or a
-note: its topic, subject and detail. A topic alone counts its notes. The name "" has "since", and each minute's number
-with its counts.
+note: its topic, subject and detail. A topic alone counts its notes. The name "" has "since", "used" (how many fields
+count against the limit), and each minute's number with its counts.
 """
 
 from collections import Counter, defaultdict
@@ -47,7 +47,7 @@ def read(executor: Executor, key: bytes) -> Steps[Totals]:
             by_name[name][counted] += int(value)
         elif counted == "since":
             since_s = min(since_s, int(value))
-        else:
+        elif counted != "used":
             minute, counted = counted.split("\t")
             by_minute[int(minute)][counted] += int(value)
     return Totals(now_s, since_s, dict(by_name), dict(by_minute))

@@ -7,10 +7,19 @@ local seconds = tonumber(redis.call('TIME')[1])
 local day, minute = math.floor(seconds / 86400), math.floor(seconds / 60)
 local function field_of(of_day, name, field) return string.format('%d\t%s\t%s', of_day, name, field) end
 
+-- The fields are counted by hand, since sites' ACLs may lack HLEN, HKEYS and HEXISTS.
+local used = field_of(day, '', 'used')
+
 if redis.call('HSETNX', KEYS[1], field_of(day, '', 'since'), string.format('%d', seconds)) == 1 then
-  for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do  -- Once a day.
-    if tonumber(string.match(field, '%d+')) < day - 1 then redis.call('HDEL', KEYS[1], field) end
+  local flat, kept = redis.call('HGETALL', KEYS[1]), 1  -- Once a day. The count is a field too.
+  for at = 1, #flat, 2 do
+    if tonumber(string.match(flat[at], '%d+')) < day - 1 then
+      redis.call('HDEL', KEYS[1], flat[at])
+    else
+      kept = kept + 1
+    end
   end
+  redis.call('HSET', KEYS[1], used, kept)
 end
 
 local function add_to_minute(field, increment)
@@ -26,7 +35,7 @@ local function mean_load_us(name)
   return 0
 end
 
-local room = tonumber(ARGV[1]) - redis.call('HLEN', KEYS[1])
+local room = tonumber(ARGV[1]) - redis.call('HINCRBY', KEYS[1], used, 0)
 
 local function take_room(name, field)
   local topic = string.match(field, '^(.-)\t')
@@ -46,12 +55,13 @@ for i = 4, #ARGV, 3 do
     add_to_minute(field, increment)
   else
     local full = field_of(day, name, field)
-    if redis.call('HEXISTS', KEYS[1], full) == 1 or take_room(name, field) then
+    if redis.call('HGET', KEYS[1], full) or take_room(name, field) then
       redis.call('HINCRBY', KEYS[1], full, increment)
     end
     local saved_us = field == 'hits' and math.floor(increment * mean_load_us(name)) or 0
     if saved_us ~= 0 then add_to_minute('saved_us', string.format('%d', saved_us)) end
   end
 end
-redis.call('EXPIRE', KEYS[1], 2 * 86400)
+redis.call('HSET', KEYS[1], used, ARGV[1] - room)
+redis.call('PEXPIRE', KEYS[1], 2 * 86400 * 1000)
 return 1
