@@ -10,7 +10,8 @@ SHOWN_CHARACTERS = 6
 
 _DJANGOS_PREFIXES = ("django.contrib.sessions.cache", "django.contrib.sessions.cached_db")
 # An id in a site's own key, such as "cart:<id>". Digests have 32 characters too, but only hexadecimal ones.
-_BARE_ID = r"(?<![A-Za-z0-9])(?![0-9a-f]{32})(?P<bare>[a-z0-9]{32})(?![A-Za-z0-9])"
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{2}))"  # In a URL, "%3D" stands for "=".
+_BARE_ID = _WORD_START + r"(?![0-9a-f]{32})(?P<bare>[a-z0-9]{32})(?![A-Za-z0-9])"
 
 
 class SessionIds:
