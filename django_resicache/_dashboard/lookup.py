@@ -1,5 +1,6 @@
 """The page that shows a URL's copies, or one key's entry."""
 
+from django.core.cache import caches
 from django.http import HttpResponse
 
 from django_resicache._operations import entries
@@ -53,8 +54,10 @@ def show(visit: Visit) -> HttpResponse:
     if len(query) > LONGEST_QUERY:
         error = f"That is longer than {LONGEST_QUERY:,} characters."
     elif visit.all_answer and query:  # An entry's tags may be on any server.
+        # With a version, a key always goes through the key function. A name as it is in Redis may be another tenant's.
+        version = caches[visit.alias].version if visit.has_key_function else None
         try:
-            found = visit.attempt(lambda: entries.inspect(visit.keyspace, query))
+            found = visit.attempt(lambda: entries.inspect(visit.keyspace, query, key_version=version))
         except ValueError as invalid:
             error = visit.keyspace.masked(str(invalid))
     return visit.render(
