@@ -235,3 +235,11 @@ def test_a_tenant_sees_and_purges_only_its_own(make_cache, client, editor):
     del tenant.name
     stats.report_own_counts(Keyspace("default"))
     assert "for-the-north" in listed(editor.get(ROOT + "names/"))
+
+
+def test_the_dashboard_does_not_list_its_own_pages(backend, settings, client, editor):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django_resicache.middleware.PageCacheMiddleware"]
+    client.get("/shelf/")
+    shown = text(editor.get(ROOT + "names/"))
+    assert "conftest.shelf" in shown
+    assert "django_resicache_dashboard" not in shown
