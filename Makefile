@@ -10,7 +10,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 
 BIN := $(VENV)/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py)))) real_sites
+BENCHMARKS := $(filter-out __init__ harness publish,$(basename $(notdir $(wildcard benchmarks/*.py)))) real_sites
 PARALLEL = --numprocesses $(WORKERS) --dist worksteal
 # Fast files that between them reach every package.
 QUICK := tests/core/test_protocol.py tests/config/test_options.py tests/store/test_compatibility.py \
@@ -32,7 +32,7 @@ help:
 	@echo "make chaos            check the promises over 1,000,000 operations and 200 faults"
 	@echo "make lint             run ruff, mypy and import-linter"
 	@echo "make docs             build the manual in site/"
-	@echo "make bench            run the benchmarks and draw docs/speed.svg; BENCHMARKS=speed runs one"
+	@echo "make bench            run the benchmarks and write their figures in docs/; BENCHMARKS=speed runs one"
 
 demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo $(ARGS)
@@ -55,7 +55,7 @@ test-browser: $(VENV)/.browser redis chromium
 	$(BIN)/python -m pytest tests/browser --timeout 300 $(ARGS)
 
 chaos: $(VENV)/.test redis postgres
-	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m $(if $(ARGS),tests.chaos $(ARGS),benchmarks.publish chaos)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -68,12 +68,11 @@ docs: $(VENV)/.docs
 
 # django-cachex needs Python 3.14, and django-vcache 3.12. docs/performance.md says how to get one.
 bench: $(VENV)/.bench redis postgres
-	@set -e; for name in $(filter-out real_sites,$(BENCHMARKS)); do \
-		printf 'From `benchmarks/%s.py`:\n\n' $$name; $(BIN)/python -m benchmarks.$$name; done
+	@set -e; for name in $(filter-out real_sites,$(BENCHMARKS)); do $(BIN)/python -m benchmarks.publish $$name; done
 ifneq ($(filter real_sites,$(BENCHMARKS)),)
 	@# In the neighbours' environment, since django-oscar holds Django back.
 	@$(MAKE) --no-print-directory VENV=$(VENV)-neighbours $(VENV)-neighbours/.neighbours
-	@printf 'From `benchmarks/real_sites`:\n\n'; $(VENV)-neighbours/bin/python -m benchmarks.real_sites
+	@$(VENV)-neighbours/bin/python -m benchmarks.publish real_sites
 endif
 
 $(BIN)/pip:

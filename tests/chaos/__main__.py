@@ -3,7 +3,7 @@ import json
 import sys
 
 from .promises import Promises
-from .report import HEADING, sample_line, summary
+from .report import HEADING, sample_line, summary, table
 from .run import Plan, run
 from .subjects import SUBJECTS
 
@@ -25,7 +25,7 @@ def main():
     promises = Promises(staleness=staleness, mark_lifetime=given.pop("mark_lifetime"))
     print(HEADING)
     result = run(Plan(**given, promises=promises), lambda sample: print(sample_line(sample), flush=True))
-    print(*summary(result), sep="\n")
+    print(*summary(result), "", *table(result), sep="\n")
     return 0 if result.passed else 1
 
 

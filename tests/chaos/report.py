@@ -9,9 +9,14 @@ HEADING = "seconds  operations  faults  connections   sync, then async worker: M
 EXAMPLES = 4
 
 
+def _usages(sample):
+    return "  ".join("{:.1f}/{}/{}".format(*usage) if usage else "unknown" for usage in sample.veterans)
+
+
 def sample_line(sample):
-    usages = "  ".join("{:.1f}/{}/{}".format(*usage) if usage else "unknown" for usage in sample.veterans)
-    return f"{sample.seconds:7.0f} {sample.operations:11,} {sample.faults:7} {sample.connections:12}   {usages}"
+    return (
+        f"{sample.seconds:7.0f} {sample.operations:11,} {sample.faults:7} {sample.connections:12}   {_usages(sample)}"
+    )
 
 
 def _example(violation, faults):
@@ -38,6 +43,22 @@ def _use_of_the_cache(verdict):
     yield f"most of them made no query in {warm} of {len(reads)} seconds"
     for outcome, count in verdict.writes.most_common():
         yield f"writes, {outcome}: {count:,}"
+
+
+def table(result):
+    """In Markdown, for the manual."""
+    verdict, broken = result.verdict, Counter(violation.rule for violation in result.verdict.violations)
+    rows = [(f"{result.operations:,} operations, {len(result.faults)} faults", "Found"), ("---", "---")]
+    for rule in Rule:
+        tested = f" of {verdict.tested[rule]:,} reads" if rule in verdict.tested else ""
+        rows.append((rule.value, f"{broken[rule]:,}{tested}"))
+    rows += [(f"excused, as {excuse.value}", f"{verdict.excused[excuse]:,}") for excuse in Excuse]
+    rows.append(("slowest call", f"{verdict.slowest:.2f} s"))
+    if verdict.row_reads:
+        rows.append(("reads of rows with no query", f"{verdict.row_hits.total() / verdict.row_reads.total():.0%}"))
+    for moment, at in (("halfway", len(result.samples) // 2), ("at the end", -1)) if result.samples else ():
+        rows.append((f"MB/threads/sockets of two workers, {moment}", _usages(result.samples[at])))
+    return (f"| {label} | {value} |" for label, value in rows)
 
 
 def summary(result):
