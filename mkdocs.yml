@@ -12,12 +12,16 @@ validation:
   anchors: warn
 
 nav:
-  - Overview: index.md
-  - Adopting:
+  - Start:
+      - Overview: index.md
       - switching.md
+  - Cache an existing site:
       - existing-site.md
-      - neighbours.md
-  - Using:
+      - wagtail.md
+      - rest-framework.md
+      - deploys.md
+      - unseen.md
+  - Guides:
       - tracking.md
       - functions.md
       - views.md
@@ -31,6 +35,7 @@ nav:
       - local.md
       - signing.md
       - testing.md
+      - neighbours.md
   - Operating:
       - topologies.md
       - outages.md
