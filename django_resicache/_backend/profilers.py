@@ -1,6 +1,10 @@
 """Shows protected calls to Sentry and the debug toolbar, which put functions in place of `get` and `get_many`.
 
 A call is cut in two where it misses. Its first half runs inside the profiler's function, and so looks like a read.
+
+To Sentry, a single call is a `get`, which is a miss if this caller had to load, and a bulk call is a `get_many`, which
+is a hit if any key was. The toolbar shows a decorator or a manager as `get` or `get_many`, and counts each key. Neither
+wraps async methods. Showing a call adds no round trip.
 """
 
 from collections.abc import Sequence

@@ -5,6 +5,8 @@ asked, and the answer is remembered for every connection that logs in the same w
 that, these functions make no query and open no connection.
 
 Call them where the ORM may be called. When they do have to ask, they raise what a query would.
+
+The exception is a search path that a `connection_created` receiver sets, which needs the connection.
 """
 
 import functools

@@ -1,4 +1,8 @@
-"""Whether we know which values the database takes as equal. Where we don't, a cached row must depend on more."""
+"""Whether we know which values the database takes as equal. Where we don't, a cached row must depend on more.
+
+For such a primary key, every write ends the whole model. For such a lookup, every write to the column ends its cached
+misses. A value that its field encrypts is not cached as missing, and no row is cached by an encrypted primary key.
+"""
 
 import functools
 from typing import Any, NamedTuple

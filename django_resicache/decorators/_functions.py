@@ -1,4 +1,11 @@
-"""`@cached`: a function's results, stored by its arguments."""
+"""`@cached`: a function's results, stored by its arguments.
+
+Every entry carries its function's tag, for `invalidate_all`. With `PROTECT` off there are no tags, so results have keys
+of their own, which `invalidate_all` scans for, and only in such processes.
+
+For a coroutine function, `key` and `tags` run on the request's thread, as a sync function's would. A hit on a result
+that queried a database switches there too, to see its connection.
+"""
 
 import copy
 import functools

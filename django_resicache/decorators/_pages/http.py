@@ -1,4 +1,8 @@
-"""A page as it is stored, and the response that a request gets from it."""
+"""A page as it is stored, and the response that a request gets from it.
+
+A request's conditions are hidden from the view and answered here, also for a response that is not stored. An `Age` from
+the view counts towards the page's age, and so does a stale copy's time since it expired.
+"""
 
 import copy
 import functools

@@ -1,4 +1,13 @@
-"""Keeping a model's Bloom filter complete. Whenever that is in doubt, the filter is dropped."""
+"""Keeping a model's Bloom filter complete. Whenever that is in doubt, the filter is dropped.
+
+The doubts are: a writer that failed to add a row; new rows whose keys aren't known, as after raw SQL,
+`ignore_conflicts`, an update of primary keys, `invalidate_all`, a write to a view's source or a data migration; and an
+insert by a release that named filters by alias alone. A reader whose `HOST` or `PORT` differs from the build's gets no
+answers, since that may be another server.
+
+Tenants that share a table share its filter, which `clear()` leaves if there is a `KEY_FUNCTION`. When Redis falls
+silent, an insert can wait for it twice: for the filter, and at the commit.
+"""
 
 import functools
 import time

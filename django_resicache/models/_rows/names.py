@@ -1,4 +1,9 @@
-"""The keys and tags under which readers keep rows. `invalidating` ends the same ones."""
+"""The keys and tags under which readers keep rows. `invalidating` ends the same ones.
+
+A row takes three keys: its entry and two tags. The tags start with `KEY_PREFIX` and a colon whatever the
+`KEY_FUNCTION`, so an ACL must allow those. Rows with one primary key in two schemas share a tag, so a write to one
+costs the other a miss.
+"""
 
 import functools
 from typing import Any, NamedTuple

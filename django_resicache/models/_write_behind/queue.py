@@ -1,4 +1,8 @@
-"""A model's queue of write-behind changes. lua/changes.lua has the layout."""
+"""A model's queue of write-behind changes. lua/changes.lua has the layout.
+
+It is one hash per database, so on a cluster it lives on one node. It grows with the rows that have changes, and not
+with the number of changes.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

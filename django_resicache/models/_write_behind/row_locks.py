@@ -1,6 +1,9 @@
 """Lets a flusher lock rows without waiting for any.
 
 A transaction that never waits is in no deadlock, whatever order the site's own transactions lock rows in.
+
+It holds its rows' locks across one call to Redis just before it commits, or two if it passed a row by, so a silent
+Redis prolongs them. A row that is locked whenever a flush comes stays queued for as long.
 """
 
 from collections.abc import Iterator, Sequence
