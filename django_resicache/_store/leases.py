@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError, RedisError
 
-from django_resicache._core.envelope import TOKEN_LIFE_MS, Tokens
+from django_resicache._core.envelope import TOKEN_LIFE_MS, TOKEN_SIZE, Tokens, new_token
 from django_resicache._core.events import Events
 from django_resicache._core.load.ports import (
     HEARTBEAT_MS,
@@ -18,6 +18,7 @@ from django_resicache._core.load.ports import (
     Fill,
     Grant,
     Lease,
+    Overtaken,
     Read,
     Release,
     Unavailable,
@@ -26,7 +27,8 @@ from django_resicache._core.steps import Steps, then
 from django_resicache._core.validity import Stored
 from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration
 from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Executor, ask, checked
-from django_resicache._redis.scripts import Script
+from django_resicache._redis.scripts import Args, Script
+from django_resicache._redis.topologies.slots import is_cross_slot
 
 from . import copies, entries, recent, tags
 from .names import LEASE, MARKS
@@ -66,11 +68,38 @@ def as_stored(key: bytes, raw: bytes | None, ttl_ms: int) -> Stored:
     return Stored(key, None if ttl_ms == -2 else raw, ttl_ms)
 
 
-def _claim_outcome(key: bytes, reply: bytes | list[Any]) -> Stored | Grant | Busy:
-    if isinstance(reply, list):
-        return Stored(key, *reply)
-    kind, token = reply[:1], reply[1:]
-    return Busy(token) if kind == b"?" else Grant(token, exclusive=kind == b"!")
+def _claim_outcome(claim: Claim, reply: bytes | list[Any]) -> Stored | Grant | Busy:
+    tag_tokens: Tokens = ()
+    if isinstance(reply, bytes):
+        answer = reply
+    elif isinstance(reply[1], list):
+        answer = reply[0]
+        tag_tokens = tuple((tag, taken[:TOKEN_SIZE]) for tag, taken in zip(claim.tags, reply[1], strict=True))
+    else:
+        return Stored(claim.key, *reply)
+    kind, token = answer[:1], answer[1:]
+    return Busy(token) if kind == b"?" else Grant(token, exclusive=kind == b"!", tag_tokens=tag_tokens)
+
+
+def _commit_outcome(fill: Fill, reply: int | list[Any]) -> Stored | Overtaken | None:
+    if isinstance(reply, int):
+        return None
+    return Overtaken(*reply) if len(reply) == 1 else Stored(fill.lease.key, *reply)
+
+
+def _life_ms(fill: Fill) -> int:
+    """Of the entry or its stale copy, whichever lasts longer. 0 is no expiry."""
+    return fill.ttl_ms + fill.stale_ms
+
+
+def _refused_by_proxy(replies: Sequence[Any]) -> list[int]:
+    """The positions of the scripts that did not run, because the server has just turned out to be a sharding proxy."""
+    return [position for position, reply in enumerate(replies) if is_cross_slot(reply)]
+
+
+def _replace(replies: list[Any], positions: Sequence[int], new_replies: Sequence[Any]) -> None:
+    for position, reply in zip(positions, new_replies, strict=True):
+        replies[position] = reply
 
 
 class LeaseStore:
@@ -129,12 +158,23 @@ class LeaseStore:
 
     @_protected
     def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]:
-        commands = []
-        for key, seen, patience, heartbeat_ms, awaited in claims:
-            names = [key, self._lease(key), self._executor.companion(key, MARKS)]
-            commands.append(((key,), CLAIM(names, seen, holder, patience.value, heartbeat_ms, awaited)))
-        replies = checked((yield from self._executor.send(commands, PROTECTED_WRITE)))
-        return [_claim_outcome(claim.key, reply) for claim, reply in zip(claims, replies, strict=True)]
+        names = [name for claim in claims if claim.tags for name in (claim.key, *claim.tags)]
+        with_tags = bool(names) and tags.fit_in_one_script(self._executor, names)
+        commands = [self._claiming(claim, holder, claim.tags if with_tags else ()) for claim in claims]
+        replies = yield from self._executor.send(commands, PROTECTED_WRITE)
+        if with_tags and (refused := _refused_by_proxy(replies)):
+            commands = [self._claiming(claims[position], holder, ()) for position in refused]
+            _replace(replies, refused, (yield from self._executor.send(commands, PROTECTED_WRITE)))
+        return [_claim_outcome(claim, reply) for claim, reply in zip(claims, checked(replies), strict=True)]
+
+    def _claiming(self, claim: Claim, holder: bytes, tag_names: Sequence[bytes]) -> Command:
+        key = claim.key
+        names = [key, self._lease(key), self._executor.companion(key, MARKS), *tag_names]
+        args: Args = claim.seen, holder, claim.patience.value, claim.heartbeat_ms, claim.awaited
+        if tag_names:
+            # A token for each script: with one for all, the next could bring back a tag that has just been ended.
+            args += tags.tag_ttl_ms(TAG_LIFE_DURING_LOAD_MS), new_token()
+        return (key, *tag_names), CLAIM(names, *args)
 
     @_protected
     def renew(self, leases: Sequence[Lease], tokens: Tokens) -> Steps[list[Lease]]:
@@ -159,25 +199,48 @@ class LeaseStore:
             yield from self._executor.send([((key,), (b"DEL", self._lease(key))) for key in stuck], PROTECTED_WRITE)
 
     @_protected
-    def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]:
-        commands: list[Command] = []
-        listings: list[Command] = []
-        for (key, token, _), seen, raw, ttl_ms, stale_ms, listing in fills:
-            if listing and ttl_ms:
-                listings.append(copies.adding(self._executor, listing, key, ttl_ms))
-            # Not the key's tag: a reload doesn't invalidate what was built from the earlier value.
-            names = [key, self._lease(key), self._executor.companion(key, STALE_COPY)]
-            commands.append(
-                (
-                    (key,),
-                    COMMIT(
-                        names, token, seen, raw, ttl_ms, stale_ms and ttl_ms + stale_ms, _STALE_SUFFIX.pack(stale_ms)
-                    ),
-                )
-            )
+    def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | Overtaken | None]]:
+        """Nothing is stored with a dead token: django-redis, which reads no tags, would serve it."""
+        names = [name for fill in fills if fill.tag_tokens for name in (fill.lease.key, *dict(fill.tag_tokens))]
+        if names and not tags.fit_in_one_script(self._executor, names):
+            replies = yield from self._cover_and_commit(fills)
+        else:
+            replies = yield from self._commit(fills)
+            if names and (refused := _refused_by_proxy(replies)):
+                again = yield from self._cover_and_commit([fills[position] for position in refused])
+                _replace(replies, refused, again)
+        return [_commit_outcome(fill, reply) for fill, reply in zip(fills, checked(replies), strict=True)]
+
+    def _cover_and_commit(self, fills: Sequence[Fill]) -> Steps[list[Any]]:
+        """As `_commit`, for tags that its scripts can't name. They get an exchange of their own first."""
+        lives_ms = [_life_ms(fill) for fill in fills]
+        tokens = tuple(dict.fromkeys(pair for fill in fills for pair in fill.tag_tokens))
+        ended = yield from tags.cover(self._executor, tokens, max(lives_ms) if all(lives_ms) else 0, PROTECTED_WRITE)
+        ended_by_fill = [[tag for tag, _ in fill.tag_tokens if tag in ended] for fill in fills]
+        replies: list[Any] = [[own] for own in ended_by_fill]
+        if standing := [position for position, own in enumerate(ended_by_fill) if not own]:
+            covered = [fills[position]._replace(tag_tokens=()) for position in standing]
+            _replace(replies, standing, (yield from self._commit(covered)))
+        return replies
+
+    def _commit(self, fills: Sequence[Fill]) -> Steps[list[Any]]:
+        """Gives lua/commit.lua's reply for each, or an error."""
+        commands = [self._committing(fill) for fill in fills]
+        for fill in fills:
+            if fill.listing and fill.ttl_ms:
+                commands.append(copies.adding(self._executor, fill.listing, fill.lease.key, fill.ttl_ms))
         # A listing that fails costs no more than a line in a report.
-        replies = checked((yield from self._executor.send(commands + listings, PROTECTED_WRITE))[: len(commands)])
-        return [None if r == 1 else Stored(fill.lease.key, *r) for fill, r in zip(fills, replies, strict=True)]
+        return (yield from self._executor.send(commands, PROTECTED_WRITE))[: len(fills)]
+
+    def _committing(self, fill: Fill) -> Command:
+        key, tokens = fill.lease.key, dict(fill.tag_tokens)
+        # Not the key's tag: a reload doesn't invalidate what was built from the earlier value.
+        names = [key, self._lease(key), self._executor.companion(key, STALE_COPY), *tokens]
+        stale_copy = fill.stale_ms and _life_ms(fill), _STALE_SUFFIX.pack(fill.stale_ms)
+        args: Args = fill.lease.token, fill.seen, fill.raw, fill.ttl_ms, *stale_copy
+        if tokens:
+            args += tags.tag_ttl_ms(_life_ms(fill)), *tokens.values()
+        return (key, *tokens), COMMIT(names, *args)
 
     @_protected
     def add(self, key: bytes, raw: bytes, ttl_ms: int, seen: bytes) -> Steps[Stored | None]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from django_resicache._core.envelope import FOREIGN, TOKEN_SIZE, Tokens, new_token
 from django_resicache._core.steps import Steps
-from django_resicache._redis.executor import Command, Executor, Mode, checked
+from django_resicache._redis.executor import BATCH, Command, Executor, Mode, checked
 from django_resicache._redis.scripts import Args, Script
 from django_resicache._redis.topologies.slots import is_cross_slot
 
@@ -31,7 +31,7 @@ class OtherAliases:
 other_aliases = OtherAliases()
 
 
-def _tag_ttl_ms(ttl_ms: int) -> int:
+def tag_ttl_ms(ttl_ms: int) -> int:
     """The TTL for the tag of an entry with this one. For both, 0 is no expiry."""
     return ttl_ms + MARGIN_MS if ttl_ms else 0
 
@@ -48,6 +48,13 @@ def _by_alias(own: Executor, names: Sequence[bytes]) -> Iterator[tuple[Executor,
     for owner, tags in by_alias.items():
         if executor := own if owner is None else other_aliases.find(owner.decode()):
             yield executor, tags
+
+
+def fit_in_one_script(executor: Executor, names: Sequence[bytes]) -> bool:
+    """Whether they are few, of this alias and on one server, as far as is known. A proxy may yet refuse them."""
+    if len(names) > BATCH or any(name.startswith(FOREIGN) for name in names):
+        return False
+    return len(next(executor.groups(names), ())) == len(names)
 
 
 def read(executor: Executor, names: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes]]:
@@ -71,7 +78,7 @@ def take_with_ages(
     new, has_columns = new_token() if create else b"", any(tags.values())
 
     def script(group: Sequence[bytes]) -> Args:
-        return TAKE(group, _tag_ttl_ms(ttl_ms), new, *(tags[tag] for tag in group if has_columns))
+        return TAKE(group, tag_ttl_ms(ttl_ms), new, *(tags[tag] for tag in group if has_columns))
 
     return {
         tag: Taken(reply[:TOKEN_SIZE], int(reply[TOKEN_SIZE:] or 0))

@@ -7,10 +7,11 @@ from contextlib import suppress
 from django_resicache._core.envelope import ABSENT, LOADED, Entry, Tokens, version_of
 from django_resicache._core.policy import LOADS_OF_ROOM
 from django_resicache._core.steps import Steps
+from django_resicache._core.validity import Stored
 
 from . import accounting, verifying
 from .flights import Ending, Shared
-from .ports import SCATTER_MS, Approval, Fill, Lease, Loaded, Release, Result, Unavailable, skip_fill
+from .ports import SCATTER_MS, Approval, Fill, Lease, Loaded, Overtaken, Release, Result, Unavailable, skip_fill
 from .scope import TRACKED, Scope, hand_up, lose_track
 from .state import KeyState, Progress
 
@@ -43,18 +44,19 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[Mapping[bytes,
 
 def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
     # Before the load: an invalidation during it then leaves the result with a dead token.
-    if tags := progress.plan.tags_of([state.key for state in states if state.token]):
+    storing = [state for state in states if state.token]
+    tokens = {tag: token for state in storing for tag, token in state.tag_tokens}
+    if untaken := [tag for tag in progress.plan.tags_of([state.key for state in storing]) if tag not in tokens]:
         try:
-            tokens = yield from progress.store.take_tags(tags)
+            tokens.update((yield from progress.store.take_tags(untaken)))
         except Unavailable:
             yield from _release(progress, states, Release.SCATTER)
             progress.go_offline()
             return ()
-        if marked := {tag for tag, token in tokens if not token}:
-            progress.overtaken_by = min(marked)
-            yield from _refuse(progress, _carrying(progress, states, marked))
-        return tuple((tag, token) for tag, token in tokens if token)
-    return ()
+    if marked := {tag for tag, token in tokens.items() if not token}:
+        progress.overtaken_by = min(marked)
+        yield from _refuse(progress, _carrying(progress, states, marked))
+    return tuple((tag, token) for tag, token in tokens.items() if token)
 
 
 def _carrying(progress: Progress, states: Sequence[KeyState], tags: set[bytes]) -> list[KeyState]:
@@ -179,17 +181,15 @@ def _store(
             raw, ttl_ms = sealed
             stale_ms = int(plan.policy.stale_if_error * 1000) if ttl_ms else 0
             lease = Lease(state.key, state.token, progress.holder)
-            fills[state] = Fill(lease, state.seen, raw, ttl_ms, stale_ms, loaded.results[state.key].listing)
+            fills[state] = Fill(lease, state.seen, raw, ttl_ms, stale_ms, loaded.results[state.key].listing, tokens)
             progress.services.hints.note(state.key, tokens, plan.tags_by_key[state.key])
     if unstored := [state for state in states if state not in fills]:
         yield from _release(progress, unstored, Release.SCATTER, load_ms)
 
     winners: dict[bytes, Entry] = {}
     try:
-        if fills and (named or found):
-            fills = yield from _drop_invalidated(progress, fills, named, found, load_ms)
         if fills:
-            winners = yield from _commit(progress, fills)
+            winners = yield from _commit(progress, fills, load_ms)
     except Exception as error:  # A failed write-back never fails the call.
         progress.events.emit("fill_failed", states[0].key, error=error)
         yield from _release(progress, list(fills), Release.SCATTER, load_ms)
@@ -230,28 +230,14 @@ def _may_store(
     return False
 
 
-def _drop_invalidated(
-    progress: Progress,
-    fills: dict[KeyState, Fill],
-    named: Mapping[bytes, bytes],
-    found: Mapping[bytes, bytes],
-    load_ms: int,
-) -> Steps[dict[KeyState, Fill]]:
-    """The fills whose tags all still stand. Those tags are made to outlast them."""
-    lives_ms = [fill.ttl_ms + fill.stale_ms for fill in fills.values()]
-    tokens = tuple({**named, **found}.items())
-    ended = yield from progress.store.cover_tags(tokens, max(lives_ms) if all(lives_ms) else 0)
-    if ended:
-        progress.overtaken_by = min(ended)
-        refused = list(fills) if not ended.isdisjoint(found) else _carrying(progress, list(fills), ended)
-        yield from _refuse(progress, refused, load_ms)
-    return {state: fill for state, fill in fills.items() if state.token}
-
-
-def _commit(progress: Progress, fills: dict[KeyState, Fill]) -> Steps[dict[bytes, Entry]]:
+def _commit(progress: Progress, fills: dict[KeyState, Fill], load_ms: int) -> Steps[dict[bytes, Entry]]:
     """Gives the usable entries that are stored instead of ours."""
-    replies = yield from progress.store.commit(list(fills.values()))
-    refused = {state: reply for state, reply in zip(fills, replies, strict=True) if reply}
+    replies = dict(zip(fills, (yield from progress.store.commit(list(fills.values()))), strict=True))
+    if overtaken := {state: reply for state, reply in replies.items() if isinstance(reply, Overtaken)}:
+        progress.overtaken_by = min(tag for reply in overtaken.values() for tag in reply.tags)
+        yield from _refuse(progress, list(overtaken), load_ms)
+        fills = {state: fill for state, fill in fills.items() if state not in overtaken}
+    refused = {state: reply for state, reply in replies.items() if isinstance(reply, Stored)}
     progress.stored = len(refused) < len(fills)
     for state in fills:
         state.token = b""

@@ -1,6 +1,6 @@
 """What the load protocol is given, and what it needs from the layers above it."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum
@@ -49,6 +49,7 @@ class Claim(NamedTuple):
     patience: Patience
     heartbeat_ms: int = HEARTBEAT_MS
     awaited: bytes = b""  # The token of the load that the caller has been waiting for.
+    tags: Sequence[bytes] = ()  # To take along with the lease, if that saves a round trip.
 
 
 class Busy(NamedTuple):
@@ -62,6 +63,7 @@ class Grant(NamedTuple):
 
     token: bytes  # Empty if the key is marked, and so nothing may be stored.
     exclusive: bool  # False while nobody waits: others are loading too.
+    tag_tokens: Tokens = ()  # Of the claim's tags, if they were taken. A marked tag's is empty.
 
 
 class Lease(NamedTuple):
@@ -84,6 +86,13 @@ class Fill(NamedTuple):
     ttl_ms: int  # 0: no expiry.
     stale_ms: int  # How much longer its stale copy lives. 0: it has none.
     listing: Listing | None = None
+    tag_tokens: Tokens = ()  # It is stored only if these still stand, and they are made to outlast it.
+
+
+class Overtaken(NamedTuple):
+    """A fill was refused because these tags of its have ended. The caller still holds the lease."""
+
+    tags: Collection[bytes]
 
 
 class Release(str, Enum):
@@ -103,7 +112,7 @@ class Store(Protocol):
     def read_stale(self, keys: Sequence[bytes], limit_ms: int) -> Steps[dict[Stored, int]]: ...
     def claim(self, claims: Sequence[Claim], holder: bytes) -> Steps[list[Stored | Grant | Busy]]: ...
     def release(self, leases: Sequence[Lease], how: Release, scatter_ms: int) -> Steps[None]: ...
-    def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | None]]: ...
+    def commit(self, fills: Sequence[Fill]) -> Steps[list[Stored | Overtaken | None]]: ...
     def add(self, key: bytes, raw: bytes, ttl_ms: int, seen: bytes) -> Steps[Stored | None]: ...
     def take_tags(self, tags: Sequence[bytes]) -> Steps[Tokens]: ...
     def cover_tags(self, tokens: Tokens, ttl_ms: int) -> Steps[set[bytes]]: ...

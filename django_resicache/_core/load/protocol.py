@@ -231,15 +231,21 @@ class Fetch(Progress):
             ready += yield from self._ask(due)
         return ready
 
+    def _claim_for(self, state: KeyState) -> Claim:
+        # A poll is seldom granted, and `LOCAL` drops its copy of every tag that a write names.
+        tags = () if state.awaited else self.plan.tags_by_key[state.key]
+        return Claim(state.key, state.seen, _patience(state), awaited=state.awaited, tags=tags)
+
     def _ask(self, states: list[KeyState]) -> Steps[list[KeyState]]:
         self.holder = self.holder or new_token()
-        claims = [Claim(state.key, state.seen, _patience(state), awaited=state.awaited) for state in states]
+        claims = [self._claim_for(state) for state in states]
         replies = yield from self.store.claim(claims, self.holder)
         entries = yield from self.usable([reply for reply in replies if isinstance(reply, Stored)])
         ready = []
         for state, reply in zip(states, replies, strict=True):
             if isinstance(reply, Grant):
                 state.token, state.had_token = reply.token, bool(reply.token)
+                state.tag_tokens = reply.tag_tokens
                 ready.append(state)
                 if state.awaited not in (b"", reply.token):
                     self.note_wasted_load(state)

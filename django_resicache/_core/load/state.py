@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django_resicache._core.envelope import ABSENT, Entry, tail_of
+from django_resicache._core.envelope import ABSENT, Entry, Tokens, tail_of
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import Stored, TokensByTag, usable_entries
 
@@ -33,6 +33,7 @@ class KeyState:
     awaited: bytes = b""  # The token of another process's load, which it is waiting for.
     failures: int = 0  # Of flights that it followed.
     token: bytes = b""  # Its right to store.
+    tag_tokens: Tokens = ()  # Those that came with that right.
     had_token: bool = False
     stored_size: int = 0  # In bytes, once its own result has been accepted.
     waited: bool = False

@@ -1,15 +1,23 @@
--- Store a loaded value, if its token still stands and the entry is absent or the one that the caller saw.
--- KEYS: entry, lease, stale copy.
--- ARGV: token, the tail seen, value, TTL in ms (0: none), the stale copy's TTL (0: keep none), its suffix.
--- Reply: 1, or {what is stored instead, its TTL}.
--- include: trailer writing
+-- Store a loaded value, if its token and its tags still stand and the entry is absent or the one that the caller saw.
+-- KEYS: entry, lease, stale copy; then any tags to check, and to make outlast the entry.
+-- ARGV: token, the tail seen, value, TTL in ms (0: none), the stale copy's TTL (0: keep none), its suffix;
+--   with tags, their TTL in ms (0: none) and then each one's token.
+-- Reply: 1; or {what is stored instead, its TTL}; or {{the tags that have ended}}, and then the lease is left as it is.
+-- include: trailer tag_taking
+local ended = {}
+for i = 4, #KEYS do
+  if read_tag(KEYS[i]).token ~= ARGV[i + 4] then ended[#ended + 1] = KEYS[i] end
+end
+if #ended > 0 then return {ended} end
+
 local tail = tail_of(KEYS[1])
 local entitled = redis.call('HGET', KEYS[2], 'token') == ARGV[1]
 if entitled and (tail == '' or tail == ARGV[2]) then
-  put(KEYS[1], ARGV[3], ARGV[4])
-  revoke(1)
+  put(KEYS[1], ARGV[3], ARGV[4])  -- The first write, or a full server would let it through.
+  redis.call('DEL', KEYS[2], KEYS[3])
   if ARGV[5] ~= '0' then put(KEYS[3], ARGV[3] .. ARGV[6], ARGV[5]) end
+  for i = 4, #KEYS do extend(KEYS[i], ARGV[7]) end
   return 1
 end
-if entitled then revoke(1) end  -- The writer does not run this backend, and could not revoke.
+if entitled then redis.call('DEL', KEYS[2], KEYS[3]) end  -- The writer does not run this backend, and could not revoke.
 return {tail and redis.call('GET', KEYS[1]) or false, redis.call('PTTL', KEYS[1])}
