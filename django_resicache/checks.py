@@ -1,4 +1,4 @@
-"""System checks. Each id has a heading in docs/checks.md."""
+"""System checks. Each id has a row in docs/checks.md."""
 
 from collections.abc import Iterator
 

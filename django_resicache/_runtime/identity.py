@@ -1,6 +1,10 @@
 """Notices a server that may have gone back in time: a restart from a snapshot, or a failover to a replica that lagged.
 
 `_store/identity.py` has the question that each new connection asks, and `_store/recovery.py` what follows a change.
+
+Each server keeps a record, `<prefix>:0:~resicache~identity`, of the `master_replid` and `run_id` that its data was
+written under. The check travels with a new connection's first read, and costs a round trip before a first write.
+Without INFO, a process's first call to a server takes up to three more. During a recovery, a call takes two.
 """
 
 import time

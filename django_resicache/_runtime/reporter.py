@@ -1,4 +1,8 @@
-"""Sends this process's counters to Redis from a thread, so that no request pays for `resicache stats`."""
+"""Sends this process's counters to Redis from a thread, so that no request pays for `resicache stats`.
+
+A report that certainly did not run goes with the next one.
+One that may have run is not repeated, so counts may be low but are never doubled.
+"""
 
 import functools
 import os

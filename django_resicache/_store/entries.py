@@ -1,6 +1,10 @@
 """Reading and writing entries. Every write revokes the entry's lease, removes its stale copy and ends its key's tag.
 
 In a write, a `ttl_ms` of 0 is no expiry.
+
+Most `set`s need no Lua: they send SET and then a DEL of the lease, in one write. In between, the new entry refuses
+every commit, since no loader saw it. Conditional writes take a script, as do entries that might expire in that gap.
+A caller's own pipeline gets one bare SET, since it counts on the replies, and the lease is revoked separately.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Turns each statement of a tracked load into tags, and takes their tokens before the statement runs."""
+"""Turns each statement of a tracked load into tags, and takes their tokens before the statement runs.
+
+A table's first query also takes the tag that every write ends, as a *witness*. Further rows' tokens come in one
+exchange after the load, and count if they are older than their read or the witness still stands. Past a bound, the
+witness replaces them.
+"""
 
 import functools
 import math

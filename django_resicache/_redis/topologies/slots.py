@@ -3,6 +3,10 @@
 A cluster always does. So does a sharding proxy, such as Redis Enterprise's, which otherwise looks like one ordinary
 server. Every process must use the same names, or its writes would miss the others' companions. So each process asks
 the server, and none waits for an error that its own calls might never meet.
+
+The question rides with a process's first write, and with one a minute. That write takes a second round trip behind a
+proxy, or with `client=`. A proxy's companions get their key as a hash tag, as in `:1:k~resicache~lease{:1:k}`. There
+and on a cluster, a call with many keys sends a command per key, pipelined.
 """
 
 import functools

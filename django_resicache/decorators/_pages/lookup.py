@@ -2,6 +2,8 @@
 
 A URL's first copy is stored under the URL's key, with the items that it varies on. A request that it doesn't suit
 goes on to a key made from its own values of those items. So there is no separate `Vary` record to go stale.
+
+A process remembers each URL's items, to go straight to the right copy, but checks what it finds against the request.
 """
 
 import time
