@@ -88,14 +88,20 @@ def test_every_test_that_a_guarantee_names_exists():
     assert not found(r"`(test_\w+)`", [DOCS / "guarantees.md"]) - found(r"def (test_\w+)", ROOT.glob("tests/**/*.py"))
 
 
+def django_settings_read():
+    sources = list(ROOT.glob("django_resicache/**/*.py"))
+    by_name = found(r'(?:\bsettings\.|attr\(settings, ")([A-Z][A-Z_]+)\b', sources)
+    return by_name | found(r'"(RESICACHE_[A-Z_]+)"', sources)
+
+
 def test_every_option_has_a_row():
     rows = " ".join(found(r"^\| (`.*?) \|", [DOCS / "options.md"]))
-    assert not [name for name in options.KNOWN if f"`{name}`" not in rows]
+    assert not [name for name in [*options.KNOWN, *django_settings_read()] if f"`{name}`" not in rows]
 
 
-def test_every_check_has_a_heading():
+def test_every_check_has_a_row():
     ids = found(r'"(resicache\.[A-Z]\d+)"', ROOT.glob("django_resicache/**/*.py"))
-    assert ids == found(r"^## (resicache\.\w+)", [DOCS / "checks.md"])
+    assert ids == found(r"^\| <a id=.*?`(resicache\.\w+)` \|", [DOCS / "checks.md"])
 
 
 def test_the_readme_lists_every_page():
