@@ -97,7 +97,7 @@ def schema_holding(connection: Any, table: str) -> str:
         return schema_of(connection)
     connection.cursor().close()  # Lets a tenant backend set its path.
     sql = "SELECT max(relnamespace::regnamespace::text) FROM pg_class WHERE oid = to_regclass(%s)"
-    return str(_fetch(connection, sql, [connection.ops.quote_name(table)])[0])
+    return str(fetch(connection, sql, [connection.ops.quote_name(table)])[0])
 
 
 @functools.lru_cache(maxsize=256)
@@ -124,7 +124,7 @@ def _open_session(connection: Any) -> Session:
 
 def _ask(connection: Any) -> Answer:
     session = _open_session(connection)
-    answer = session.answer = Answer(*map(str, _fetch(connection, _QUESTIONS[connection.vendor])))
+    answer = session.answer = Answer(*map(str, fetch(connection, _QUESTIONS[connection.vendor])))
     if len(_answers) + len(_names) >= MOST_ANSWERS:
         _answers.clear()
         _names.clear()
@@ -134,7 +134,7 @@ def _ask(connection: Any) -> Answer:
     return answer
 
 
-def _fetch(connection: Any, sql: str, params: list[str] | None = None) -> tuple[Any, ...]:
+def fetch(connection: Any, sql: str, params: list[str] | None = None) -> tuple[Any, ...]:
     # Execute wrappers see it, since it may begin a snapshot. A site's `assertNumQueries` doesn't.
     with connection.wrap_database_errors, connection.make_cursor(connection.create_cursor()) as cursor:
         cursor.execute(sql, params)

@@ -1,4 +1,4 @@
-"""How a database's tables lead to one another: through views, partitions and cascading foreign keys.
+"""How a database's tables lead to one another: through views, partitions, policies and cascading foreign keys.
 
 Tables go by their bare names, in lower case, so those of all schemas are taken together.
 """
@@ -43,6 +43,17 @@ _QUERIES = {
         UNION SELECT 'partition', parent.relname, child.relname FROM pg_inherits
             JOIN pg_class parent ON parent.oid = inhparent AND parent.relkind IN ('r', 'p')
             JOIN pg_class child ON child.oid = inhrelid
+        UNION SELECT 'secured', relname, '' FROM pg_class WHERE relrowsecurity
+        UNION SELECT 'policy', secured.relname, coalesce(source.relname, '*') FROM pg_policy
+            JOIN pg_class secured ON secured.oid = polrelid
+            JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = pg_policy.oid AND refobjid <> polrelid
+            LEFT JOIN pg_class source ON refclassid = 'pg_class'::regclass AND source.oid = refobjid
+            WHERE refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass)
+        UNION SELECT 'setting', (regexp_matches(code, 'current_setting\\s*\\(\\s*''([^'']+)', 'gi'))[1], '' FROM (
+            SELECT pg_get_expr(polqual, polrelid) AS code FROM pg_policy
+            UNION ALL SELECT pg_get_functiondef(oid) FROM pg_proc WHERE prokind = 'f' AND EXISTS (SELECT FROM pg_policy)
+                AND pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+        ) policies_and_what_they_may_call
         UNION SELECT 'delete', parent, child FROM keys WHERE confdeltype IN ('c', 'n', 'd')
         UNION SELECT 'update', parent, child FROM keys WHERE confupdtype IN ('c', 'n', 'd')
     """,
@@ -75,16 +86,22 @@ def folded(name: str) -> str:
 class Links:
     def __init__(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
         self.views: set[str] = set()
-        self.sources: Edges = defaultdict(set)  # What a view, or a partitioned table, is made of.
+        self.sources: Edges = defaultdict(set)  # What a view or a partitioned table is made of, or a policy reads.
         self.shown_in: Edges = defaultdict(set)  # The reverse.
         self.on_delete: Edges = defaultdict(set)  # The tables that the database changes when it deletes a row.
         self.on_update: Edges = defaultdict(set)
+        self.secured: set[str] = set()  # The tables that have row-level security.
+        self.policy_settings: set[str] = set()  # The settings of a session that its policies may read.
         for kind, start, end in rows:
-            if not end:
+            if kind == "secured":
+                self.secured.add(folded(start))
+            elif kind == "setting":
+                self.policy_settings.add(start)
+            elif not end:
                 self._add(kind, folded(start), EVERY_TABLE)
-                continue
-            for name in names_in(end) if kind == "definition" else [end]:
-                self._add(kind, folded(start), folded(name))
+            else:
+                for name in names_in(end) if kind == "definition" else [end]:
+                    self._add(kind, folded(start), folded(name))
 
     def _add(self, kind: str, start: str, end: str) -> None:
         if kind == "delete":
@@ -94,7 +111,7 @@ class Links:
         else:
             self.sources[start].add(end)
             self.shown_in[end].add(start)
-            if kind != "partition":
+            if kind not in ("partition", "policy"):
                 self.views.add(start)
 
 

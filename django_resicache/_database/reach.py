@@ -95,6 +95,12 @@ def must_write_first(connection: Any) -> bool:
     return bool(in_transaction) and links.remembered(_database(connection)) is None
 
 
+def names_read(known: Links, sql: str) -> set[str]:
+    """The bare names of all that the statement may read."""
+    names = _read(known, _names(sql))
+    return names | known.secured if EVERY_TABLE in names else names
+
+
 def _names(sql: str) -> set[str]:
     return _remembered_names(sql) if len(sql) <= LONGEST_REMEMBERED_SQL else _remembered_names.__wrapped__(sql)
 

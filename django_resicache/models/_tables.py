@@ -78,6 +78,7 @@ class Table:
         self.pk, self.fields = meta.pk, tuple(meta.concrete_fields)
         # Such a column may be decrypted by the query itself, and then the database sends the secret.
         self.computed = [f.name for f in self.fields if not f.is_relation and type(f.get_col(self.name)) is not Col]
+        self.secured_in: set[str] = set()  # The databases in which a load has met row-level security.
         self.attnames = [field.attname for field in meta.concrete_fields]
         known = {name: field for field in meta.concrete_fields for name in (field.name, field.attname)}
         self.lookups = {known[name] for s in all_settings for name in s.lookups if name in known} - {meta.pk}

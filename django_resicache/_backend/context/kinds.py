@@ -10,7 +10,7 @@ from django.utils import timezone, translation
 from django.utils.translation import trans_real
 
 from django_resicache._core.load.scope import scopes
-from django_resicache._database import identity, watching
+from django_resicache._database import identity, row_security, watching
 
 from .facts import Kind
 
@@ -40,6 +40,9 @@ READ_ROUTE = Kind("reads", _read_from, needs_site_thread=True)
 WRITE_ROUTE = Kind("writes", lambda label: router.db_for_write(apps.get_model(label)), needs_site_thread=True)
 # Costly, since it may open a connection, and an entry may name another tenant's database.
 DATABASE = Kind("database", _database, needs_site_thread=True, is_costly=True)
+ROW_SECURITY = Kind(
+    "row security", lambda alias: row_security.settings_of(connections[alias]), needs_site_thread=True, is_costly=True
+)
 
 ALWAYS_AT_HAND = LANGUAGE.fact(), TIME_ZONE.fact()  # Cheap enough to take before every load.
 
@@ -78,9 +81,16 @@ def observe() -> None:
 
 @functools.cache
 def _observe_databases() -> None:
-    watching.read_listeners.append(lambda watcher, sql, params: DATABASE.note(watcher.connection.alias))
+    watching.read_listeners.append(_note_database)
     vars(router)["db_for_read"] = _observed_route(READ_ROUTE, router.db_for_read)
     vars(router)["db_for_write"] = _observed_route(WRITE_ROUTE, router.db_for_write)
+
+
+def _note_database(watcher: watching.Watcher, sql: str, params: object) -> None:
+    connection = watcher.connection
+    DATABASE.note(connection.alias)
+    if any(scope.observes for scope in scopes.get()) and row_security.applies_to(connection, sql):
+        ROW_SECURITY.note(connection.alias)
 
 
 def _observed_route(kind: Kind, choose: Callable[..., str]) -> Callable[..., str]:

@@ -72,6 +72,8 @@ class Reader:
         reason = table_obstacle(self._table)
         if not self._engine.config.codec.faithful:
             reason = "the cache's serializer changes types"  # JSON would hand a date back as text.
+        if self._database in self._table.secured_in:
+            reason = "row-level security gives each session other rows"
         if not reason and self._queryset is not None:
             try:
                 self._test = filters.test_for(self._queryset, self._database)

@@ -1,0 +1,23 @@
+"""PostgreSQL's row-level security, under which one query gives each tenant other rows.
+
+A policy goes by the role, which `identity` follows, or by a setting of the session, such as "app.tenant".
+"""
+
+from typing import Any
+
+from . import identity, reach
+
+
+def applies_to(connection: Any, sql: str) -> bool:
+    """Whether the statement, or a table's name, may read a table whose rows depend on such a setting."""
+    if connection.vendor != "postgresql" or (known := reach.links_of(connection)) is None:
+        return False  # If the catalogue can't be read, the transaction has failed, and the statement will too.
+    return bool(known.policy_settings and known.secured & reach.names_read(known, sql))
+
+
+def settings_of(connection: Any) -> tuple[tuple[str, str], ...]:
+    """The session's values of the settings that a policy may read. It makes a query."""
+    known = reach.links_of(connection)
+    names = sorted(known.policy_settings) if known else []
+    calls = ", ".join(["coalesce(current_setting(%s, true), '')"] * len(names))
+    return tuple(zip(names, identity.fetch(connection, f"SELECT {calls}", names), strict=True))
