@@ -3,6 +3,8 @@
 from django.http import HttpResponse
 from django.urls import re_path
 
+TIMEOUT_S = 600  # Nothing expires during a run.
+
 urlpatterns = [re_path("", lambda request: HttpResponse())]
 
 
@@ -27,3 +29,30 @@ def pages(settings, redis_url, **options):
 
 def pages_and_queries(settings, redis_url):
     return pages(settings, redis_url, QUERIES="__all__")
+
+
+def _django_redis(redis_url):
+    return {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": redis_url, "TIMEOUT": TIMEOUT_S}}
+
+
+def cachalot(settings, redis_url):
+    return {"CACHES": _django_redis(redis_url), "INSTALLED_APPS": [*settings["INSTALLED_APPS"], "cachalot"]}
+
+
+def cacheops(settings, redis_url):
+    """Every read of every model. Its manual's objection to that is the table of migrations, which we don't have."""
+    return {
+        "CACHEOPS": {"*.*": {"ops": "all", "timeout": TIMEOUT_S}},
+        "CACHEOPS_REDIS": redis_url,
+        "INSTALLED_APPS": [*settings["INSTALLED_APPS"], "cacheops"],
+    }
+
+
+def wagtail_cache(settings, redis_url):
+    """`magazine.wagtail_hooks` empties it after each edit."""
+    first, last = "wagtailcache.cache.UpdateCacheMiddleware", "wagtailcache.cache.FetchFromCacheMiddleware"
+    return {
+        "CACHES": _django_redis(redis_url),
+        "INSTALLED_APPS": [*settings["INSTALLED_APPS"], "wagtailcache"],
+        "MIDDLEWARE": [first, *settings["MIDDLEWARE"], last],
+    }

@@ -5,6 +5,7 @@ import multiprocessing
 import tempfile
 import threading
 import time
+import uuid
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -12,15 +13,21 @@ from typing import NamedTuple
 import django
 import psycopg
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
 from django.db import connection
+from django.test import Client
 
 from tests.neighbours.project import APPS, NoMigrations
+from tests.support.relay import Relay
 from tests.support.servers import any_redis
 
 from . import contenders, traffic
 from .sites import SITES
+
+MEMBERS = 20
+SPAWNING = multiprocessing.get_context("spawn")
 
 
 class Served(NamedTuple):
@@ -44,23 +51,54 @@ def settings_for(site, contender, database, redis_url, folder):
     return plain | contender(plain, redis_url)
 
 
-class Deployment:
-    """One site's database and Redis, with an editor's process. `process` starts the others."""
+class Original(NamedTuple):
+    """A site's content. Each deployment gets a copy of the database."""
 
-    def __init__(self, site, postgres):
-        self.site, self._postgres, self._stack = site, postgres.settings, ExitStack()
+    site: str
+    database: dict
+    folder: str
+    paths: list[str]
+    sessions: list[str]  # The keys of logged-in visitors.
+
+
+@contextmanager
+def original(site, postgres):
+    database = _new_database(postgres.settings, template="template1")
+    with tempfile.TemporaryDirectory() as folder:
+        with _process(site, contenders.no_cache, database, None, folder) as process:
+            paths, sessions = process.submit(_populate, site).result()
+        yield Original(site, database, folder, paths, sessions)
+
+
+def _new_database(server, template):
+    name = f"site_{uuid.uuid4().hex}"
+    address = {key.lower(): server[key] for key in ("HOST", "PORT", "USER", "PASSWORD")}
+    with psycopg.connect(**address, autocommit=True) as administrator:
+        administrator.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+    return server | {"NAME": name}
+
+
+def _process(*arguments):
+    return ProcessPoolExecutor(1, SPAWNING, set_up, arguments)
+
+
+class Deployment:
+    """A copy of a site, with a Redis of its own. Its editor has a process, with the settings of that contender."""
+
+    def __init__(self, original, editor=contenders.pages, redis_delay_s=0):
+        self.original, self.site, self._stack = original, original.site, ExitStack()
+        self._editors_contender, self._redis_delay_s = editor, redis_delay_s
 
     def __enter__(self):
-        server, name = self._postgres, f"site_{time.monotonic_ns()}"
-        address = {key.lower(): server[key] for key in ("HOST", "PORT", "USER", "PASSWORD")}
-        with psycopg.connect(**address, autocommit=True) as administrator:
-            administrator.execute(f"CREATE DATABASE {name}")
+        database = _new_database(self.original.database, template=self.original.database["NAME"])
         with ExitStack() as self._stack:
-            folder = self._stack.enter_context(tempfile.TemporaryDirectory())
-            self.redis = self._stack.enter_context(any_redis())
-            self._place = server | {"NAME": name}, self.redis.url, folder
-            self._editor = self.process(contenders.pages)
-            self.paths = self._editor.submit(_populate, self.site).result()
+            redis = self._stack.enter_context(any_redis())
+            redis_url = redis.url
+            if self._redis_delay_s:
+                relay = self._stack.enter_context(ProcessPoolExecutor(1, SPAWNING))
+                redis_url = relay.submit(_start_relay, redis.port, self._redis_delay_s).result()
+            self.place = database, redis_url, self.original.folder
+            self.editor = self.process(self._editors_contender)
             self._stack = self._stack.pop_all()
         return self
 
@@ -69,18 +107,17 @@ class Deployment:
 
     def process(self, contender):
         """An executor with one process, in which Django is set up."""
-        spawning, arguments = multiprocessing.get_context("spawn"), (self.site, contender, *self._place)
-        return self._stack.enter_context(ProcessPoolExecutor(1, spawning, _set_up, arguments))
+        return self._stack.enter_context(_process(self.site, contender, *self.place))
 
     @contextmanager
     def writing(self, per_second):
-        writer = self._editor.submit(_write, self.site, per_second) if per_second else None
+        writer = self.editor.submit(_write, self.site, per_second) if per_second else None
         try:
             yield
         finally:
             if writer:
                 writer.result()
-                self._editor.submit(_stop_writing).result()
+                self.editor.submit(_stop_writing).result()
 
 
 # The rest runs in those processes.
@@ -89,15 +126,30 @@ _serials = itertools.count()
 _state = {}
 
 
-def _set_up(*arguments):
+def set_up(*arguments):
+    """Takes the arguments of `settings_for`, and gives the WSGI application."""
     settings.configure(**settings_for(*arguments))
     django.setup()
     _state["application"] = get_wsgi_application()
+    return _state["application"]
+
+
+def _start_relay(port, delay_s):
+    """It ends with its process."""
+    relay = Relay(port).__enter__()
+    relay.delay_seconds = delay_s
+    return relay.url
 
 
 def _populate(site):
     call_command("migrate", run_syncdb=True, verbosity=0)
-    return SITES[site].populate()
+    paths, sessions = SITES[site].populate(), []
+    for number in range(MEMBERS):
+        client = Client()
+        client.force_login(get_user_model().objects.create_user(f"member{number}", f"member{number}@example.com"))
+        sessions.append(client.session.session_key)
+    connection.cursor().execute("ANALYZE")
+    return paths, sessions
 
 
 def _write(site, per_second):

@@ -28,3 +28,20 @@ def guest(path, number):
         "wsgi.input": io.BytesIO(),
         "wsgi.url_scheme": "http",
     }
+
+
+def http_request(path, number, session=None):
+    """The same guest's request as bytes. With a session's key, the visitor is logged in."""
+    environ = guest(path, number)
+    if session:
+        environ["HTTP_COOKIE"] += f"; sessionid={session}"
+    headers = [f"{name[5:].replace('_', '-')}: {value}" for name, value in environ.items() if name.startswith("HTTP_")]
+    return "\r\n".join([f"GET {path} HTTP/1.1", *headers, "", ""]).encode()
+
+
+def http_requests(paths, sessions, logged_in_share, count, seed):
+    chance = random.Random(f"sessions {seed}")
+    return [
+        http_request(path, number, chance.choice(sessions) if chance.random() < logged_in_share else None)
+        for number, path in enumerate(popular_paths(paths, count, seed))
+    ]

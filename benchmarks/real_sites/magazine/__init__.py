@@ -1,4 +1,4 @@
-"""A Wagtail site of about 200 pages, built as Wagtail's tutorial builds one. It knows nothing of the cache."""
+"""A Wagtail site of 200 pages, built as Wagtail's tutorial builds one. It knows nothing of the cache."""
 
 from datetime import date, timedelta
 
@@ -6,7 +6,7 @@ from tests.neighbours import wagtail_site
 from tests.neighbours.project import templates
 
 SECTIONS = ("News", "Guides", "Recipes", "Places", "People", "Reviews")
-ARTICLES_PER_SECTION = 32
+ARTICLES = 193
 PARAGRAPH = "Leaves are picked in spring, withered in the shade and rolled by hand before they are dried. " * 4
 
 SETTINGS = wagtail_site.SETTINGS | {
@@ -29,9 +29,10 @@ def populate():
     authors = [Author.objects.create(name=name) for name in ("Ann", "Bob", "Eve")]
     sections = [home.add_child(instance=Section(title=name, intro=PARAGRAPH, show_in_menus=True)) for name in SECTIONS]
     pages = [home, *sections]
-    for number in range(ARTICLES_PER_SECTION * len(sections)):
+    for number in range(ARTICLES):
         article = Article(
-            title=f"Article {number}",
+            title=_title(number, edition=0),
+            slug=f"article-{number}",
             date=date(2024, 1, 1) + timedelta(days=number),
             intro=PARAGRAPH[:92],
             author=authors[number % len(authors)],
@@ -39,6 +40,27 @@ def populate():
         )
         pages.append(sections[number % len(sections)].add_child(instance=article))
     return [page.url for page in pages]
+
+
+def publish(number, edition, committed):
+    """As Wagtail's edit view does: save a revision, publish it, and run the hooks."""
+    from django.db import transaction
+    from wagtail import hooks
+
+    from .models import Article
+
+    article = Article.objects.get(slug=f"article-{number}")
+    article.title = _title(number, edition)
+    revision = article.save_revision(log_action=True)
+    with transaction.atomic():
+        transaction.on_commit(committed)
+        revision.publish()
+    for hook in hooks.get_hooks("after_edit_page"):
+        hook(None, article)
+
+
+def _title(number, edition):
+    return f"Article {number}, edition {edition}"
 
 
 def _body(linked, related):

@@ -1,0 +1,101 @@
+"""A deployment under gunicorn, and its editor at work."""
+
+import functools
+import json
+import mmap
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from django.db import connection
+
+from tests import ROOT
+from tests.support.servers import eventually
+
+from . import contenders, traffic
+from .processes import set_up
+from .sites import SITES
+
+WORKERS = 4
+FIRST_EDIT_AFTER_S = 0.5
+_ARGUMENTS = "REAL_SITE"  # An environment variable.
+
+
+class Server:
+    """`editions` has a byte for each item, which the editor's process raises as it commits."""
+
+    def __init__(self, deployment, contender):
+        self.deployment, self._contender = deployment, contender
+        self.editing, self._edits = SITES[deployment.site].editing, 0
+
+    def __enter__(self):
+        with ExitStack() as self._stack:
+            folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+            self.address, self._editions_path = str(folder / "socket"), folder / "editions"
+            self._editions_path.write_bytes(bytes(self.editing.items))
+            self.editions = self._stack.enter_context(_shared(self._editions_path))
+            arguments = json.dumps([self.deployment.site, self._contender.__name__, *self.deployment.place])
+            options = [f"--bind=unix:{self.address}", f"--workers={WORKERS}", "--preload", "--log-level=warning"]
+            self._process = self._stack.enter_context(
+                subprocess.Popen(
+                    [sys.executable, "-m", "gunicorn", *options, "--no-control-socket", f"{__name__}:application()"],
+                    env=os.environ | {_ARGUMENTS: arguments},
+                    cwd=ROOT,
+                )
+            )
+            self._stack.callback(self._process.terminate)
+            self._first_edit = self.edit_for(0)  # The slowest, since it starts the editor's process.
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info):
+        self._stack.close()
+
+    def wait_until_ready(self):
+        self._first_edit.result()
+        eventually(lambda: os.path.exists(self.address) or self._process.poll() is not None, 120, "gunicorn listens")
+
+    def edit_for(self, seconds):
+        """Start the edits that are due in this time, or else one. Popular items are edited most. Gives a future."""
+        count = max(1, round(seconds / self.editing.every_s))
+        items = traffic.popular_paths(range(self.editing.items), self._edits + count, seed=1)[self._edits :]
+        self._edits += count
+        return self.deployment.editor.submit(_edit, self.deployment.site, items, self._editions_path)
+
+
+def _shared(path):
+    with path.open("r+b") as file:
+        return mmap.mmap(file.fileno(), 0)
+
+
+def _edit(site, items, editions_path):
+    editing, first_s = SITES[site].editing, time.monotonic() + FIRST_EDIT_AFTER_S
+    with _shared(editions_path) as editions:
+        for number, item in enumerate(items):
+            time.sleep(max(0, first_s + number * editing.every_s - time.monotonic()))
+            edition = editions[item] + 1
+            editing.edit(item, edition, functools.partial(editions.__setitem__, item, edition))
+
+
+def application():
+    """For gunicorn: the site, with a header that says how many queries reached the database."""
+    site, contender, *place = json.loads(os.environ[_ARGUMENTS])
+    handler, queries = set_up(site, getattr(contenders, contender), *place), 0
+
+    def count_query(execute, *arguments):
+        nonlocal queries
+        queries += 1
+        return execute(*arguments)
+
+    def counting(environ, start_response):
+        nonlocal queries
+        queries = 0
+        return handler(environ, lambda status, headers: start_response(status, [*headers, ("Queries", str(queries))]))
+
+    connection.close()  # The workers must not share one.
+    connection.execute_wrappers.append(count_query)
+    return counting
