@@ -11,6 +11,7 @@ from django_resicache._core.load.scope import Scope, Witness, alias_prefix, lose
 from django_resicache._core.steps import Steps
 from django_resicache._store import data_tags
 from django_resicache._store.names import STALE
+from django_resicache._store.tags import Taken, fit_in_one_script
 
 from .process import Runtime, runtime_of
 
@@ -31,11 +32,22 @@ def take(
     Call it before the read. `read_at` is the earlier moment that the read will see, if it won't see the present.
     `witnesses` are tables' `any` tags to take in the same exchange, for `postpone`.
     """
+    yield from _take(runtime, loads, tags, read_at, witnesses)
+
+
+def _take(
+    runtime: Runtime,
+    loads: Sequence[Scope],
+    tags: Mapping[bytes, str],
+    read_at: float | None,
+    witnesses: Collection[bytes],
+) -> Steps[dict[bytes, Taken]]:
+    """Also gives what each tag answered. In an outage that is nothing."""
     try:
         taken = yield from runtime.store.take_with_ages({**dict.fromkeys(witnesses, ""), **tags})
     except Unavailable:
         lose_track(loads)
-        return
+        return {}
     prefix, answered = alias_prefix(runtime), time.monotonic()
     for tag in witnesses:
         for scope in loads if taken[tag].token else ():
@@ -51,6 +63,7 @@ def take(
             scope.stood_at[prefix + tag] = stood_at
             if read_at is not None and stood_at > read_at:
                 scope.too_young, scope.overtaken_by = True, tag
+    return taken
 
 
 def postpone(loads: Sequence[Scope], any_name: bytes, row_tags: Collection[bytes]) -> bool:
@@ -76,18 +89,33 @@ def take_postponed(scope: Scope) -> Steps[None]:
             runtime, any_tag = _locate(scope, name)
             by_runtime[runtime][any_tag] = witness
     for runtime, witnesses in by_runtime.items():
-        reads = {tag: read_at for witness in witnesses.values() for tag, read_at in witness.postponed.copy().items()}
-        if len(scope.tokens) + len(reads) > _most_tokens(scope):
-            scope.complete = False
-        else:
-            yield from take(runtime, [scope], dict.fromkeys(reads, ""))
-        if not scope.complete:
-            return
-        prefix = alias_prefix(runtime)
-        young = {tag for tag, read_at in reads.items() if scope.stood_at[prefix + tag] > read_at}
-        needed = tuple((tag, one.token) for tag, one in witnesses.items() if not young.isdisjoint(one.postponed))
-        if needed and not (yield from _still_stand(runtime, needed)):
-            scope.too_young, scope.overtaken_by = True, needed[0][0]
+        if scope.complete:
+            yield from _take_rows(runtime, scope, witnesses)
+
+
+def _take_rows(runtime: Runtime, scope: Scope, witnesses: Mapping[bytes, Witness]) -> Steps[None]:
+    """The postponed tags of one alias."""
+    reads = {tag: read_at for witness in witnesses.values() for tag, read_at in witness.postponed.copy().items()}
+    if len(scope.tokens) + len(reads) > _most_tokens(scope):
+        scope.complete = False
+        return
+    # A witness must not be looked at before the rows' tokens exist. Only one script can do both in one exchange.
+    names = [*witnesses, *reads]
+    is_one_script = fit_in_one_script(runtime.executor, names)
+    taken = yield from _take(runtime, [scope], dict.fromkeys(reads, ""), None, witnesses if is_one_script else ())
+    if not scope.complete:
+        return
+    prefix = alias_prefix(runtime)
+    young = {tag for tag, read_at in reads.items() if scope.stood_at[prefix + tag] > read_at}
+    needed = tuple((tag, one.token) for tag, one in witnesses.items() if not young.isdisjoint(one.postponed))
+    if not needed:
+        return
+    if is_one_script and fit_in_one_script(runtime.executor, names):  # The server may have proved to be a proxy.
+        stand = all(taken[tag].token == token for tag, token in needed)
+    else:
+        stand = yield from _still_stand(runtime, needed)
+    if not stand:
+        scope.too_young, scope.overtaken_by = True, needed[0][0]
 
 
 def take_afterwards(runtime: Runtime, loads: Sequence[Scope], tags: Sequence[bytes], read_since: float) -> Steps[None]:

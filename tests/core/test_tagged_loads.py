@@ -1,5 +1,7 @@
 """On one server a load's tags are taken with its lease, and checked with its commit. `other` is another process."""
 
+import time
+
 import pytest
 from redis.crc import key_slot
 
@@ -126,7 +128,7 @@ def test_an_undelivered_invalidation_goes_ahead_of_the_commit(backend):
     call = start(backend, "k", Loader("old"), tags="t").to_load()
     journal = runtime_of(backend).journal
     journal.close()  # Or its thread might deliver it first.
-    journal.record(Failed.INVALIDATE, [tag_name(backend, "t")], 0)
+    journal.record(Failed.INVALIDATE, [tag_name(backend, "t")], time.monotonic())
     assert (call.finish(), is_in_redis(backend, "k")) == ("old", False)
 
 

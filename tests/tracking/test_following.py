@@ -107,7 +107,7 @@ def test_round_trips_do_not_grow_with_the_rows(make_cache, relay):
         return len(writes)
 
     trips(cache, 2), trips(other, 3)  # They connect, and load the scripts.
-    assert trips(cache, 5) == trips(cache, 50) <= 7
+    assert trips(cache, 5) == trips(cache, 50) == 5
     assert [trips(cache, 50), trips(other, 50), trips(other, 50)] == [1, 2, 1]
 
 
