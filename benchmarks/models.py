@@ -22,7 +22,6 @@ from django.db.models import F, Sum
 from django.db.models.functions import Now
 
 from tests.support.postgres import any_postgres
-from tests.support.relay import Relay
 from tests.support.servers import any_redis
 
 from .harness import BACKENDS, crowd, forking, microseconds, print_table
@@ -57,8 +56,8 @@ class Servers:
 _place = {}  # Where the servers are, in a process that `Servers.run` started.
 
 
-def set_up(app="django_resicache", backend="django-resicache", url=None, options=None, **more):
-    alias = {"BACKEND": BACKENDS[backend], "LOCATION": url or _place["url"], "OPTIONS": options or {}}
+def set_up(app="django_resicache", backend="django-resicache", options=None, **more):
+    alias = {"BACKEND": BACKENDS[backend], "LOCATION": _place["url"], "OPTIONS": options or {}}
     settings.configure(
         CACHES={"default": alias},
         DATABASES={"default": _place["database"]},
@@ -133,28 +132,6 @@ def time_hit(package):
     return package, f"{baseline:.0f} µs", f"{hit:.0f} µs", f"{hit / baseline:.2f}"
 
 
-def count_trips():
-    with Relay(_place["port"]) as relay:
-        set_up(url=relay.url)
-        objects, ids = table("Cached", cached_manager(lookups=["slug"]), 100).objects, range(1, 101)
-
-        def count(what, call, missing=()):
-            for _ in range(2):  # So that the connection is open and the scripts are loaded.
-                call()
-                for pk in missing:
-                    objects.invalidate(pk)
-            with relay.recorded() as writes, queries() as seen:
-                call()
-            return what, len(writes), len(seen)
-
-        return [
-            count("`get_cached(pk=…)`, a hit", lambda: objects.get_cached(pk=1)),
-            count("`get_cached(slug=…)`, a hit", lambda: objects.get_cached(slug="row-1")),
-            count("`in_bulk_cached`, 100 hits", lambda: objects.in_bulk_cached(ids)),
-            count("`in_bulk_cached`, 70 hits and 30 misses", lambda: objects.in_bulk_cached(ids), ids[:30]),
-        ]
-
-
 def speed(servers):
     rows = [servers.run(time_hit, "django-resicache")]
     for package in ("django-cacheops", "django-cachalot"):
@@ -163,7 +140,6 @@ def speed(servers):
         else:
             rows.append((package, "not installed", "", ""))
     print_table(["One row by primary key", "`objects.get`, uncached", "A hit", "Ratio"], rows)
-    print_table(["Call", "Round trips to Redis", "Queries"], servers.run(count_trips))
 
 
 def race(strategy, operations):

@@ -19,7 +19,6 @@ from django.db import connection
 from django.template import Context, Engine
 
 from tests.support.postgres import any_postgres
-from tests.support.relay import Relay
 from tests.support.servers import any_redis
 
 from .harness import BACKENDS, forking, microseconds, print_table
@@ -35,7 +34,7 @@ LISTING_PAGE = (
 )
 
 
-def set_up(package, url=None):
+def set_up(package):
     """Gives the models Title, Author and Review."""
     app, backend, options, more = "django_resicache", OURS, {}, {}
     if package == OURS:
@@ -46,11 +45,12 @@ def set_up(package, url=None):
         app, backend = "cacheops", "django-redis"
         more = {"CACHEOPS_REDIS": _place["url"], "CACHEOPS": {"library.*": {"ops": "all", "timeout": 300}}}
     settings.configure(
-        CACHES={"default": {"BACKEND": BACKENDS[backend], "LOCATION": url or _place["url"], "OPTIONS": options}},
+        CACHES={"default": {"BACKEND": BACKENDS[backend], "LOCATION": _place["url"], "OPTIONS": options}},
         DATABASES={"default": _place["database"]},
         INSTALLED_APPS=[app, "django.contrib.contenttypes", "tests.library"],
         MIGRATION_MODULES={"contenttypes": None},
         DEFAULT_AUTO_FIELD="django.db.models.BigAutoField",
+        ALLOWED_HOSTS=["*"],
         SECRET_KEY="for benchmarks only",
         **more,
     )
@@ -58,9 +58,9 @@ def set_up(package, url=None):
     return [apps.get_model("library", name) for name in ("Title", "Author", "Review")]
 
 
-def stock(package, products=PRODUCTS, url=None):
+def stock(package, products=PRODUCTS):
     """As `set_up`. Primary keys run from 1, and each title has an author and a review."""
-    Title, Author, Review = set_up(package, url)
+    Title, Author, Review = set_up(package)
     call_command("migrate", run_syncdb=True, verbosity=0)
     numbers = range(1, products + 1)
     Author.objects.bulk_create(Author(name=f"Author {n}") for n in numbers)
@@ -129,20 +129,8 @@ def time_cold_pages():
     return rows
 
 
-def count_trips():
-    with Relay(_place["port"]) as relay:
-        (Title, _, _), render, counts = stock(OURS, 60, relay.url), renderer(LISTING_PAGE), []
-        for start in (0, 20, 20):  # The first opens the connection and loads the scripts.
-            titles = Title.objects.filter(pk__gt=start).order_by("pk")[:19]
-            with relay.recorded() as writes:
-                cache.get_or_set(f"page:{start}", lambda titles=titles: render(titles=titles), 600)
-            counts.append(len(writes))
-        return [("Cold", counts[1]), ("A hit", counts[2])]
-
-
 def cold(servers):
     print_table(["A page of 20 queries", "Uncached", "Cold, with `TRACK`", "Ratio"], servers.run(time_cold_pages))
-    print_table(["The first of those pages", "Round trips to Redis"], servers.run(count_trips))
 
 
 _saved = []  # In a process that saves: its row.
