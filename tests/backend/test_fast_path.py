@@ -179,7 +179,7 @@ def test_a_set_whose_reply_is_lost_is_not_sent_again(make_cache, relay, drive):
     assert b"".join(requests).count(b"once") == 1
 
 
-@pytest.mark.parametrize(("tags", "miss"), [((), 3), ("t", 5)], ids=["plain", "tagged"])
+@pytest.mark.parametrize(("tags", "miss"), [((), 3), ("t", 3)], ids=["plain", "tagged"])
 def test_the_round_trips_of_a_miss_and_of_a_hit(make_cache, relay, drive, tags, miss):
     cache = drive(make_cache(location=relay.url))
     cache.get_or_set("connects, and loads the scripts", Loader(), tags=tags)
