@@ -48,7 +48,22 @@ def _take(
     except Unavailable:
         lose_track(loads)
         return {}
-    prefix, answered = alias_prefix(runtime), time.monotonic()
+    give(runtime, loads, taken, tags, witnesses, answered=time.monotonic(), read_at=read_at)
+    return taken
+
+
+def give(
+    runtime: Runtime,
+    loads: Sequence[Scope],
+    taken: Mapping[bytes, Taken],
+    tags: Collection[bytes],
+    witnesses: Collection[bytes],
+    *,
+    answered: float,
+    read_at: float | None = None,
+) -> None:
+    """The rest of `take`, once Redis has answered."""
+    prefix = alias_prefix(runtime)
     for tag in witnesses:
         for scope in loads if taken[tag].token else ():
             scope.witnesses.setdefault(prefix + tag, Witness(taken[tag].token))
@@ -63,7 +78,6 @@ def _take(
             scope.stood_at[prefix + tag] = stood_at
             if read_at is not None and stood_at > read_at:
                 scope.too_young, scope.overtaken_by = True, tag
-    return taken
 
 
 def postpone(loads: Sequence[Scope], any_name: bytes, row_tags: Collection[bytes]) -> bool:

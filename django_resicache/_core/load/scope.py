@@ -5,7 +5,7 @@ Whatever one scope learns, the scopes around it learn too: their results are bui
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -53,6 +53,7 @@ class Scope:
     keys: frozenset[bytes]
     flights: list[Flight]
     tracked: bool = False  # Whether its queries become dependencies.
+    family: Hashable | None = None  # The same for the loads of one view, function or fragment.
     # False once it is known to depend on something that it has no token for. Its result is then not stored.
     complete: bool = True
     began: float = field(default_factory=time.monotonic)

@@ -148,4 +148,5 @@ class Progress:
         # Dependencies cost round trips, so they are collected only for a result that somebody may store.
         stores = any(state.token for state in states) or any(scope.complete for scope in self.enclosing)
         keys = frozenset(state.key for state in states)
-        return Scope(self.services, keys, flights, tracked=self.plan.tracked_as is not None, complete=stores)
+        is_tracked, family = self.plan.tracked_as is not None, self.plan.loader.family
+        return Scope(self.services, keys, flights, tracked=is_tracked, family=family, complete=stores)
