@@ -1,10 +1,12 @@
 """Cached models on PostgreSQL: speed, staleness, write-behind under kills, and the Bloom filter."""
 
 import argparse
+import gc
 import io
 import os
 import platform
 import random
+import statistics
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
@@ -21,6 +23,7 @@ from django.db import connection, models, transaction
 from django.db.models import F, Sum
 from django.db.models.functions import Now
 
+from tests.models.exchanges import exchanges_counted
 from tests.support.postgres import any_postgres
 from tests.support.servers import any_redis
 
@@ -28,6 +31,7 @@ from .harness import BACKENDS, crowd, forking, microseconds, print_table
 
 OPERATIONS = 100_000
 ROUND = 20_000  # Operations per crowd, which must end within the harness's patience.
+SAVES = 1000
 HOT_ROWS, WRITERS, READS_PER_WRITE = 10, 8, 19
 COUNTED_ROWS, PRODUCERS, FLUSHERS = 2000, 2, 2
 
@@ -140,6 +144,48 @@ def speed(servers):
         else:
             rows.append((package, "not installed", "", ""))
     print_table(["One row by primary key", "`objects.get`, uncached", "A hit", "Ratio"], rows)
+
+
+def save_many():
+    with exchanges_counted() as round_trips:
+        set_up(options={"FALLBACK_AFTER": 10})
+        rows = list(table("Saved", cached_manager(strategy="write-through"), SAVES).objects.all())
+        for _ in range(2):  # The first loads the scripts.
+            round_trips.clear()
+            with queries() as seen, transaction.atomic():
+                for row in rows:
+                    row.save()
+    selects = sum(sql.startswith("SELECT") for sql in seen)
+    return f"Write-through, {SAVES:,} saves in a transaction", f"{selects} `SELECT`s, {len(round_trips)} round trips"
+
+
+def read_many_cold():
+    set_up(options={"FALLBACK_AFTER": 10})
+    objects, ids = table("Many", cached_manager(), OPERATIONS).objects, range(1, OPERATIONS + 1)
+
+    def cpu_s(read):
+        cache.clear()
+        gc.collect()
+        began = time.process_time()
+        assert len(read(ids)) == OPERATIONS
+        return time.process_time() - began
+
+    def peak_bytes(read):
+        cache.clear()
+        tracemalloc.start()
+        read(ids)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    cpu = statistics.median(cpu_s(objects.in_bulk_cached) / cpu_s(objects.in_bulk) for _ in range(3))
+    memory = peak_bytes(objects.in_bulk_cached) / peak_bytes(objects.in_bulk)
+    what = f"A cold `in_bulk_cached` of {OPERATIONS:,} rows, against `in_bulk`"
+    return what, f"{cpu:.1f} times the CPU, {memory:.1f} times the memory"
+
+
+def bulk(servers):
+    print_table(["Many rows at once", "Cost"], [servers.run(save_many), servers.run(read_many_cold)])
 
 
 def race(strategy, operations):
@@ -291,7 +337,7 @@ def bloom(servers):
     print_table(["Ids that don't exist", "Lookups", "Queries", "New keys in Redis"], rows)
 
 
-ITEMS = {item.__name__: item for item in (speed, races, behind, bloom)}
+ITEMS = {item.__name__: item for item in (speed, bulk, races, behind, bloom)}
 
 
 def describe_servers(redis, servers, *more_packages):

@@ -96,6 +96,7 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
         values = yield from advance(steps, steps.send, None, stop_at=(Load,))
     if call.enclosing:
         yield from dependencies.keep_bounded(call.enclosing)
+    outcome.offline = call.offline
     if isinstance(values, Load):
         yield from values.prepare()
         outcome.deferred = DeferredLoad(call, steps, values)

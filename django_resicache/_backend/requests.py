@@ -48,6 +48,7 @@ class Outcome:
     values: dict[str, Any]  # By key. It lacks those that a bulk loader left out.
     deferred: DeferredLoad | None = None  # In place of a value, if the request has no loader.
     extra_reply: Any = None  # To `extra_read`. None if that exchange failed.
+    offline: bool = False  # Redis failed the call, which went on without it.
 
     @property
     def value(self) -> Any:

@@ -58,7 +58,7 @@ def _written(write: Write, place: Place) -> None:
             upkeep.note_write(table, engine, own)
             if own.done and own.pks:
                 superseded.discard_older_changes(table, engine, own)
-                write_through.reread(table, engine, own)
+                write_through.reread(table, own)
 
 
 def _with_learned_keys(write: Write) -> Write:

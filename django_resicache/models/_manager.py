@@ -78,7 +78,7 @@ class CachedManager(models.Manager[M]):
         return await sync_to_async(self.get_cached)(**lookup)
 
     def in_bulk_cached(self, ids: Iterable[Any]) -> dict[Any, M]:
-        """As `in_bulk`, with one query for all the misses."""
+        """As `in_bulk`, with one query for the misses among each 500 ids. A call caches about 10,000 rows at most."""
         if isinstance(ids, str) or not isinstance(ids, Iterable):
             raise TypeError(f"in_bulk_cached takes a list of primary keys, not {ids!r}.")
         return self._reader(self._table()).in_bulk(ids)

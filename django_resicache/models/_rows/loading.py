@@ -46,6 +46,8 @@ class Entries:
         self.connection = connections[database]
         self._place = Place.of(self.connection)
         self.names = Names(table, engine, self._place)
+        self.loaded = 0  # How many rows its bulk loads have asked the database for.
+        self.offline = False  # Redis has failed `rows`, and the call should not wait for it again.
         # A row's own tags are all that it depends on, and all that a load around it needs.
         self._request = functools.partial(
             LoadRequest, timeout=settings.timeout, policy=settings.policy, track=False, has_public_keys=False
@@ -64,8 +66,18 @@ class Entries:
         )
         return loads.load(self.engine, request)
 
-    def many(self, asked: Mapping[str, Any], extra_read: Command | None) -> Outcome:
+    def rows(self, asked: Mapping[str, Any], extra_read: Command | None = None) -> Outcome:
         """`asked` and the outcome's values are by text."""
+        if len(asked) == 1:
+            ((text, pk),) = asked.items()
+            outcome = self.one(text, pk, extra_read)
+            outcome.values = {text: outcome.value}
+        else:
+            outcome = self._many(asked, extra_read)
+        self.offline |= outcome.offline
+        return outcome
+
+    def _many(self, asked: Mapping[str, Any], extra_read: Command | None) -> Outcome:
         names = {text: self.names.of_row(text) for text in asked}
         texts = {entry.key: text for text, entry in names.items()}
         request = self._request(
@@ -125,6 +137,7 @@ class Entries:
         rows: dict[str, Row] = {}
         for pks in in_batches(self.table, self.database, [asked[texts[key]] for key in keys]):
             rows |= {self._pk_text(row): row for row in self._select(pk__in=pks)}
+        self.loaded += len(keys)
         fit, exact = self._is_still_in_place(), is_exact(self.table.pk, self.database)
         # Where spellings may be equal, we can't tell which of them found a row. None leaves those to the caller.
         return {

@@ -1,38 +1,71 @@
 """Finds a row by a unique field.
 
-A lookup's entry only points to a row, so that a write has one copy of the row to invalidate. The reader must check
-that the row still holds the value.
+A lookup's entry only points to a row, so that a write has one copy of the row to invalidate. The row is then checked:
+it must still hold the value.
+
+That check is proof enough, since no other row can hold a unique value too. So a process remembers where it found each
+value, and asks for that row first. It needs the lookup's entry only if it has no guess, or a wrong one.
 """
 
 import functools
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable
+from typing import Any
 
 from django_resicache._runtime.drivers import run
-from django_resicache._tracking.equality import is_exact
+from django_resicache._runtime.process import Runtime
+from django_resicache._tracking.equality import is_custom, is_exact
+from django_resicache._tracking.values import prepare, text_of
 
 from . import enclosing, raw_rows
 from .loading import Entries
 from .raw_rows import Row
 
+MOST_GUESSES = 20_000  # For one alias.
 
-class Pointer(NamedTuple):
-    pk: Any
-    held: Any  # What the row's column held. The database may take other values as equal to it.
+# The primary key that each lookup last led to, by its entry's name in Redis.
+_guesses: weakref.WeakKeyDictionary[Runtime, dict[bytes, Any]] = weakref.WeakKeyDictionary()
 
 
-def find(entries: Entries, field: Any, text: str, value: Any) -> Pointer | None:
-    row = _cached_columns(entries, field, text, value)
-    if not row:
+class Outdated(Exception):
+    """The lookup's entry points to a row that has gone or been renamed. Only the database can answer."""
+
+
+def find(entries: Entries, field: Any, text: str, value: Any, *, read_row: Callable[[Any], Any]) -> Any:
+    """The instance that holds the value, or None. `read_row` gives one by its primary key, or None."""
+    engine, key = entries.engine, entries.names.key_of(field, text)
+    guesses, name = _guesses.setdefault(engine.runtime, {}), engine.names.key(key)
+    if (pk := guesses.get(name)) is not None:
+        if _holds(instance := read_row(pk), field, text):
+            return instance
+        guesses.pop(name, None)
+
+    if not (columns := _cached_columns(entries, field, text, value)):
         return None
+    pk, held = _pointer(entries, field, columns)
+    instance = read_row(pk)
+    if instance is None or getattr(instance, field.attname) != held:
+        run(engine.invalidate([key, f"{key}:absent"]))  # No write could tell this entry.
+        raise Outdated
+    if _holds(instance, field, text):
+        if len(guesses) >= MOST_GUESSES:
+            guesses.clear()
+        guesses[name] = pk
+    return instance
+
+
+def _holds(instance: Any, field: Any, text: str) -> bool:
+    """Whether it has that very value. Only the database can tell if another spelling, or a custom field's, is equal."""
+    if instance is None or is_custom(field) or (held := getattr(instance, field.attname)) is None:
+        return False
+    return text_of(prepare(field, held)) == text
+
+
+def _pointer(entries: Entries, field: Any, columns: Row) -> tuple[Any, Any]:
+    """The row's primary key, and what its column held. The database may take other values as equal to that."""
     fields = (*entries.table.model._meta.pk_fields, field)
-    *pk, held = raw_rows.converter(fields, entries.database)(row, entries.connection)
-    return Pointer(pk[0] if entries.table.pk.column else tuple(pk), held)
-
-
-def forget(entries: Entries, field: Any, text: str) -> None:
-    """For when the row has gone or been renamed, which no write could tell this entry."""
-    key = entries.names.of_value(field, text).key
-    run(entries.engine.invalidate([key, f"{key}:absent"]))
+    *pk, held = raw_rows.converter(fields, entries.database)(columns, entries.connection)
+    return pk[0] if entries.table.pk.column else tuple(pk), held
 
 
 def _cached_columns(entries: Entries, field: Any, text: str, value: Any) -> Row:

@@ -57,12 +57,16 @@ class Names:
 
     def of_value(self, field: Any, text: str) -> EntryNames:
         own_tags = self._value_tags(field, text)
-        return EntryNames(self._table.entry_key(self._place, field, text), self._table_tags() + own_tags, own_tags)
+        return EntryNames(self.key_of(field, text), self._table_tags + own_tags, own_tags)
+
+    def key_of(self, field: Any, text: str) -> str:
+        return self._table.entry_key(self._place, field, text)
 
     @functools.cached_property
     def _shared(self) -> list[TableTags]:
         return self._table.tags_to_read(self._engine, self._place)
 
+    @functools.cached_property
     def _table_tags(self) -> Tags:
         """Ended by a write whose rows aren't known."""
         table, engine, place = self._table, self._engine, self._place

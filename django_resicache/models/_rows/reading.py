@@ -4,6 +4,7 @@ import functools
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -27,6 +28,9 @@ from django_resicache.models._write_behind.overlay import LAST_BATCH, Committed,
 from . import enclosing, filters, lookups, raw_rows
 from .loading import Entries, in_batches
 from .raw_rows import Row
+
+ROWS_PER_BATCH = 500  # Their leases are held together, and other readers of those rows wait for that long.
+MOST_LOADED = 10_000  # By one `in_bulk_cached`. Storing a row costs several times what querying it does.
 
 
 def primary_for(model: Any, chosen: str | None, hints: Mapping[str, Any]) -> tuple[str, bool]:
@@ -102,14 +106,22 @@ class Reader:
             if not self._table.behind:
                 return found
             self._direct, pks = True, list(found)
-        asked = {text_of(prepare(self._pk, pk)): pk for pk in pks}
-        instances = {instance.pk: instance for instance in self._rows(asked).values()} if asked else {}
+        remaining = iter({text_of(prepare(self._pk, pk)): pk for pk in pks}.items())
+        instances: dict[Any, Any] = {}
+        while batch := dict(islice(remaining, None if self._direct else ROWS_PER_BATCH)):
+            instances |= {instance.pk: instance for instance in self._rows(batch).values()}
+            # The rest is only queried. The next call finds these rows cached, and so gets further.
+            self._direct = self._direct or self._entries.offline or self._entries.loaded >= MOST_LOADED
         self._set_fetch_mode(instances.values())
         return instances
 
     def warm(self, pks: Iterable[Any]) -> None:
-        if not self._direct and self._engine.protects:
-            self._committed({text_of(pk): pk for pk in pks}, None)
+        """Cache the rows with these primary keys, which have been prepared."""
+        if self._direct or not self._engine.protects:
+            return
+        remaining = iter({text_of(pk): pk for pk in pks}.items())
+        while not self._entries.offline and (batch := dict(islice(remaining, ROWS_PER_BATCH))):
+            self._entries.rows(batch)
 
     def _set_fetch_mode(self, instances: Iterable[Any]) -> None:
         """From Django 6.1, a queryset tells its instances how to fetch what they lack, and who their peers are."""
@@ -145,18 +157,14 @@ class Reader:
         return instance if self._test is None or self._test(instance) else None
 
     def _by_lookup(self, field: Any, value: Any) -> Any:
-        """A lookup's entry only points to a row, so that a write has one copy of the row to invalidate."""
         text = self._text(field, value)
         if not self._direct:
-            pointer = lookups.find(self._entries, field, text, value)
-            if pointer is None:
-                return None
-            test, self._test = self._test, None
-            instance = self._one(pointer.pk)
-            if instance is not None and getattr(instance, field.attname) == pointer.held:
-                return instance if test is None or test(instance) else None
-            lookups.forget(self._entries, field, text)
-            self._direct = True
+            test, self._test = self._test, None  # A row outside the filter still tells who holds the value.
+            try:
+                instance = lookups.find(self._entries, field, text, value, read_row=self._one)
+                return instance if instance is None or test is None or test(instance) else None
+            except lookups.Outdated:
+                self._direct = True
         found = list(self._own_queryset().filter(**{field.attname: value}).order_by()[:1])
         return self._one(found[0].pk) if found and self._table.behind else next(iter(found), None)
 
@@ -179,13 +187,8 @@ class Reader:
                     (reply,) = run(self._engine.runtime.executor.send([read_queue], PROTECTED_READ))
             return Committed(self._from_database(asked), reply)
 
-        if len(asked) == 1:
-            ((text, pk),) = asked.items()
-            outcome = self._entries.one(text, pk, read_queue)
-            rows = {text: outcome.value}
-        else:
-            outcome = self._entries.many(asked, read_queue)
-            rows = outcome.values
+        outcome = self._entries.rows(asked, read_queue)
+        rows = outcome.values
         found = self._inside_filter({text: self._instance(row) for text, row in rows.items() if row})
         # For an exact key, None is a Bloom filter's denial. For any other, only a query of its own can tell.
         if None in rows.values() and not is_exact(self._pk, self._database):
