@@ -8,9 +8,10 @@ from typing import Any
 from django.db import connections, models
 from redis.exceptions import RedisError
 
-from django_resicache._backend import loads
+from django_resicache._backend import fast_path, loads, profilers
 from django_resicache._backend.differences import first_difference
 from django_resicache._backend.engine import Engine
+from django_resicache._backend.fast_path import Handover
 from django_resicache._backend.loader import Private, Timed
 from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._core.load.scope import running_scopes
@@ -48,14 +49,28 @@ class Entries:
         self.names = Names(table, engine, self._place)
         self.loaded = 0  # How many rows its bulk loads have asked the database for.
         self.offline = False  # Redis has failed `rows`, and the call should not wait for it again.
-        # A row's own tags are all that it depends on, and all that a load around it needs.
-        self._request = functools.partial(
-            LoadRequest, timeout=settings.timeout, policy=settings.policy, track=False, has_public_keys=False
-        )
 
-    def one(self, text: str, pk: Any, extra_read: Command | None = None) -> Outcome:
+    def row(self, text: str, pk: Any) -> Row | None:
+        """None if the Bloom filter denies it. A plain hit is answered before a request is built."""
+        engine, found = self.engine, None
+        if not profilers.is_watching(engine.cache):
+            key, tags, _ = self.names.of_row(text)
+            found = fast_path.take(fast_path.protected_read(engine, key, version=None, tag_names=(), data_tags=tags))
+        if found is None or type(found) is Handover:
+            found = loads.load(engine, self._request_for_one(text, pk, extra_read=None), tried=found).value
+        else:
+            self._count(1)
+        row: Row | None = found
+        return row
+
+    def _request(self, keys: Sequence[str], loader: Callable[..., Any], **more: Any) -> LoadRequest:
+        # A row's own tags are all that it depends on, and all that a load around it needs.
+        timeout, policy = self._settings.timeout, self._settings.policy
+        return LoadRequest(keys, loader, timeout, policy=policy, track=False, has_public_keys=False, **more)
+
+    def _request_for_one(self, text: str, pk: Any, extra_read: Command | None) -> LoadRequest:
         key, tags, own_tags = self.names.of_row(text)
-        request = self._request(
+        return self._request(
             [key],
             lambda: self._load_one(text, pk),
             data_tags={key: tags},
@@ -64,13 +79,12 @@ class Entries:
             compare=self._difference,
             extra_read=extra_read,
         )
-        return loads.load(self.engine, request)
 
     def rows(self, asked: Mapping[str, Any], extra_read: Command | None = None) -> Outcome:
         """`asked` and the outcome's values are by text."""
         if len(asked) == 1:
             ((text, pk),) = asked.items()
-            outcome = self.one(text, pk, extra_read)
+            outcome = loads.load(self.engine, self._request_for_one(text, pk, extra_read))
             outcome.values = {text: outcome.value}
         else:
             outcome = self._many(asked, extra_read)

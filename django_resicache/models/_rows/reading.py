@@ -151,7 +151,7 @@ class Reader:
         text = self._text(self._pk, pk)
         if self._direct or self._table.behind:
             return self._rows({text: pk}).get(text)
-        if not (row := self._entries.one(text, pk).value):
+        if not (row := self._entries.row(text, pk)):
             return None
         instance = self._instance(row)
         return instance if self._test is None or self._test(instance) else None
