@@ -34,6 +34,7 @@ class Codec:
     wraps: bool = True  # Whether a value gets an envelope even if it has no tags and no signature.
     signer: Signer | None = None
     requires_signature: bool = False
+    key_prefix: bytes = b""
 
     def encode(self, key: bytes, value: Any, timeout_ms: int, flags: int = 0, tokens: envelope.Tokens = ()) -> bytes:
         """The bytes for an exact write."""
@@ -50,10 +51,10 @@ class Codec:
     def seal(self, key: bytes, entry: Entry) -> bytes:
         """The bytes to store for an entry whose payload is already serialized."""
         if self.signer:
-            entry.signature = self.signer.sign(_signed_part(key, entry))
+            entry.signature = self.signer.sign(self._signed_part(key, entry))
         elif not (self.wraps or entry.tokens):
             return bytes(entry.payload)
-        return envelope.pack(entry)
+        return envelope.pack(entry, self.key_prefix)
 
     def open(self, key: bytes, raw: bytes) -> Entry:
         """Unpack stored bytes and check their signature. The payload stays serialized until `decode`."""
@@ -61,7 +62,7 @@ class Codec:
         if self.signer and self.requires_signature:
             if entry.version is None and _integer(raw) is not None:
                 return entry
-            if not entry.signature or not self.signer.verify(_signed_part(key, entry), entry.signature):
+            if not entry.signature or not self.signer.verify(self._signed_part(key, entry), entry.signature):
                 raise BadSignature("this project did not sign it")
         return entry
 
@@ -85,6 +86,11 @@ class Codec:
             # Only the type: a decoder's message may quote the value.
             raise Undecodable(f"decoding raised {type(error).__name__}") from error
 
+    def _signed_part(self, key: bytes, entry: Entry) -> bytes:
+        # The timeout and the window are left out: `touch` rewrites them inside Redis.
+        tags = envelope.pack_tokens(entry.tokens + entry.facts, self.key_prefix)
+        return b"".join((b"%d:%d:%d:" % (len(key), len(tags), entry.flags & ABSENT), key, tags, entry.payload))
+
 
 def _integer(raw: bytes | memoryview) -> int | None:
     if raw[-1:] not in b"0123456789":
@@ -93,9 +99,3 @@ def _integer(raw: bytes | memoryview) -> int | None:
         return int(bytes(raw))
     except ValueError:
         return None
-
-
-def _signed_part(key: bytes, entry: Entry) -> bytes:
-    # The timeout and the window are left out: `touch` rewrites them inside Redis.
-    tags = envelope.pack_tokens(entry.tokens + entry.facts)
-    return b"".join((b"%d:%d:%d:" % (len(key), len(tags), entry.flags & ABSENT), key, tags, entry.payload))

@@ -42,6 +42,9 @@ Tokens = tuple[tuple[bytes, bytes], ...]  # Tag keys, each with the token that i
 # Among the stored tags, a name that starts with one of these is not a key in the entry's own Redis.
 FOREIGN = b"\0"  # A tag of another alias: this byte, the alias, this byte again, and the tag's key.
 FACT = b"\1"  # No tag, but something about the load. Its token is a digest, which readers compare with their own.
+# The first release reads every stored name as a key, and raises if its ACL refuses one. So such a name is stored after
+# the alias's key prefix and this, where that release finds nothing and takes the entry for a miss.
+_RESERVED = b"~resicache~"
 
 
 class Undecodable(Exception):
@@ -90,16 +93,20 @@ def version_of(raw: bytes) -> bytes:
     return raw[VERSION_AT - TRAILER_SIZE : TIMEOUT_AT - TRAILER_SIZE] if raw.endswith(ENDING) else raw
 
 
-def pack_tokens(tokens: Tokens) -> bytes:
-    return b"".join(_TAG.pack(len(tag), token) + tag for tag, token in tokens)
+def pack_tokens(tokens: Tokens, key_prefix: bytes) -> bytes:
+    parts = []
+    for name, token in tokens:
+        stored = key_prefix + b":" + _RESERVED + name if name[:1] in (FOREIGN, FACT) else name
+        parts.append(_TAG.pack(len(stored), token) + stored)
+    return b"".join(parts)
 
 
-def pack(entry: Entry) -> bytes:
+def pack(entry: Entry, key_prefix: bytes = b"") -> bytes:
     """The bytes to store, under a new value version."""
     flags, extras = entry.flags & ~(TAGGED | SIGNED), b""
     if (tokens := entry.tokens + entry.facts) or entry.signature:
         flags |= TAGGED * bool(tokens) | SIGNED * bool(entry.signature)
-        extras = FENCE + entry.signature + pack_tokens(tokens)
+        extras = FENCE + entry.signature + pack_tokens(tokens, key_prefix)
     window_ms, load_ms = min(entry.window_ms, _LONGEST_SPAN_MS), min(entry.load_ms, _LONGEST_SPAN_MS)
     return b"".join((entry.payload, extras, trailer(entry.timeout_ms, flags, window_ms, load_ms, len(extras))))
 
@@ -159,13 +166,18 @@ def _unpack_tokens(packed: bytes) -> tuple[Tokens, Tokens]:
     while position + _TAG.size <= len(packed):
         size, token = _TAG.unpack_from(packed, position)
         position += _TAG.size + size
-        tokens.append((packed[position - size : position], token))
+        tokens.append((_name_from(packed[position - size : position]), token))
     if position != len(packed):
         raise Undecodable("the tags are cut short")
     tags = len(tokens)
     while tags and tokens[tags - 1][0].startswith(FACT):
         tags -= 1
     return tuple(tokens[:tags]), tuple(tokens[tags:])
+
+
+def _name_from(stored: bytes) -> bytes:
+    name = stored.partition(_RESERVED)[2]  # Only the first: the text of a site's own tag may hold another.
+    return name if name[:1] in (FOREIGN, FACT) else stored
 
 
 _LONGEST_RECALLED_BYTES = 4096

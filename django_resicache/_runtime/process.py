@@ -168,7 +168,8 @@ class Config:
         self.problem: str | None = None  # What is wrong with the entry. Every use of it raises this.
         try:
             self.options = options_parser.parse(self.alias, location, params)
-            self.codec = _checked_codec(self.options)
+            key_prefix = str(params.get("KEY_PREFIX", "")).encode()
+            self.codec = dataclasses.replace(_checked_codec(self.options), key_prefix=key_prefix)
         except ImproperlyConfigured as error:
             # Django's own checks build every backend, so raising here would end `check` before it showed ours.
             if not options_parser.is_app_installed():  # It registers ours.

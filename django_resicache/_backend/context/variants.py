@@ -12,7 +12,7 @@ from django_resicache._backend.engine import Engine
 from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._backend.site_thread import on_site_thread
 from django_resicache._core.digests import digest
-from django_resicache._core.load.conditional import Conditional
+from django_resicache._core.load.conditional import UNRECORDED, Conditional
 from django_resicache._core.steps import Steps
 
 from . import facts
@@ -50,7 +50,7 @@ class Variants:
 
     def steps(self, engine: Engine, request: LoadRequest, outcome: Outcome | None = None) -> Steps[Outcome | None]:
         """`outcome` is the first key's, if that has been read. Gives None if every key tried is another context's."""
-        first = key = request.keys[0]
+        first = stem = key = request.keys[0]
         if request.refresh:
             self._seen.pop(first, None)
         for _ in range(MOST_LOOKUPS):
@@ -60,12 +60,17 @@ class Variants:
                 outcome = outcome or (yield loads.AsEffect(engine, asked))
                 if outcome.deferred or type(found := outcome.value) is not Conditional:
                     return outcome
+                if version := found.facts.get(UNRECORDED):
+                    # Named for that entry, so that whatever the first release does to it leads to other keys.
+                    stem = key = f"{first}.{version.hex()}"
+                    outcome = None
+                    continue
                 if found.facts == seen or not (own := (yield from _difference(found.facts))):
                     return Outcome({key: found.value})
                 if len(self._seen) >= MOST_KEYS_REMEMBERED:
                     self._seen.clear()
                 self._seen[key] = found.facts
-            key, outcome = f"{first}.{digest(repr((key, sorted(own.items()))))[:SLOT_DIGITS]}", None
+            key, outcome = f"{stem}.{digest(repr((key, sorted(own.items()))))[:SLOT_DIGITS]}", None
         return None
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from django_resicache._config.options import LocalLimits
 from django_resicache._core.codec import Codec
 from django_resicache._core.envelope import Entry, Tokens, Undecodable, unpack
-from django_resicache._core.load.conditional import with_facts
+from django_resicache._core.load.conditional import Conditional, with_facts
 from django_resicache._core.load.scope import scopes
 from django_resicache._core.validity import Stored, Verdict, judge, tags_stand
 from django_resicache._redis.tracking import Tracking
@@ -100,7 +100,7 @@ class LocalTier:
             return None
         if judge(entry, dict(item.tokens)) is Verdict.ABSENT or (accept and not accept(entry)):
             return None
-        if not accept or (not entry.facts and accept is with_facts):
+        if not accept or (accept is with_facts and type(entry.value) is not Conditional):
             item.accepted_by = accept or item.accepted_by
             item.copy = partial(self._codec.decode, replace(entry, value=None))
             self._keep_decoded(key, item, entry.value)
