@@ -20,13 +20,14 @@ QUICK := tests/core/test_protocol.py tests/config/test_options.py tests/store/te
 	tests/models/write_behind/test_saving.py tests/management/test_inspect.py tests/management/test_purge.py \
 	tests/test_observability.py tests/test_testing.py
 
-.PHONY: help demo test test-quick test-servers test-neighbours test-browser chaos lint docs bench chromium redis postgres mariadb mariadb-server
+.PHONY: help demo test test-quick test-servers test-upgrade test-neighbours test-browser chaos lint docs bench chromium redis postgres mariadb mariadb-server
 
 help:
 	@echo "make demo             run the example shop beside django-redis, with a Celery worker; ARGS=--stay for the dashboard"
 	@echo "make test             run the tests, in parallel"
 	@echo "make test-quick       run a part of them that takes seconds, on one Redis and SQLite"
 	@echo "make test-servers     run them on Valkey and the newest Redis"
+	@echo "make test-upgrade     run the first release beside this one; needs the repository's history"
 	@echo "make test-neighbours  run the backend under other Django packages, gunicorn and uvicorn"
 	@echo "make test-browser     drive the example shop in Chromium"
 	@echo "make chaos            check the promises over 1,000,000 operations and 200 faults"
@@ -45,6 +46,9 @@ test-quick: $(VENV)/.test redis
 
 test-servers: $(VENV)/.test
 	PYTHON=$(BIN)/python .ci/other-servers $(PARALLEL) $(ARGS)
+
+test-upgrade: $(VENV)/.test redis postgres
+	$(BIN)/python -m pytest tests/upgrade $(ARGS)
 
 # In an environment of their own, since some of them hold Django back.
 test-neighbours: redis

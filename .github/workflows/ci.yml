@@ -19,12 +19,15 @@ jobs:
         include:
           - { name: oldest, python: "3.10", run: 'make test PINS="$(.ci/floors)"' }
           - { name: newest, python: "3.14", run: 'make test PINS="Django==6.*"' }
+          - { name: upgrade, python: "3.14", run: 'make test-upgrade PINS="Django==6.*"' }
           - { name: neighbours, python: "3.14", run: 'make test-neighbours PINS="Django==6.*"' }
           - { name: browser, python: "3.14", run: 'make test-browser PINS="Django==6.*"' }
           - { name: lint and docs, python: "3.14", run: make --keep-going lint docs }
           - { name: fresh install, python: "3.14", run: .ci/fresh-install }
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade tests run the first release.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

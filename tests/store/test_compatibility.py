@@ -1,26 +1,13 @@
-"""A rolling deploy and a rollback work, from django-redis and between our own releases."""
-
-import pickle
+"""A rolling deploy and a rollback work, from django-redis. tests/upgrade has our own releases."""
 
 import pytest
 from django_redis.cache import RedisCache
 
-from django_resicache._core.envelope import LOADED
-from django_resicache.tasks import shorten_ttl
 from tests.support.callers import Loader, Stepper, entry_of, make_due
 
 SERIALIZERS = ["pickle.PickleSerializer", "json.JSONSerializer", "msgpack.MSGPackSerializer"]
 COMPRESSORS = ["identity.IdentityCompressor", "zlib.ZlibCompressor", "lzma.LzmaCompressor", "gzip.GzipCompressor"]
 VALUES = ["", "5", "long " * 500, 5, 2.5, True, None, {"a": [1, 2]}]
-
-# Never edit these: entries and tasks in this form outlive a deploy. A new format gets samples of its own.
-FORMAT_1 = bytes.fromhex(
-    "80025803000000 6f6c64 71002e"  # The pickle of "old".
-    "ff 0102030405060708"  # Fence, value version.
-    "00000000000186a0 00004e20 000000c8"  # Timeout 100 s, window 20 s, load time 200 ms.
-    "00000000 01 01 fe5243fd"  # No extras, loaded, format, magic.
-)
-TASK_1 = {"alias": "default", "key": ":1:k", "version": "0102030405060708", "grace": 5000, "sent": 1700000000.0}
 
 
 @pytest.fixture(params=[(s, c) for s in SERIALIZERS for c in COMPRESSORS], ids=lambda pair: "+".join(pair))
@@ -83,18 +70,3 @@ def test_the_kill_switch_reloads_nothing_early_and_stores_nothing_tagged(backend
     assert off.get_or_set("k", Loader("new"), early_expiration="sync") == "loaded"
     assert off.get_or_set("tagged", Loader(), tags=["t"]) == "loaded"
     assert not off.has_key("tagged")
-
-
-def test_a_format_1_entry_is_still_read(cache, server):
-    assert pickle.loads(FORMAT_1) == "old"
-    server.client.set(":1:k", FORMAT_1, px=90_000)
-    assert cache.get("k") == cache.get_or_set("k", Loader()) == "old"
-    entry = entry_of(cache, "k")
-    assert (entry.timeout_ms, entry.window_ms, entry.load_ms, entry.flags) == (100_000, 20_000, 200, LOADED)
-
-
-def test_a_task_queued_by_the_first_release_still_runs(backend, server):
-    server.client.set(":1:k", FORMAT_1, px=19_000)
-    assert shorten_ttl.name == "django_resicache.shorten_ttl"
-    assert shorten_ttl(**TASK_1) == "shortened"
-    assert 0 < backend.pttl("k") <= 5000

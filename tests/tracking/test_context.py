@@ -14,7 +14,6 @@ from django.utils import timezone, translation
 from django.utils.translation import gettext, gettext_lazy, override
 
 from django_resicache._backend.context import kinds, variants
-from django_resicache._core import envelope
 from django_resicache._store import marks
 from django_resicache.decorators import cache_page, cached
 from tests.shop.models import Category, Product
@@ -107,15 +106,6 @@ def test_every_context_is_dropped(make, backend, how):
     assert in_each_language(day) == {language: f"{name} new" for language, name in DAYS.items()}
 
 
-def test_an_invalidation_by_the_first_release_drops_every_context(make, backend, server):
-    day = make(monday)
-    in_each_language(day)
-    names = [backend.make_key(day.function.key() + form) for form in ("", ":bare")]
-    server.client.delete(*(f"{name}{end}" for name in names for end in ("", "~resicache~lease", "~resicache~stale")))
-    in_each_language(day)
-    assert day.loads == 6
-
-
 @pytest.mark.django_db(transaction=True)
 def test_no_context_is_stored_while_an_invalidation_commits(backend, monkeypatch):
     day = Cached(False, monday)
@@ -127,16 +117,6 @@ def test_no_context_is_stored_while_an_invalidation_commits(backend, monkeypatch
     assert in_each_language(day) == DAYS
     assert in_each_language(day) == DAYS
     assert day.loads == 9
-
-
-def test_an_entry_of_the_first_release_is_not_served(make, backend, server):
-    day = make(monday)
-    day()
-    name = str(backend.make_key(day.function.key()))
-    entry = envelope.unpack(server.client.get(name))
-    entry.facts, entry.flags = (), envelope.LOADED
-    server.client.set(name, envelope.pack(entry), keepttl=True)
-    assert override("de")(day)() == "Montag"
 
 
 @pytest.mark.parametrize("warm", [False, True], ids=["miss", "hit"])
