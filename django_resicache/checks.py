@@ -1,4 +1,4 @@
-"""System checks. Each id has a row in docs/checks.md."""
+"""System checks. Each id has a row in the manual's checks.md."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from django.utils.module_loading import import_string
 from . import _aliases
 from ._config import options as options_parser
 from ._config.options import ALL_MODELS, KNOWN
+from ._core import manual
 from ._core.parsing import did_you_mean
 from ._runtime.celery.broker import Broker
 from ._runtime.process import Config
@@ -21,13 +22,13 @@ from .middleware import PageCacheMiddleware
 @register(Tags.caches)
 def check_caches(app_configs: object = None, **kwargs: object) -> list[CheckMessage]:
     """Check every alias that uses this backend."""
-    return [message for alias in _aliases.ours() for message in check_alias(alias)]
+    return manual.with_links(message for alias in _aliases.ours() for message in check_alias(alias))
 
 
 @register(Tags.caches)
 def check_middleware(app_configs: object = None, **kwargs: object) -> list[CheckMessage]:
     """Check that no middleware comes after `PageCacheMiddleware`."""
-    return [
+    return manual.with_links(
         Error(
             f'"{path}" must be last in MIDDLEWARE. A hit would skip the process_view of any that follows it.',
             hint="Move it to the end.",
@@ -35,7 +36,7 @@ def check_middleware(app_configs: object = None, **kwargs: object) -> list[Check
         )
         for path in list(settings.MIDDLEWARE or ())[:-1]
         if _is_page_cache(path)
-    ]
+    )
 
 
 def _is_page_cache(path: str) -> bool:
@@ -51,7 +52,7 @@ def check_alias(alias: str) -> Iterator[CheckMessage]:
         engine = _aliases.engine_of(alias)
         options = engine.runtime.options
     except ImproperlyConfigured as error:
-        yield Error(str(error), hint="The options are listed in docs/options.md.", id="resicache.E001")
+        yield Error(str(error), hint=f"The options are listed in {manual.OPTIONS}", id="resicache.E001")
         return
 
     for name in options.unknown:

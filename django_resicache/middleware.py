@@ -1,4 +1,4 @@
-"""`PageCacheMiddleware`: `cache_page` for a whole site. See docs/existing-site.md."""
+"""`PageCacheMiddleware`: `cache_page` for a whole site. See existing-site.md in the package's `docs` folder."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence

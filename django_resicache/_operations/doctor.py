@@ -12,6 +12,7 @@ from redis.exceptions import RedisError, ResponseError
 from django_resicache._backend import loads
 from django_resicache._backend.arguments import ExactCalls
 from django_resicache._backend.requests import LoadRequest
+from django_resicache._core import manual
 from django_resicache._core.envelope import LOADED, Entry, new_token, pack, unpack
 from django_resicache._operations import outbox
 from django_resicache._operations.keyspace import Keyspace
@@ -38,7 +39,7 @@ MOST_NAMED = 5
 OVERDUE_OUTBOX_S = 5
 _PROBE_GRACE_MS = 30_000  # The TTL that the worker is asked to set.
 _CONNECTION_ADVICE = "Check LOCATION, that the server is running, and the firewall."
-_ACL_ADVICE = "Grant the commands and the key pattern listed in docs/topologies.md."
+_ACL_ADVICE = f"Grant the commands and the key pattern listed in {manual.TOPOLOGIES}"
 
 Status = Literal["ok", "warning", "error", "skipped"]
 
@@ -85,7 +86,7 @@ def diagnose(keyspace: Keyspace, *, worker_timeout_s: float) -> Diagnosis:
             findings += _worker(keyspace, worker_timeout_s)
     except ImproperlyConfigured as error:
         if not any(finding.status == "error" for finding in findings):
-            findings.append(Finding("settings", "error", str(error), "The options are listed in docs/options.md."))
+            findings.append(Finding("settings", "error", str(error), f"The options are listed in {manual.OPTIONS}"))
         return Diagnosis(findings, stopped_by="misconfigured")
     except RedisError as error:
         findings.append(_failure("connection", error))

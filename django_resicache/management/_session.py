@@ -60,6 +60,9 @@ class Session:
     def say(self, text: str) -> None:
         self.show(plain(text))
 
+    def say_unfolded(self, text: str) -> None:
+        self._command.stdout.write(text)
+
     def json(self, data: object, indent: int | None = 2) -> None:
         self._command.stdout.write(json.dumps(data, indent=indent))
         self._command.stdout.flush()

@@ -12,7 +12,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models.signals import class_prepared
 
 from django_resicache._aliases import engine_for_feature
-from django_resicache._core import parsing, policy
+from django_resicache._core import manual, parsing, policy
 from django_resicache._core.compat import Unpack
 from django_resicache._core.policy import Duration, PolicyOptions
 from django_resicache._database import raw_writes, watching
@@ -113,7 +113,7 @@ class CachedManager(models.Manager[M]):
 
     def check(self, **kwargs: Any) -> list[Any]:
         errors = list(_settings.problems(self.model, self._declared()))
-        return [*super().check(**kwargs), *(errors or self._check_usable())]
+        return [*super().check(**kwargs), *manual.with_links(errors or self._check_usable())]
 
     def _check_usable(self) -> list[checks.Warning]:
         table = registry.tables.get((self.model._meta.concrete_model, self._declared().alias))
@@ -121,7 +121,7 @@ class CachedManager(models.Manager[M]):
         if not reason:
             return []
         message = f"{self.model._meta.label}.{self.name} never uses the cache, because {reason}."
-        hint = "Its cached reads are all queries. docs/checks.md says what to change."
+        hint = "Its cached reads are all queries."
         return [checks.Warning(message, hint=hint, obj=self.model, id="resicache.W101")]
 
     def _declared(self) -> Settings:

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from django_resicache._core import parsing
+from django_resicache._core import manual, parsing
 from django_resicache._operations.doctor import diagnose
 from django_resicache.management._session import FOUND_PROBLEMS, MISCONFIGURED, UNREACHABLE, Session, plain
 
@@ -29,5 +29,8 @@ def run(session: Session, *, timeout: float, **_: Any) -> None:
             for check, status, found, advice in diagnosis.findings
         ]
         session.show(session.table(["Check", "Status", "Found, and what to do"], rows, wrap=("Found, and what to do",)))
+        for page in manual.PAGES:  # The table folds a long path, which then can't be copied.
+            if any(str(page) in finding.advice for finding in diagnosis.findings):
+                session.say_unfolded(f"See {page}")
     if diagnosis.has_errors:
         raise CommandError("The doctor found problems.", returncode=_EXIT_CODES[diagnosis.stopped_by])
