@@ -70,3 +70,10 @@ def test_the_kill_switch_reloads_nothing_early_and_stores_nothing_tagged(backend
     assert off.get_or_set("k", Loader("new"), early_expiration="sync") == "loaded"
     assert off.get_or_set("tagged", Loader(), tags=["t"]) == "loaded"
     assert not off.has_key("tagged")
+
+
+def test_a_tag_that_looks_like_a_stored_fact_is_still_a_tag(backend):
+    tag = ":~resicache~\1language:"
+    assert [backend.get_or_set("k", Loader(value), tags=[tag]) for value in "ab"] == ["a", "a"]
+    backend.invalidate_tags(tag)
+    assert backend.get("k") is None

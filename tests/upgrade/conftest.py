@@ -42,7 +42,7 @@ def site(request, first_tree, tmp_path_factory, postgres, shared_deployment):
     cluster = shared_deployment("cluster")
     cluster.empty()
     with RedisServer() as redis:
-        yield Site(tmp_path_factory.mktemp(name), redis, cluster, postgres | {"NAME": name})
+        yield Site(tmp_path_factory.mktemp(name), first_tree, redis, cluster, postgres | {"NAME": name})
 
 
 @pytest.fixture

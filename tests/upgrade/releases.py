@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -34,10 +35,12 @@ ALIASES = list(OPTIONS)
 class Site:
     """The settings that both releases share."""
 
-    def __init__(self, folder, redis, cluster, database):
-        self.folder, self.redis = folder, redis
-        # As the first release's manual has it.
-        redis.client.execute_command("ACL SETUSER site on >secret ~restricted:* +@all -@dangerous -@pubsub +info")
+    def __init__(self, folder, first_tree, redis, cluster, database):
+        self.folder, self.redis, self._cluster = folder, redis, cluster
+        self._trees = {"old": first_tree, "new": ROOT}
+        # The narrowest rule in the first release's manual.
+        rights = re.search(r"^ACL SETUSER .* (-@all .*)", (first_tree / "docs/topologies.md").read_text(), re.M)[1]
+        redis.client.execute_command(f"ACL SETUSER site on >secret ~restricted:* {rights}")
         locations = {"cluster": cluster.location, "restricted": redis.url.replace("//", "//site:secret@")}
         self.settings = {
             "ALLOWED_HOSTS": ["*"],
@@ -60,7 +63,9 @@ class Site:
         }
 
     @contextmanager
-    def running(self, name, tree, *arguments):
+    def running(self, name, *arguments):
+        """`name` is "old" or "new"."""
+        tree = self._trees[name]
         log = self.folder / f"{name}.log"
         logging = {
             "version": 1,
@@ -75,8 +80,14 @@ class Site:
         with subprocess.Popen(command, cwd=self.folder, env=environment, **pipes) as process:
             try:
                 yield Release(name, process)
+                process.terminate()  # A worker first finishes its task.
+                process.wait(60)
             finally:
                 process.kill()
+
+    def scripts_run(self):
+        figures = (server.client.info("commandstats") for server in (self.redis, *self._cluster.primaries))
+        return sum(commands.get("cmdstat_evalsha", {}).get("calls", 0) for commands in figures)
 
     def migrate(self, release):
         release("call_command('migrate', run_syncdb=True, verbosity=0)")

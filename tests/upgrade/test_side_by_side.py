@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests import ROOT
 from tests.support.servers import eventually
 
 from .releases import ALIASES
@@ -13,8 +12,8 @@ every_alias = pytest.mark.parametrize("alias", [alias for alias in ALIASES if al
 
 
 @pytest.fixture(scope="module")
-def releases(site, first_tree):
-    with site.running("old", first_tree) as old, site.running("new", ROOT) as new:
+def releases(site):
+    with site.running("old") as old, site.running("new") as new:
         for release in (old, new):
             site.migrate(release)
         yield old, new
@@ -101,8 +100,9 @@ def test_one_waits_for_the_others_load(site, pair, alias, key):
     try:
         one.begin(read)
         eventually(lambda: int(redis.get("loads")) == number)
-        other.begin(f"get_redis_connection().set({key!r}, 'asking') and {read}")
-        eventually(lambda: redis.exists(key))
+        scripts_run = site.scripts_run()
+        other.begin(read)
+        eventually(lambda: site.scripts_run() > scripts_run + 10)  # It keeps asking for the lease.
     finally:
         redis.delete("hold")
     assert [one.result(), other.result()] == [f"{one.name} {number}"] * 2
@@ -229,13 +229,13 @@ def test_both_show_and_write_each_queued_change_once(pair):
         assert [release(f"views({pk})") for release in pair] == [[total + 3, total + 3]] * 2
 
 
-def test_ones_worker_runs_the_others_tasks(site, first_tree, pair, key):
+def test_ones_worker_runs_the_others_tasks(site, pair, key):
     sender, other = pair
     pk = sender("Post.objects.create().pk")
     read = f"caches['async'].get_or_set({key!r}, query)"
     sender(f"{read}, make_due('async', {key!r}), {read}, caches['async'].drain(60)")
     sender(f"add_view({pk}), tasks.flush.delay()")
-    with site.running(other.name, first_tree if other.name == "old" else ROOT, "worker"):
+    with site.running(other.name, "worker"):
         eventually(lambda: sender(f"views({pk})") == [1, 1], 120)
         assert 0 < sender(f"caches['async'].ttl({key!r})") <= 120
 

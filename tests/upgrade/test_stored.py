@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests import ROOT
 from tests.support.servers import eventually
 
 from .releases import ALIASES
@@ -13,10 +12,10 @@ EXACT = {"text": "long " * 500, "digits": "5", "number": 5, "none": None, "neste
 
 
 @pytest.fixture(scope="module")
-def left(site, first_tree):
+def left(site):
     """What the first release left behind, by name."""
     left = {}
-    with site.running("old", first_tree) as old:
+    with site.running("old") as old:
         site.migrate(old)
         for alias in ALIASES:
             cache = f"caches[{alias!r}]"
@@ -41,7 +40,7 @@ def left(site, first_tree):
 
 @pytest.fixture(scope="module")
 def new(site, left):
-    with site.running("new", ROOT) as new:
+    with site.running("new") as new:
         # Its processes may start before the migration has run.
         assert new("cache.get_or_set('loaded', fail), Stock.objects.create().pk") == [left["default"][0], 1]
         site.migrate(new)
@@ -121,19 +120,19 @@ def test_the_bloom_filter(new):
     assert new("count_queries(lambda: row(Ticket.objects, pk=500))") == 0
 
 
-def test_queued_tasks(site, first_tree, new):
-    with site.running("old", first_tree) as old:
+def test_queued_tasks(site, new):
+    with site.running("old") as old:
         pk = old("Post.objects.create().pk")
         old(f"add_view({pk})")
     assert new("caches['async'].ttl('due')") > 120
-    with site.running("new", ROOT, "worker"):
+    with site.running("new", "worker"):
         eventually(lambda: new(f"views({pk})") == [1, 1], 120)
     assert 0 < new("caches['async'].ttl('due')") <= 120
 
 
 @pytest.mark.parametrize(("killed_at", "written"), [("_write", 0), ("_forget_cached_rows", 2)])
-def test_pending_changes_and_a_half_finished_batch(site, first_tree, new, killed_at, written):
-    with site.running("old", first_tree) as old, site.running("old", first_tree) as flusher:
+def test_pending_changes_and_a_half_finished_batch(site, new, killed_at, written):
+    with site.running("old") as old, site.running("old") as flusher:
         pk = old("Post.objects.create().pk")
         old(f"add_view({pk}), add_view({pk})")
         flusher.begin(f"flush_until({killed_at!r})")
