@@ -14,8 +14,10 @@ WASTED_UNTIL_NOBODY_WAITS = 2
 WASTED_REMEMBERED_S = 0.5  # Plus the time of a few such loads.
 LOADS_REMEMBERED = 2
 
-MOST_CREDIT = 16  # In loads.
-CREDIT_FOR_A_HIT = 2  # More than the load took, so that storing spreads quickly when the writes stop.
+MOST_CREDIT = 32  # In loads.
+# A hit saves a whole load, and storing adds about a quarter to one. The rest stands for hits that aren't counted: a
+# key's later ones, and those in other processes.
+CREDIT_FOR_A_HIT = 6
 TRY_EVERY = 30  # With no credit, one miss in this many still stores, to notice when they have.
 TRY_AFTER_S = 5.0  # So does the first after this long.
 UNREAD_REMEMBERED_S = 60

@@ -1,0 +1,52 @@
+"""The credit rule under traffic of Zipf popularity, in several processes, where each write ends every page."""
+
+import itertools
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from django_resicache._core.load import contention
+
+PAGES, REQUESTS = 200, 6000
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Each look at it takes 2 ms."""
+    monkeypatch.setattr(contention, "time", SimpleNamespace(monotonic=itertools.count(step=0.002).__next__))
+
+
+def shares(*, processes, requests_per_write):
+    """Of the later half of the requests: those that were stored, and those that passed by."""
+    chance, memories = random.Random(0), [contention.Contention() for _ in range(processes)]
+    keys = chance.choices([b"%d" % rank for rank in range(PAGES)], [1 / (1 + n) for n in range(PAGES)], k=REQUESTS)
+    stored, outcomes = set(), []
+    for number, key in enumerate(keys):
+        if number % requests_per_write == 0:
+            stored.clear()
+        memory = chance.choice(memories)
+        if memory.passes_by(key, None, has_read=False) or (key not in stored and memory.passes_by(key, "view")):
+            outcomes.append("passed")
+        elif key in stored:
+            memory.note_hit(key)
+            outcomes.append("hit")
+        else:
+            memory.note_load(key, "view", contention.time.monotonic(), is_tracked=True)
+            stored.add(key)
+            outcomes.append("stored")
+    later = outcomes[REQUESTS // 2 :]
+    return later.count("stored") / len(later), later.count("passed") / len(later)
+
+
+@pytest.mark.parametrize("processes", [1, 4, 8])
+@pytest.mark.parametrize("requests_per_write", [50, 1000])
+def test_pages_that_would_get_hits_do_not_pass_by(processes, requests_per_write):
+    _, passed = shares(processes=processes, requests_per_write=requests_per_write)
+    assert passed < 0.02
+
+
+@pytest.mark.parametrize("processes", [1, 4, 8])
+def test_few_pages_are_stored_when_hardly_any_gets_a_hit(processes):
+    stored, _ = shares(processes=processes, requests_per_write=2)
+    assert stored < 0.1
