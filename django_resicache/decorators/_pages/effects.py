@@ -25,7 +25,7 @@ _CACHE_WRITES = (
     *("pexpire_at", "persist", "delete", "delete_many", "delete_pattern", "clear", "invalidate", "invalidate_tags"),
     *("sadd", "srem", "spop", "smove", "hset", "hdel"),
 )
-_ACTS_WITHOUT_WRITING = re.compile(r"\A\s*NOTIFY\b|\b(?:pg_notify|nextval|setval)\(", re.I)
+_ACTS_WITHOUT_WRITING = re.compile(r"\A\s*notify\b|\b(?:pg_notify|nextval|setval)\(")
 _TARGET = re.compile(r"\A\s*(?:INSERT(?: OR \w+| IGNORE)? INTO|UPDATE|DELETE FROM) [\"`]?(\w+)", re.I)
 _TEMPLATES = ("django.template.base.Template", "django.template.backends.jinja2.Template")
 _TASK_SIGNALS = ("django.tasks.signals.task_enqueued", "django_tasks.signals.task_enqueued")
@@ -60,8 +60,13 @@ def _note_template() -> None:
         conduct.rendered_template = True
 
 
+def _acts_without_writing(sql: str) -> bool:
+    text = sql.lower()  # Looking for the words first is far quicker than the pattern.
+    return ("notify" in text or "val(" in text) and bool(_ACTS_WITHOUT_WRITING.search(text))
+
+
 def _note_statement(watcher: object, sql: str, params: object) -> None:
-    if _running.get() and (change_of(sql) or _ACTS_WITHOUT_WRITING.search(sql)):
+    if _running.get() and (change_of(sql) or _acts_without_writing(sql)):
         target = _TARGET.search(sql)
         note("database-write", target[1] if target else "?")
 
