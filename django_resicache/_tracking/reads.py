@@ -17,6 +17,7 @@ from django.db import DatabaseError
 from django_resicache._backend import earlier
 from django_resicache._core.load.scope import Scope, alias_prefix, lose_track, running_scopes
 from django_resicache._database import identity, reach
+from django_resicache._database.changes import change_of
 from django_resicache._database.statements import UNKNOWN
 from django_resicache._database.watching import Watcher
 from django_resicache._runtime import dependencies
@@ -24,7 +25,7 @@ from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
 from django_resicache._store.data_tags import TableTags, column_id, database_tag
 
-from . import compiled, replicas
+from . import compiled, expected, replicas
 from .selects import Occurrence
 from .tables import Tracked, TrackedTable, tracked_by
 
@@ -50,6 +51,8 @@ def _follow_earlier(read_at: float, watcher: Watcher, sql: str) -> None:
 def before_statement(watcher: Watcher, sql: str, params: Any, *, sent_at: float | None = None) -> None:
     """`sent_at` is given for a statement that ran before the load began."""
     running = running_scopes()
+    if change_of(sql):
+        expected.note_write(running)
     # The innermost load decides: one with `track=False` keeps its queries from the loads around it too.
     if not (running and running[-1].tracked and (loads := [scope for scope in running if scope.complete])):
         return
@@ -74,7 +77,7 @@ def before_statement(watcher: Watcher, sql: str, params: Any, *, sent_at: float 
     for table, rows in read.items():
         for database in sources[table].databases:
             tags.add(database, table, rows, read_at)
-    if tags.missing:
+    if tags.missing and any(scope.complete for scope in loads):
         run(dependencies.take(runtime, loads, tags.missing, read_at, tags.witnesses))
         run(dependencies.keep_bounded(loads))
 
@@ -124,21 +127,25 @@ class _Tags:
     """Collects the tags that a statement needs, and that one of the loads lacks."""
 
     def __init__(self, runtime: Runtime, loads: Sequence[Scope]) -> None:
-        self._names, self._prefix, self._loads = runtime.names, alias_prefix(runtime), loads
+        self._runtime, self._loads = runtime, loads
+        self._names, self._prefix = runtime.names, alias_prefix(runtime)
         self.missing: dict[bytes, str] = {}
         self.witnesses: list[bytes] = []
 
     def add(self, database: str, table: TrackedTable, rows: Rows | None, read_at: float | None) -> None:
         tags = _table_tags(self._names, database, table.name)
-        self._need(_database_tag(self._names, database), read_at)
         if self._is_held(tags.any, read_at):
-            return
+            rows = None
+        own = [_database_tag(self._names, database), tags.any if rows is None else tags.bulk]
+        lacking = {tag: "" for tag in own if not self._is_held(tag, read_at)}
+        if columns := [column for column in rows or () if not self._has_told(tags.bulk, column)]:
+            lacking[tags.bulk] = ",".join(map(column_id, columns))
+        early = expected.tokens_for(self._runtime, self._loads, database) if lacking and read_at is None else None
+        if not (early and early.supply(self._loads, table.name, lacking, () if rows is None else [tags.any])):
+            for tag, column_ids in lacking.items():
+                self.missing[tag] = column_ids or self.missing.get(tag, "")
         if rows is None:
-            self._need(tags.any, read_at)
             return
-        self._need(tags.bulk, read_at)
-        if columns := [column for column in rows if not self._has_told(tags.bulk, column)]:
-            self.missing[tags.bulk] = ",".join(map(column_id, columns))
         row_tags = [tags.row(column, value) for column, values in rows.items() for value in values]
         if read_at is None:  # A witness says nothing of the time before it was taken.
             if not self.missing and dependencies.postpone(self._loads, self._prefix + tags.any, row_tags):
