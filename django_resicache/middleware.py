@@ -1,8 +1,7 @@
 """`PageCacheMiddleware`: `cache_page` for a whole site. See existing-site.md in the package's `docs` folder."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -10,7 +9,6 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.http import HttpRequest
 
-from ._core.steps import Steps
 from ._runtime.drivers import arun, run
 from .decorators._pages import effects
 from .decorators._pages.decorator import Options, checked_options
@@ -19,6 +17,7 @@ from .decorators._pages.site import Passage, has_own_cache_page
 __all__ = ["PageCacheMiddleware"]
 
 _MOST_VIEWS = 2000
+# The hooks find it on the request by this name. Left there, it would make a cycle that only the collector frees.
 _PASSAGE = "_resicache_passage"
 
 
@@ -53,44 +52,44 @@ class PageCacheMiddleware:
     def __call__(self, request: HttpRequest) -> Any:
         if self._is_async:
             return self._acall(request)
-        with self._passage(request) as passage:
-            try:
-                with passage.watching:
-                    response = self.get_response(request)
-            except BaseException as error:
-                return run(passage.fail(error))
-            return run(passage.finish(response))
+        passage = vars(request)[_PASSAGE] = Passage(self.get_response, request)
+        try:
+            with passage:
+                response = self.get_response(request)
+        except BaseException as error:
+            return run(passage.fail(error))
+        else:
+            return run(passage.finish(response)) if passage.outcome else response
+        finally:
+            vars(request).pop(_PASSAGE, None)
 
     async def _acall(self, request: HttpRequest) -> Any:
-        with self._passage(request) as passage:
-            try:
-                with passage.watching:
-                    response = await self.get_response(request)
-            except BaseException as error:
-                return await arun(passage.fail(error))
-            return await arun(passage.finish(response))
-
-    @contextmanager
-    def _passage(self, request: HttpRequest) -> Iterator[Passage]:
-        """The hooks find it on the request. Left there, it would make a cycle that only the collector frees."""
-        passage = vars(request)[_PASSAGE] = Passage(functools.partial(self.get_response, request))
+        passage = vars(request)[_PASSAGE] = Passage(self.get_response, request)
         try:
-            yield passage
+            with passage:
+                response = await self.get_response(request)
+        except BaseException as error:
+            return await arun(passage.fail(error))
+        else:
+            return await arun(passage.finish(response)) if passage.outcome else response
         finally:
             vars(request).pop(_PASSAGE, None)
 
     def process_view(self, request: HttpRequest, view: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Look the page up, now that all other middleware has let the request through."""
-        return run(self._begin(request, view, args, kwargs))
+        options = self._options(request, view)
+        return options and run(vars(request)[_PASSAGE].begin(options, request, args, kwargs))
 
     async def _aprocess_view(self, request: HttpRequest, view: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        return await arun(self._begin(request, view, args, kwargs))
+        options = self._options(request, view)
+        return options and await arun(vars(request)[_PASSAGE].begin(options, request, args, kwargs))
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> None:
         """Only takes note. Handling it is left to other middleware and to Django."""
         vars(request)[_PASSAGE].error = exception
 
-    def _begin(self, request: HttpRequest, view: Callable[..., Any], args: Any, kwargs: Any) -> Steps[Any]:
+    def _options(self, request: HttpRequest, view: Callable[..., Any]) -> Options | None:
+        """None if the request is to be left alone."""
         match = request.resolver_match
         if request.method not in ("GET", "HEAD") or match is None or has_own_cache_page(view):
             return None
@@ -98,8 +97,7 @@ class PageCacheMiddleware:
             return None
         # Middleware may choose the URLconf, so one URL can lead to several views.
         urlconf = getattr(request, "urlconf", None)
-        options = self._options_for(f"{getattr(urlconf, '__name__', urlconf)} {match.view_name} {match.route}")
-        return (yield from vars(request)[_PASSAGE].begin(options, request, args, kwargs))
+        return self._options_for(f"{getattr(urlconf, '__name__', urlconf)} {match.view_name} {match.route}")
 
     def _new_options(self, view_name: str) -> Options:
         return checked_options(

@@ -235,6 +235,9 @@ def test_response_attributes(visit):
     page = TemplateResponse(visit, engines["django"].from_string("page")).render()
     responses = [HttpResponse("page"), page, StreamingHttpResponse(["page"]), FileResponse(["page"])]
     assert [attributes.added_to(response) for response in responses] == [{}] * 4
+    plain = HttpResponse("page", headers={"Age": "1"})
+    assert (plain._container, plain.headers._store["age"]) == ([b"page"], ("Age", "1"))
+    assert vars(plain.headers).keys() == {"_store"}
 
 
 # Django: the ORM.

@@ -6,6 +6,7 @@ Redis answered with an error is sent twice.
 Each function here is on the path of every hit, where one more Python call shows in the benchmarks.
 """
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -163,8 +164,16 @@ def protected_read(
     if not server or server.breaker.silent_since or runtime.journal.has_pending:
         return NOT_TRIED
     read_tags = runtime.hints.by_key.get(name, tags)
-    packed = [pack_command((b"MGET", name, *read_tags)) + pack_command((b"PTTL", name))]
-    return server.protected, packed, 2, _fresh_value, runtime, (name, read_tags, tags, accept)
+    pack_read = _recall_read if 0 < len(read_tags) <= _MOST_RECALLED_TAGS else _pack_read
+    return server.protected, [pack_read(name, *read_tags)], 2, _fresh_value, runtime, (name, read_tags, tags, accept)
+
+
+def _pack_read(name: bytes, *tags: bytes) -> bytes:
+    return pack_command((b"MGET", name, *tags)) + pack_command((b"PTTL", name))
+
+
+_MOST_RECALLED_TAGS = 100
+_recall_read = functools.lru_cache(maxsize=1024)(_pack_read)  # Every hit of an entry asks for the same tags.
 
 
 def _fresh_value(

@@ -180,5 +180,5 @@ def _name_from(stored: bytes) -> bytes:
     return name if name[:1] in (FOREIGN, FACT) else stored
 
 
-_LONGEST_RECALLED_BYTES = 4096
+_LONGEST_RECALLED_BYTES = 8192  # About a hundred tags.
 _recall_tokens = functools.lru_cache(maxsize=1024)(_unpack_tokens)  # Every hit of an entry has the same ones.

@@ -36,7 +36,7 @@ class Variants:
         if request.keys[0] in self._seen:
             return self.steps(engine, request)
         outcome = loads.load(engine, request)
-        if type(found := outcome.value) is not Conditional:
+        if outcome.deferred or type(found := outcome.value) is not Conditional:
             return outcome
         if facts.hold(found.facts):
             return Outcome({request.keys[0]: found.value})
@@ -46,7 +46,9 @@ class Variants:
         if request.keys[0] in self._seen:
             return self.steps(engine, request)
         outcome = await loads.aload(engine, request)
-        return self.steps(engine, request, outcome) if type(outcome.value) is Conditional else outcome
+        if outcome.deferred or type(outcome.value) is not Conditional:
+            return outcome
+        return self.steps(engine, request, outcome)
 
     def steps(self, engine: Engine, request: LoadRequest, outcome: Outcome | None = None) -> Steps[Outcome | None]:
         """`outcome` is the first key's, if that has been read. Gives None if every key tried is another context's."""

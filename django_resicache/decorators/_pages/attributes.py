@@ -8,9 +8,11 @@ import functools
 import inspect
 import pickle
 from contextlib import suppress
+from http.cookies import SimpleCookie
 from typing import Any
 
 from django.http import HttpResponse, HttpResponseBase
+from django.http.response import ResponseHeaders
 from django.template.response import SimpleTemplateResponse
 
 # What Django's classes keep for themselves. Each of these belongs to one response, or to the making of its body.
@@ -72,3 +74,21 @@ def storable(response: HttpResponse) -> HttpResponse:
     plain.headers = response.headers
     vars(plain).update(added_to(response))
     return plain
+
+
+def flattened(response: HttpResponse) -> HttpResponse | dict[str, Any]:
+    """Django's own class as plain data, which unpickles in a third of the time. Any other may pickle in its own way."""
+    if type(response) is not HttpResponse or type(response.headers) is not ResponseHeaders:
+        return response
+    parts = {"_container": [response.content], "headers": vars(response.headers), "cookies": None}
+    return vars(response) | parts  # No response with cookies is stored.
+
+
+def restored(stored: HttpResponse | dict[str, Any]) -> HttpResponse:
+    """From what `flattened` gave. As in unpickling, no constructor checks the headers again."""
+    if not isinstance(stored, dict):
+        return stored
+    response, headers = object.__new__(HttpResponse), object.__new__(ResponseHeaders)
+    headers.__dict__ = stored["headers"]
+    response.__dict__ = stored | {"headers": headers, "cookies": SimpleCookie()}
+    return response

@@ -207,17 +207,18 @@ def look_up(
     reads = watching.reads_of(request) if isinstance(request, HttpRequest) else None
     if reads is None or not self_test.passes():  # What the view reads would go unseen.
         return Bypass(tally, Reason("privacy-unknown"))
-    if request.META.get("CONTENT_LENGTH") not in (None, "", "0", 0) or "HTTP_TRANSFER_ENCODING" in request.META:
+    sent = dict.keys(request.META)  # Past the stand-in: these looks leave nothing in a page.
+    if dict.get(request.META, "CONTENT_LENGTH") not in (None, "", "0", 0) or "HTTP_TRANSFER_ENCODING" in sent:
         return Bypass(tally, Reason("body"))
     is_shared = options.shared and not reads.renders  # Inside another render, the checks' reads can't be told apart.
-    if options.vary_on is None and not is_shared and "HTTP_AUTHORIZATION" in request.META:
+    if options.vary_on is None and not is_shared and "HTTP_AUTHORIZATION" in sent:
         return Bypass(tally, Reason("authorization"))
     if privacy.changed_session(request):  # What middleware found in it can no longer be compared.
         return Bypass(tally, Reason("session"))
     if privacy.may_have_messages(request) and (yield from on_site_thread(lambda: privacy.has_messages(request))):
         return Bypass(tally, Reason("messages"))
 
-    query = keys.query_without(request.META.get("QUERY_STRING", ""), options.ignored_params)
+    query = keys.query_without(dict.get(request.META, "QUERY_STRING", ""), options.ignored_params)
     owner = yield from callables.owner_of(options.vary_on, view_request)
     tags = options.tags
     if callable(tags):
@@ -268,6 +269,7 @@ def look_up(
         late_vary=options.late_vary,
         tally=tally,
         address=keys.Address(engine, request, query, has_owner=options.vary_on is not None),
+        pickles=engine.config.codec.faithful,
     )
     if earlier_reads:
         # A shared page's access checks run on hits too, and nothing that they found is in the page.

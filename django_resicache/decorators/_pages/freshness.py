@@ -9,6 +9,8 @@ from django.utils.http import parse_http_date_safe
 
 from django_resicache._core.load.reasons import Reason
 
+from .own_headers import set_header
+
 LARGEST_BODY_BYTES = 4 * 1024 * 1024  # Redis does nothing else while it sends a value.
 
 _LONGEST_SECONDS = 2**31  # RFC 9111, 1.2.2.
@@ -70,7 +72,8 @@ def lifetime_ms(response: HttpResponseBase, *, timeout_ms: int | None, default_m
 
 def limit_max_age(response: HttpResponseBase, seconds: int) -> int:
     """Set `max-age`, unless the view's is lower, and give it. Django's own helper raises on some that views send."""
-    response.headers["Cache-Control"], seconds = _with_max_age(response.get("Cache-Control", ""), seconds)
+    cache_control, seconds = _with_max_age(response.get("Cache-Control", ""), seconds)
+    set_header(response, "Cache-Control", cache_control)
     return seconds
 
 

@@ -20,28 +20,27 @@ from django_resicache._core.steps import Steps
 
 from . import attributes, freshness, hole_filling
 from .holes import ENCODED_MARKER, Hole
+from .own_headers import set_header
 from .reads import CONDITIONS
 from .status import report
 
 _BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
 _DIFFERENT_EACH_TIME = frozenset(("age", "cache-control", "cache-status", "date", "etag", "expires", "last-modified"))
-# An attribute of the stored response, since earlier releases read only a tuple of four. Their own pages lack it.
-_INITIAL_AGE = "_resicache_initial_age_ms"
-_BROWSER_SECONDS = "_resicache_browser_s"
 _date = functools.lru_cache(maxsize=256)(http_date)
 
 
 class Page(NamedTuple):
-    """The first four fields are stored, as a plain tuple. Any holes come fifth, so earlier releases pass it over."""
+    """It is stored as a plain tuple of the first seven fields. The first release passes over any but one of four."""
 
     vary: tuple[str, ...]  # The items of the request that it depends on.
     variant: str  # A digest of their values, in the request that it answered.
     max_age_s: int | None  # None if the view set its own `Expires`.
     response: Any
+    holes: Mapping[str, Hole]  # By the markers that stand for them in the body.
+    browser_s: int | None  # The longest that a browser may keep it, if that is not the rest of its timeout.
     age_ms: int
     ttl_ms: int  # Negative if not known.
     timeout_ms: int
-    holes: Mapping[str, Hole]  # By the markers that stand for them in the body.
 
 
 def to_store(
@@ -51,33 +50,36 @@ def to_store(
     response: HttpResponse,
     browser_s: int | None,
     holes: Mapping[str, Hole],
+    *,
+    pickles: bool,
 ) -> tuple[object, ...]:
-    """What `as_page` reads back."""
+    """What `as_page` reads back. A serializer such as msgpack would take plain data, and give back other types."""
     stored = attributes.storable(response)
-    setattr(stored, _INITIAL_AGE, freshness.initial_age_seconds(response) * 1000)
-    if browser_s is not None:
-        setattr(stored, _BROWSER_SECONDS, browser_s)
-    if holes:
-        return vary, variant, max_age_s, stored, {marker: tuple(hole) for marker, hole in holes.items()}
-    return vary, variant, max_age_s, stored
+    return (
+        vary,
+        variant,
+        max_age_s,
+        attributes.flattened(stored) if pickles else stored,
+        {marker: tuple(hole) for marker, hole in holes.items()},
+        browser_s,
+        freshness.initial_age_seconds(response) * 1000,
+    )
 
 
 def as_page(entry: Entry) -> bool:
     """Accepts a stored page that may be served, and adds what Redis's clock says about it."""
-    if type(entry.value) is not tuple or len(entry.value) not in (4, 5):
-        return False
-    vary, variant, max_age_s, response = entry.value[:4]
-    age_ms = getattr(response, _INITIAL_AGE, None)
-    if age_ms is None:  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
-        return False
+    if type(entry.value) is not tuple or len(entry.value) != 7:
+        return False  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
+    vary, variant, max_age_s, stored, holes, browser_s, age_ms = entry.value
+    response = attributes.restored(stored)
     if entry.ttl_ms >= 0:
         age_ms += entry.age_ms
     elif entry.timeout_ms:  # An entry with a timeout but no TTL is a stale copy.
         if not freshness.may_be_served_stale(response, entry.stale_ms):
             return False
         age_ms += entry.timeout_ms + entry.stale_ms
-    holes = {marker: Hole(*hole) for marker, hole in entry.value[4].items()} if len(entry.value) == 5 else {}
-    entry.value = Page(vary, variant, max_age_s, response, age_ms, entry.ttl_ms, entry.timeout_ms, holes)
+    holes = holes and {marker: Hole(*hole) for marker, hole in holes.items()}
+    entry.value = Page(vary, variant, max_age_s, response, holes, browser_s, age_ms, entry.ttl_ms, entry.timeout_ms)
     return True
 
 
@@ -85,19 +87,19 @@ def difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str | None:
     """Where two stored pages differ. Nowhere, if they are for different visitors."""
     if old[:2] != new[:2]:
         return None
-    old_body, new_body = (ENCODED_MARKER.sub(b"", page[3].content) for page in (old, new))
+    before, after = attributes.restored(old[3]), attributes.restored(new[3])
+    old_body, new_body = (ENCODED_MARKER.sub(b"", response.content) for response in (before, after))
     if old_body != new_body:
         return f"{line_of_difference(old_body, new_body)} of its body"
-    for name in sorted({name.lower() for page in (old, new) for name in page[3].headers} - _DIFFERENT_EACH_TIME):
-        if old[3].get(name) != new[3].get(name):
+    for name in sorted({name.lower() for name in (*before.headers, *after.headers)} - _DIFFERENT_EACH_TIME):
+        if before.get(name) != after.get(name):
             return f"its header {name.title()}"
-    old_holes, new_holes = (list(page[4].values()) if len(page) > 4 else [] for page in (old, new))
-    return first_difference(old_holes, new_holes, name="holes")
+    return first_difference(list(old[4].values()), list(new[4].values()), name="holes")
 
 
 def stamp(response: Any, max_age_s: int | None, age_s: int) -> None:
     if max_age_s is not None:
-        response.headers["Expires"] = _date(int(time.time()) + max_age_s - age_s)
+        set_header(response, "Expires", _date(int(time.time()) + max_age_s - age_s))
 
 
 def limit_for_browsers(response: Any, max_age_s: int | None, browser_s: int | None, age_s: int) -> None:
@@ -142,12 +144,12 @@ def serve(request: HttpRequest, page: Page) -> Steps[Any]:
     if page.holes:
         yield from hole_filling.fill(request, page.response, page.holes)
     age_s = page.age_ms // 1000
-    if (browser_s := getattr(page.response, _BROWSER_SECONDS, None)) is None:
+    if page.browser_s is None:
         stamp(page.response, page.max_age_s, age_s)
     else:
-        limit_for_browsers(page.response, page.max_age_s, browser_s, age_s)
+        limit_for_browsers(page.response, page.max_age_s, page.browser_s, age_s)
     response = conditional(request, page.response, has_holes=bool(page.holes))
-    response.headers["Age"] = str(age_s)
+    set_header(response, "Age", str(age_s))
     if page.ttl_ms >= 0:
         return report(response, f"hit; ttl={page.ttl_ms // 1000}")
     return report(response, "fwd=stale; detail=stale-if-error" if page.timeout_ms else "fwd=miss; collapsed")

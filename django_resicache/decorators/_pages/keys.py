@@ -45,6 +45,7 @@ def query_without(query: str, ignored: re.Pattern[str] | None) -> str:
     return "&".join(part for part in query.split("&") if not ignored.match(unquote_plus(part.partition("=")[0])))
 
 
+@functools.lru_cache(maxsize=1024)
 def url_tag(path: str, query: str) -> str:
     """It leaves out the host and the parameters' order, so that a purge needs neither."""
     return PREFIX + digest(f"{path}?{sorted(parse_qsl(query, keep_blank_values=True)) if query else []}")

@@ -6,6 +6,7 @@ goes on to a key made from its own values of those items. So there is no separat
 A process remembers each URL's items, to go straight to the right copy, but checks what it finds against the request.
 """
 
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -13,14 +14,14 @@ from typing import Any, TypeVar
 from django_resicache._backend.context.variants import SLOT_DIGITS, Variants
 from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.engine import Engine
-from django_resicache._backend.requests import LoadRequest
+from django_resicache._backend.requests import LoadRequest, Outcome
 from django_resicache._core.digests import digest
 from django_resicache._core.envelope import Entry
 from django_resicache._core.load.conditional import with_facts
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import running_scopes
 from django_resicache._core.load.tally import Tally
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Either, Steps
 
 from . import http, status
 from .visitor import Variant, Visitor
@@ -85,7 +86,11 @@ class PageFinder:
                 compare=http.difference,
                 suits=lambda page: visitor.has_variant(page.vary, page.variant),
             )
-            if (outcome := (yield from self._variants.steps(engine, asked))) is None:
+            outcome = yield Either(
+                functools.partial(self._variants.load, engine, asked),
+                functools.partial(self._variants.aload, engine, asked),
+            )
+            if not isinstance(outcome, Outcome) and (outcome := (yield from outcome)) is None:
                 break
             if outcome.deferred:
                 return outcome.deferred

@@ -69,6 +69,7 @@ class Render:
         late_vary: LateVary,
         tally: Tally,
         address: Address,
+        pickles: bool,
     ) -> None:
         """`query` is the query string without its ignored parameters.
 
@@ -83,7 +84,7 @@ class Render:
         self._visitor, self._on_personal, self._late_vary = visitor, on_personal, late_vary
         self._began_s = time.monotonic()
         self._call_view, self._tally, self._address = call_view, tally, address
-        self._named_tags = pending.named_tags
+        self._named_tags, self._pickles = pending.named_tags, pickles
         self._holes = PageHoles(
             request,
             # Unless Django's middleware has seen the request, nothing would set the cookie on a hit.
@@ -337,4 +338,5 @@ class Render:
         http.stamp(response, max_age_s, age_s)
         if not response.has_header("ETag"):
             set_response_etag(response)
-        return http.to_store(items, variant.digest, max_age_s, response, browser_s, self._holes.by_marker)
+        holes = self._holes.by_marker
+        return http.to_store(items, variant.digest, max_age_s, response, browser_s, holes, pickles=self._pickles)

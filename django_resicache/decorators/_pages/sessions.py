@@ -2,8 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -39,8 +38,11 @@ def key_of(session: object) -> str | None:
     """None if there is no session, or it is sure to be empty. This neither loads it nor counts as a read."""
     if not isinstance(session, SessionBase):
         return None if session is None else ""
-    with _accounted():
+    token = _accounted_for.set(True)
+    try:
         return None if session.is_empty() else session.session_key or ""
+    finally:
+        _accounted_for.reset(token)
 
 
 def value_of(session: Any, key: str, item: str) -> object:
@@ -67,15 +69,6 @@ def watch() -> None:
         setattr(SessionBase, name, original.getter(_reading_all(original.fget)))
 
 
-@contextmanager
-def _accounted() -> Iterator[None]:
-    token = _accounted_for.set(True)
-    try:
-        yield
-    finally:
-        _accounted_for.reset(token)
-
-
 def _note(session: SessionBase, name: object) -> None:
     item, read = SESSION + name if isinstance(name, str) else SESSION, vars(session).setdefault(_READ, {})
     if item not in read:
@@ -86,8 +79,11 @@ def _reading_one(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def read(session: SessionBase, key: object, *args: Any, **kwargs: Any) -> Any:
         _note(session, key)
-        with _accounted():
+        token = _accounted_for.set(True)
+        try:
             return method(session, key, *args, **kwargs)
+        finally:
+            _accounted_for.reset(token)
 
     return read
 
@@ -96,8 +92,11 @@ def _areading_one(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     async def read(session: SessionBase, key: object, *args: Any, **kwargs: Any) -> Any:
         _note(session, key)
-        with _accounted():
+        token = _accounted_for.set(True)
+        try:
             return await method(session, key, *args, **kwargs)
+        finally:
+            _accounted_for.reset(token)
 
     return read
 

@@ -3,6 +3,7 @@
 Django does, between `begin` and `finish`. So transactions, and the hooks for exceptions and templates, stay Django's.
 """
 
+import functools
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -40,29 +41,39 @@ class SiteRender(Render):
 class Passage:
     """One request's. Its `with` block surrounds the rest of Django's handler, which calls `begin`."""
 
-    def __init__(self, get_response: Callable[[], Any]) -> None:
-        self._call_view = Either(get_response, get_response)
-        self.watching = ExitStack()
-        self.error: BaseException | None = None  # What the view or its template raised.
-        self._outcome: SiteRender | Bypass | None = None
+    outcome: SiteRender | Bypass | None = None  # None after a hit, which leaves nothing to finish.
+    error: BaseException | None = None  # What the view or its template raised.
+    _watching: ExitStack | None = None
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any], request: HttpRequest) -> None:
+        call_view = functools.partial(get_response, request)
+        self._call_view = Either(call_view, call_view)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exc_info: Any) -> None:
+        if self._watching:
+            self._watching.__exit__(*exc_info)
 
     def begin(self, options: Options, request: HttpRequest, args: Any, kwargs: Any) -> Steps[Any]:
         """Gives the stored page, or None if Django is to call the view."""
-        if self._outcome:  # The render has lost a hole, so the view is being called again.
+        if self.outcome:  # The render has lost a hole, so the view is being called again.
             return None
         outcome = yield from look_up(options, request, args, kwargs, call_view=self._call_view, render_class=SiteRender)
-        if not isinstance(outcome, SiteRender | Bypass):
+        if not isinstance(outcome, (SiteRender, Bypass)):
             return outcome
-        self._outcome = outcome
+        self.outcome = outcome
         if isinstance(outcome, SiteRender):
             outcome.watch()
-            self.watching.enter_context(outcome.conduct.watched())
-            self.watching.enter_context(outcome.running())
+            self._watching = ExitStack()
+            self._watching.enter_context(outcome.conduct.watched())
+            self._watching.enter_context(outcome.running())
         return None
 
     def finish(self, response: Any) -> Steps[Any]:
         """Gives the response to send. Django has rendered this one, or made it from an exception."""
-        render = self._outcome
+        render = self.outcome
         if not isinstance(render, SiteRender):
             return render.finish(response) if render else response
         if self.error:
@@ -82,9 +93,9 @@ class Passage:
 
     def fail(self, error: BaseException) -> Steps[Any]:
         """For what Django lets through, such as a cancellation. The lease must still be given up."""
-        if not isinstance(self._outcome, SiteRender):
+        if not isinstance(self.outcome, SiteRender):
             raise error
-        return (yield from self._outcome.failed(error))
+        return (yield from self.outcome.failed(error))
 
 
 def has_own_cache_page(view: Callable[..., Any]) -> bool:

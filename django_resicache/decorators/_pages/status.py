@@ -11,6 +11,8 @@ from django.conf import settings
 
 from django_resicache._core.load.reasons import Reason
 
+from .own_headers import set_header
+
 # Others can see the header. These codes tell of the site's writes and faults, so they are for `DEBUG` alone.
 _ONLY_FOR_DEBUG = frozenset(("overtaken", "untracked", "outage", "transaction", "timeout", "unserializable"))
 _IN_THE_HEADER = {"session": "cookie", "authorization": "user"}
@@ -59,7 +61,7 @@ def report(response: Any, status: str, reason: Reason | None = None) -> Any:
     """Add our part of the header, after that of any cache nearer the origin."""
     if hasattr(response, "headers"):
         earlier, ours = response.headers.get("Cache-Status"), f"resicache; {status}{_detail(reason) if reason else ''}"
-        response.headers["Cache-Status"] = f"{earlier}, {ours}" if earlier else ours
+        set_header(response, "Cache-Status", f"{earlier}, {ours}" if earlier else ours)
     return response
 
 

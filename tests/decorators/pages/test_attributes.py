@@ -116,7 +116,7 @@ def test_a_lazy_user_in_an_attribute_makes_the_page_personal(site, transactional
     assert [site.visitor(name).get().viewer.username for name in ("ann", "bob")] == ["ann", "bob"]
 
 
-def test_an_earlier_releases_page_is_replaced_by_one_that_it_can_read(site, backend):
+def test_an_earlier_releases_page_is_replaced_by_one_that_it_passes_over(site, backend):
     site.serve(cache_page(60), with_attributes(templated, brand="tea"))
     site.get()
     key = page_key(backend)
@@ -124,5 +124,5 @@ def test_an_earlier_releases_page_is_replaced_by_one_that_it_can_read(site, back
     backend.set(key, ((), "", 60, HttpResponse("page")), 60, tags=key.rpartition(".")[0])
     response = site.get()
     assert (status(response), response.brand) == ("fwd=miss; stored", "tea")
-    vary, variant, max_age, stored = backend.get(key)
-    assert (vary, variant, max_age, type(stored), stored.brand) == ((), "", 60, HttpResponse, "tea")
+    assert len(backend.get(key)) != 4  # It takes only a tuple of four.
+    assert site.get().brand == "tea"
