@@ -6,18 +6,25 @@ import logging
 import pickle
 import socket
 import statistics
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import django
+from django.apps import apps
+from django.conf import settings
 from django.core.cache import caches
+from django.core.management import call_command
 from django.http import HttpResponse
 from django.test import RequestFactory
 from django.views.decorators.cache import cache_page as djangos_cache_page
 
 from django_resicache.decorators import cache_page
+from tests.support.relay import Relay
 from tests.support.servers import any_redis, eventually
 
 from .harness import BACKENDS, PATIENCE, configure, describe, forking, microseconds, p99, print_table
@@ -41,6 +48,7 @@ MANY = {f"many{number}": FLAT for number in range(100)}
 TIMEOUT = 3600
 TASKS, GETS_PER_TASK = 50, 10
 WRITES = 500
+DEPENDENCIES = 50
 
 
 def checked(call, expected):
@@ -147,6 +155,44 @@ def cells(times, columns, rivals):
     ]
 
 
+def tracked_page(alias, rows):
+    """A call that is a hit. Its page read this many rows by primary key, and so depends on each."""
+
+    @cache_page(TIMEOUT, cache=alias)
+    def view(request):
+        for pk in range(rows):
+            apps.get_model("auth.Group").objects.filter(pk=pk).exists()
+        return HttpResponse("x" * 1000)
+
+    call = partial(view, RequestFactory().get(f"/rows/{rows}/"))
+    eventually(lambda: "; hit" in call()["Cache-Status"], what="the page is stored")
+    return call
+
+
+def tracked_hits(url, port, rounds):
+    """Run it in a process of its own, since no other row has a database or `TRACK`."""
+    with tempfile.TemporaryDirectory() as folder, Relay(port) as relay:
+        tracked = {"BACKEND": BACKENDS[OURS], "LOCATION": url, "OPTIONS": {"TRACK": "__all__", "STATS": False}}
+        settings.configure(
+            CACHES={"default": tracked, "relayed": tracked | {"LOCATION": relay.url}},
+            DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(folder, "site.db")}},
+            INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "django_resicache"],
+            ALLOWED_HOSTS=["*"],
+            SECRET_KEY="for benchmarks only",
+        )
+        django.setup()
+        call_command("migrate", verbosity=0)
+        none, many = microseconds([tracked_page("default", rows) for rows in (0, DEPENDENCIES)], rounds, 100)
+        relayed = tracked_page("relayed", DEPENDENCIES)
+        with relay.recorded() as writes:
+            for _ in range(100):
+                relayed()
+        reads = [write for write in writes if b"MGET" in write]  # Background threads use the relay too.
+        assert reads[0].count(b"~tag:data:") >= DEPENDENCIES
+        logging.disable(logging.WARNING)  # The relay is about to go.
+    return ["tracked page hit", f"{none:.1f}", f"{many:.1f}", f"{many / none:.2f}", f"{len(reads) / 100:g}"]
+
+
 def local_hits(names, rounds):
     for label, key, value in (("flat 1 KB dict", "flat", FLAT), ("nested 1 KB dict", "nested", NESTED)):
         calls = {OURS: partial(caches[LOCAL].get_or_set, key, no_load, TIMEOUT)}
@@ -219,6 +265,8 @@ def main():
     arguments = parser.parse_args()
     names = [name for name, (backend, _) in CONTENDERS.items() if find_spec(backend.partition(".")[0])]
     with any_redis() as server:
+        with ProcessPoolExecutor(1, forking) as process:
+            tracked = process.submit(tracked_hits, server.url, server.port, arguments.rounds).result()
 
         def alias(prefix, backend, options):
             return {prefix: {"BACKEND": backend, "LOCATION": server.url, "KEY_PREFIX": prefix, "OPTIONS": options}}
@@ -250,6 +298,7 @@ def main():
         ["µs per call", *columns, *(f"Ours ÷ {name}" for name in rivals)],
         [[label, *cells(times, columns, rivals)] for label, times in results.items()],
     )
+    print_table(["µs per call", "No dependencies", f"{DEPENDENCIES} rows", "Ratio", "Round trips"], [tracked])
     print_table(["µs per hit in the process", f"{CACHEX}, `tracking`", f"{OURS}, `LOCAL`", "Ratio"], hits)
     print_table(
         ["`LOCAL`", "Median", "p99"],
