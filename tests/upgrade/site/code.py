@@ -1,0 +1,127 @@
+"""The site's functions and views, and all that a test's expression may name."""
+
+# ruff: noqa: F401
+import functools
+import os
+import sys
+import time
+from unittest import mock
+
+from django.conf import settings
+from django.contrib.sessions.backends.cache import SessionStore
+from django.core.cache import cache, caches
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.db.models import F
+from django.http import HttpResponse
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from django.urls import path
+from django.utils import translation
+from django.views.decorators.cache import cache_page as djangos_cache_page
+from django_redis import get_redis_connection
+
+from django_resicache import tasks
+from django_resicache.decorators import cache_page, cached, purge_page
+from django_resicache.models import flush
+from tests.support.commands import resicache, resicache_json
+
+from .models import Post, Product, Stock, Ticket
+
+HOUR = 3600
+
+
+def load():
+    """Says which release loaded a value, and how many loads there have been in all."""
+    redis = get_redis_connection()
+    number = redis.incr("loads")
+    while redis.exists("hold"):
+        time.sleep(0.01)
+    return f"{settings.RELEASE_NAME} {number}"
+
+
+def query():
+    """As `load`, with a query, as most real loaders have."""
+    Stock.objects.exists()
+    return load()
+
+
+def translated():
+    return f"{load()} in {translation.get_language()}"
+
+
+def nested():
+    """As `load`, with an entry of another alias."""
+    caches["zlib"].get_or_set("inner", lambda: 1)
+    return load()
+
+
+def fail():
+    raise RuntimeError("The source is down.")
+
+
+@functools.cache
+def function(loader, alias="default"):
+    return cached(HOUR, cache=alias, name=loader.__name__, tags=["functions"])(lambda: loader())
+
+
+def in_language(language, call):
+    with translation.override(language):
+        return call()
+
+
+def view(request):
+    return HttpResponse(query())
+
+
+urlpatterns = [
+    path("page/", cache_page(HOUR, tags=["pages"])(view)),
+    path("djangos/", djangos_cache_page(HOUR)(view)),
+]
+
+
+def get(url):
+    return Client().get(url).content.decode()
+
+
+def row(manager, **lookup):
+    try:
+        return manager.get_cached(**lookup)
+    except manager.model.DoesNotExist:
+        return None
+
+
+def count_queries(call):
+    with CaptureQueriesContext(connection) as queries:
+        call()
+    return len(queries)
+
+
+def atomically(call):
+    with transaction.atomic():
+        call()
+
+
+def add_view(pk):
+    Post.objects.update_later(pk, views=F("views") + 1)
+
+
+def views(pk):
+    """As shown, and as the database has them."""
+    return Post.objects.get_cached(pk=pk).views, Post.objects.get(pk=pk).views
+
+
+def flush_until(name):
+    """End this process as a kill would, when a flush comes to this function. The first release's only."""
+    with mock.patch(f"django_resicache.models._flushing.{name}", side_effect=lambda *args: os._exit(1)):
+        flush()
+
+
+def make_due(alias, key):
+    """As if five sixths of its hour had passed."""
+    get_redis_connection(alias).expire(caches[alias].make_key(key), HOUR // 6)
+
+
+def expire(alias, key):
+    """As if its timeout had passed."""
+    get_redis_connection(alias).delete(caches[alias].make_key(key))

@@ -1,0 +1,31 @@
+# ruff: noqa: DJ001, DJ008
+from django.db import models
+
+from django_resicache.models import CachedManager
+
+
+class Product(models.Model):
+    slug = models.SlugField(unique=True, null=True)
+    price = models.IntegerField(default=0)
+
+    objects = CachedManager(lookups=["slug"])
+    on_stale = CachedManager(lookups=["slug"], cache="stale")
+    on_cluster = CachedManager(lookups=["slug"], cache="cluster")
+    on_restricted = CachedManager(lookups=["slug"], cache="restricted")
+
+
+class Stock(models.Model):
+    count = models.IntegerField(default=0)
+
+    objects = CachedManager(strategy="write-through")
+
+
+class Post(models.Model):
+    views = models.IntegerField(default=0)
+    note = models.TextField(default="")
+
+    objects = CachedManager(write_behind=["views", "note"])
+
+
+class Ticket(models.Model):
+    objects = CachedManager(bloom=1000)
