@@ -112,6 +112,8 @@ def execute(run: Callable[..., T], sql: Any, params: Any, many: bool, context: d
     connection = context["connection"]
     text = sql.as_string(connection.connection) if hasattr(sql, "as_string") else str(sql)
     lower = text.lower()
+    if lower.startswith("select ") and ";" not in lower and "set_config" not in lower:  # Most statements.
+        return run(sql, params, many, context)
     changes = any(word in lower for word in _CHANGE_WORDS) and _CHANGES.search(lower)
     may_undo = lower.startswith(("rollback", "commit", "abort", "end"))
     if not (changes or may_undo) or (session := find(connection)) is None:
