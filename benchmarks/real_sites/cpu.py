@@ -48,7 +48,10 @@ def writes(deployment, uncached, cached):
     every_path, requests = _paths_and_requests(deployment)
     processes = [uncached, cached, deployment.process(contenders.pages_and_queries)]
     with deployment.writing(max(WRITES_PER_SECOND)):  # The table is of a site that has been busy for a while.
-        take_turns(processes, traffic.popular_paths(every_path, requests, seed=0))
+        take_turns(processes[:1], every_path[:TURN])
+        busy_paths = traffic.popular_paths(every_path, 2 * requests, seed=0)
+        for serving in [process.submit(serve, busy_paths) for process in processes[1:]]:
+            serving.result()
     for rate in sorted(WRITES_PER_SECOND, reverse=True):
         with deployment.writing(rate):
             plain, *ours = take_turns(processes, traffic.popular_paths(every_path, requests, seed=rate))

@@ -16,7 +16,7 @@ from .crowd import Result, visit
 from .processes import Deployment
 from .server import Server
 
-REQUESTS_PREPARED = 50_000  # For a turn. They are repeated if that is too few.
+REQUESTS_PREPARED = 20_000  # For a turn. They are repeated if that is too few.
 SETTLING_S = 1
 COLUMNS = ["Requests a second", "p99", "Queries a request", "Hit rate", "Stale responses"]
 

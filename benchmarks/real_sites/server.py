@@ -40,9 +40,10 @@ class Server:
             self.editions = self._stack.enter_context(_shared(self._editions_path))
             arguments = json.dumps([self.deployment.site, self._contender.__name__, *self.deployment.place])
             options = [f"--bind=unix:{self.address}", f"--workers={WORKERS}", "--preload", "--log-level=warning"]
+            options += ["--no-control-socket", "--graceful-timeout=0"]
             self._process = self._stack.enter_context(
                 subprocess.Popen(
-                    [sys.executable, "-m", "gunicorn", *options, "--no-control-socket", f"{__name__}:application()"],
+                    [sys.executable, "-m", "gunicorn", *options, f"{__name__}:application()"],
                     env=os.environ | {_ARGUMENTS: arguments},
                     cwd=ROOT,
                 )

@@ -54,7 +54,7 @@ SITES = {
         ),
         _retitle_a_page,
         written_paths=slice(None),
-        cpu_requests=200,
+        cpu_requests=150,
     ),
     "Oscar": Site(
         shop.SETTINGS,
@@ -68,6 +68,6 @@ SITES = {
         ),
         _change_stock,
         written_paths=slice(2),
-        cpu_requests=40,
+        cpu_requests=30,
     ),
 }
