@@ -107,7 +107,7 @@ def _check_the_stale_count(original):
     paths = original.paths[:20]
     with _serving(original, OURS, editor=contenders.no_cache) as server:
         before = _warm(server, paths * 2)
-        server.edit_for(0).result()
+        server.edit([0]).result()
         after = _warm(server, paths)
     _say(f"{original.site}: an edit that the cache is not told of left {after.stale} of {after.requests} pages stale")
     assert not before.stale, "Fresh pages were counted as stale."

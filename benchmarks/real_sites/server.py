@@ -49,7 +49,7 @@ class Server:
                 )
             )
             self._stack.callback(self._process.terminate)
-            self._first_edit = self.edit_for(0)  # The slowest, since it starts the editor's process.
+            self._first_edit = self.edit([0])  # The slowest, since it starts the editor's process.
             self._stack = self._stack.pop_all()
         return self
 
@@ -61,10 +61,14 @@ class Server:
         eventually(lambda: os.path.exists(self.address) or self._process.poll() is not None, 120, "gunicorn listens")
 
     def edit_for(self, seconds):
-        """Start the edits that are due in this time, or else one. Popular items are edited most. Gives a future."""
+        """Start the edits that are due in this time. Popular items are edited most."""
         count = max(1, round(seconds / self.editing.every_s))
         items = traffic.popular_paths(range(self.editing.items), self._edits + count, seed=1)[self._edits :]
         self._edits += count
+        return self.edit(items)
+
+    def edit(self, items):
+        """Gives a future."""
         return self.deployment.editor.submit(_edit, self.deployment.site, items, self._editions_path)
 
 
