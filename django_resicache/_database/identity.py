@@ -134,7 +134,7 @@ def _ask(connection: Any) -> Answer:
     return answer
 
 
-def fetch(connection: Any, sql: str, params: list[str] | None = None) -> tuple[Any, ...]:
+def fetch(connection: Any, sql: str, params: list[Any] | None = None) -> tuple[Any, ...]:
     # Execute wrappers see it, since it may begin a snapshot. A site's `assertNumQueries` doesn't.
     with connection.wrap_database_errors, connection.make_cursor(connection.create_cursor()) as cursor:
         cursor.execute(sql, params)

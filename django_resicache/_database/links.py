@@ -3,6 +3,7 @@
 Tables go by their bare names, in lower case, so those of all schemas are taken together.
 """
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -16,13 +17,15 @@ MOST_DATABASES = 256
 LONGEST_NAME = 63  # PostgreSQL cuts the rest off.
 EVERY_TABLE = "*"  # The source of a site's own function, of a view that calls one, or of one that we may not read.
 
+_CUSTOM_SETTING = re.compile(r"[^\W\d][\w$]*(?:\.[\w$]+)+")  # Such as "app.tenant".
+
 Edges = dict[str, set[str]]
 
 # Each gives rows of a kind of link, the name that it starts from, and the name (or the SQL) that it leads to.
 _QUERIES = {
     "postgresql": """
         WITH views AS (
-            SELECT relname, refclassid, refobjid FROM pg_rewrite
+            SELECT relname, ev_class, refclassid, refobjid FROM pg_rewrite
                 JOIN pg_class ON pg_class.oid = ev_class AND relkind = 'v'
                 JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
             WHERE relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
@@ -30,6 +33,9 @@ _QUERIES = {
             SELECT parent.relname AS parent, child.relname AS child, confdeltype, confupdtype FROM pg_constraint
                 JOIN pg_class parent ON parent.oid = confrelid JOIN pg_class child ON child.oid = conrelid
             WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')
+        ), functions AS (
+            SELECT prosrc, prosqlbody FROM pg_proc WHERE prokind = 'f' AND EXISTS (SELECT FROM pg_policy)
+                AND pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
         )
         SELECT 'view', views.relname::text, source.relname::text FROM views
             JOIN pg_class source ON refclassid = 'pg_class'::regclass AND source.oid = refobjid
@@ -49,11 +55,15 @@ _QUERIES = {
             JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = pg_policy.oid AND refobjid <> polrelid
             LEFT JOIN pg_class source ON refclassid = 'pg_class'::regclass AND source.oid = refobjid
             WHERE refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass)
-        UNION SELECT 'setting', (regexp_matches(code, 'current_setting\\s*\\(\\s*''([^'']+)', 'gi'))[1], '' FROM (
-            SELECT pg_get_expr(polqual, polrelid) AS code FROM pg_policy
-            UNION ALL SELECT pg_get_functiondef(oid) FROM pg_proc WHERE prokind = 'f' AND EXISTS (SELECT FROM pg_policy)
-                AND pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
-        ) policies_and_what_they_may_call
+        UNION SELECT 'literal', (regexp_matches(prosrc, $$'([\\w.]+)'$$, 'g'))[1], '' FROM functions
+        UNION SELECT 'constant', (regexp_matches(tree, ':consttype (?:25|1043) [^][{}]*\\[([^]]*)', 'g'))[1], '' FROM (
+            -- Turning these back into SQL would wait for any lock on their tables.
+            SELECT polqual::text AS tree FROM pg_policy
+            UNION ALL SELECT prosqlbody::text FROM functions
+            UNION ALL SELECT ev_action::text FROM pg_rewrite
+                WHERE ev_class IN (SELECT ev_class FROM views) AND EXISTS (SELECT FROM pg_policy)
+        ) policies_and_what_they_may_use
+        UNION SELECT 'readable', name, '' FROM pg_settings WHERE EXISTS (SELECT FROM pg_policy)
         UNION SELECT 'delete', parent, child FROM keys WHERE confdeltype IN ('c', 'n', 'd')
         UNION SELECT 'update', parent, child FROM keys WHERE confupdtype IN ('c', 'n', 'd')
     """,
@@ -83,6 +93,11 @@ def folded(name: str) -> str:
     return name.lower()[:LONGEST_NAME]
 
 
+def _text_of_constant(numbers: str) -> str:
+    """A stored expression spells a string as its bytes, which may be signed. The first four are its length."""
+    return bytes(int(number) % 256 for number in numbers.split()[4:]).decode(errors="replace")
+
+
 class Links:
     def __init__(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
         self.views: set[str] = set()
@@ -91,17 +106,22 @@ class Links:
         self.on_delete: Edges = defaultdict(set)  # The tables that the database changes when it deletes a row.
         self.on_update: Edges = defaultdict(set)
         self.secured: set[str] = set()  # The tables that have row-level security.
-        self.policy_settings: set[str] = set()  # The settings of a session that its policies may read.
+        strings, readable = set(), set()
         for kind, start, end in rows:
             if kind == "secured":
                 self.secured.add(folded(start))
-            elif kind == "setting":
-                self.policy_settings.add(start)
+            elif kind == "readable":
+                readable.add(start.lower())
+            elif kind in ("literal", "constant"):
+                strings.add((start if kind == "literal" else _text_of_constant(start)).lower())
             elif not end:
                 self._add(kind, folded(start), EVERY_TABLE)
             else:
                 for name in names_in(end) if kind == "definition" else [end]:
                     self._add(kind, folded(start), folded(name))
+        # The settings of a session that policies may read. Any string may be passed on to `current_setting`.
+        # Asking for a built-in one that the role may not read would fail the site's transaction.
+        self.policy_settings = sorted(name for name in strings if name in readable or _CUSTOM_SETTING.fullmatch(name))
 
     def _add(self, kind: str, start: str, end: str) -> None:
         if kind == "delete":

@@ -15,9 +15,10 @@ def applies_to(connection: Any, sql: str) -> bool:
     return bool(known.policy_settings and known.secured & reach.names_read(known, sql))
 
 
-def settings_of(connection: Any) -> tuple[tuple[str, str], ...]:
-    """The session's values of the settings that a policy may read. It makes a query."""
+def settings_of(connection: Any) -> tuple[tuple[str, str | None], ...]:
+    """The session's values of the settings that a policy may read, or None for one that is unset. It makes a query."""
+    connection.cursor().close()  # Connects, and lets a tenant backend make its settings.
     known = reach.links_of(connection)
-    names = sorted(known.policy_settings) if known else []
-    calls = ", ".join(["coalesce(current_setting(%s, true), '')"] * len(names))
-    return tuple(zip(names, identity.fetch(connection, f"SELECT {calls}", names), strict=True))
+    names = known.policy_settings if known else []
+    sql = "SELECT array(SELECT current_setting(name, true) FROM unnest(%s::text[]) name)"
+    return tuple(zip(names, identity.fetch(connection, sql, [names])[0], strict=True))

@@ -1,8 +1,11 @@
 """Under PostgreSQL's row-level security, a session's setting decides which rows a query gives."""
 
-import pytest
-from django.db import connections
+from contextlib import closing
 
+import pytest
+from django.db import connections, transaction
+
+from django_resicache._database import links
 from django_resicache.decorators import cached
 from django_resicache.models._tables import registry
 from tests.shop.models import Category, Product
@@ -14,7 +17,11 @@ pytestmark = pytest.mark.databases("postgres")
 POLICIES = {
     "setting": "name = current_setting('app.tenant', true)",
     "function": "name = tenant()",
+    "argument": "name = setting('app.customer')",
+    "view": "name IN (SELECT name FROM viewer)",
+    "built-in": "name = current_setting('application_name')",
 }
+SETTINGS = ("app.tenant", "app.customer", "app.viewer", "application_name")
 
 
 @pytest.fixture
@@ -25,17 +32,20 @@ def secure(database):
         for statement in statements:
             sql(database, statement)
 
-    def set_up(policy):
+    def set_up(policy, function="SELECT current_setting(name, true)"):
         Product.objects.bulk_create([Product(pk=1, name="north"), Product(pk=2, name="south")])
         run(
             "CREATE ROLE tenants",  # A superuser is above the policies.
+            "CREATE VIEW viewer AS SELECT current_setting('app.viewer', true) AS name",
+            f"CREATE FUNCTION setting(name text) RETURNS text STABLE LANGUAGE sql AS $${function}$$",
             "GRANT ALL ON ALL TABLES IN SCHEMA public TO tenants",
             "CREATE FUNCTION tenant() RETURNS text STABLE LANGUAGE sql RETURN current_setting('app.tenant', true)",
             "ALTER TABLE shop_product ENABLE ROW LEVEL SECURITY",
             f"CREATE POLICY own ON shop_product USING ({policy})",
             "SET ROLE tenants",
         )
-        return lambda tenant: run(f"SET app.tenant = '{tenant}'")
+        read = [name for name in SETTINGS if name.removeprefix("app.") in policy]
+        return lambda tenant: run(*(f"SET {name} = '{tenant}'" for name in read))
 
     yield set_up
     for table in registry.tables.values():
@@ -44,7 +54,8 @@ def secure(database):
     run(
         "DROP POLICY own ON shop_product",
         "ALTER TABLE shop_product DISABLE ROW LEVEL SECURITY",
-        "DROP FUNCTION tenant",
+        "DROP FUNCTION tenant, setting",
+        "DROP VIEW viewer",
         "DROP OWNED BY tenants",
         "DROP ROLE tenants",
     )
@@ -83,3 +94,46 @@ def test_a_result_follows_the_tables_that_a_policy_reads(make_cache, database, s
     assert function() == ["north"]
     Category.objects.update(name="south")
     assert function() == ["south"]
+
+
+def test_a_setting_that_is_empty_is_not_one_that_is_unset(make_cache, database, secure):
+    make_cache("default")
+    switch = secure("current_setting('app.tenant', true) IS NULL OR name = tenant()")
+    function = cached(names)
+    assert sorted(function()) == ["north", "south"]
+    switch("")
+    assert function() == []
+
+
+def test_a_setting_that_the_role_may_not_read_fails_no_transaction(make_cache, database, secure):
+    make_cache("default")
+    switch = secure(POLICIES["setting"], function="SELECT current_setting('data_directory')")
+    switch("north")
+    with transaction.atomic(using=database):
+        assert cached(names)() == ["north"]
+
+
+def test_a_hit_needs_no_open_connection(make_cache, database, secure):
+    make_cache("default")
+    secure(POLICIES["setting"])
+    calls = []
+
+    @cached
+    def function():
+        calls.append(names())
+
+    for _ in range(3):
+        connections[database].close()
+        function()
+    assert len(calls) == 1
+
+
+def test_a_lock_on_a_secured_table_stops_no_load_of_another(make_cache, database, secure):
+    make_cache("default")
+    secure(POLICIES["setting"])
+    sql(database, "SET lock_timeout = '1s'")
+    links.forget()
+    with closing(connections.create_connection(database)) as migration, migration.cursor() as cursor:
+        cursor.execute("BEGIN; LOCK TABLE shop_product")
+        with transaction.atomic(using=database):
+            assert cached(lambda: Category.objects.count(), key=lambda: "count")() == 0
