@@ -34,36 +34,40 @@ _QUERIES = {
                 JOIN pg_class parent ON parent.oid = confrelid JOIN pg_class child ON child.oid = conrelid
             WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')
         ), functions AS (
-            SELECT prosrc, prosqlbody FROM pg_proc WHERE prokind = 'f' AND EXISTS (SELECT FROM pg_policy)
+            SELECT proname, provolatile, prosrc, prosqlbody, EXISTS (SELECT FROM pg_depend
+                WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND deptype = 'e') AS is_of_extension
+            FROM pg_proc WHERE prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
                 AND pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+        ), trees AS (  -- Turning these back into SQL would wait for any lock on their tables.
+            SELECT proname AS name, prosqlbody::text AS tree FROM functions WHERE NOT is_of_extension
+            UNION ALL SELECT relname, ev_action::text FROM pg_rewrite
+                JOIN (SELECT DISTINCT ev_class, relname FROM views) named USING (ev_class)
+        ), secured AS (
+            SELECT relname AS name FROM pg_class WHERE relrowsecurity
+            UNION SELECT proname FROM functions WHERE NOT is_of_extension AND prosrc ILIKE '%current_setting%'
+            UNION SELECT name FROM trees WHERE tree ~ ':funcid (2077|3294) '  -- The two forms of current_setting.
         )
         SELECT 'view', views.relname::text, source.relname::text FROM views
             JOIN pg_class source ON refclassid = 'pg_class'::regclass AND source.oid = refobjid
         UNION SELECT 'view', relname, '*' FROM views
             JOIN pg_proc ON refclassid = 'pg_proc'::regclass AND pg_proc.oid = refobjid AND provolatile <> 'i'
-        UNION SELECT 'view', proname, '*' FROM pg_proc
-            WHERE provolatile <> 'i' AND prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
-                AND pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
-                AND NOT EXISTS (SELECT FROM pg_depend
-                    WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND deptype = 'e')
+        UNION SELECT 'view', proname, '*' FROM functions WHERE provolatile <> 'i' AND NOT is_of_extension
         UNION SELECT 'partition', parent.relname, child.relname FROM pg_inherits
             JOIN pg_class parent ON parent.oid = inhparent AND parent.relkind IN ('r', 'p')
             JOIN pg_class child ON child.oid = inhrelid
-        UNION SELECT 'secured', relname, '' FROM pg_class WHERE relrowsecurity
-        UNION SELECT 'policy', secured.relname, coalesce(source.relname, '*') FROM pg_policy
-            JOIN pg_class secured ON secured.oid = polrelid
+        UNION SELECT 'secured', name, '' FROM secured
+        UNION SELECT 'policy', guarded.relname, coalesce(source.relname, '*') FROM pg_policy
+            JOIN pg_class guarded ON guarded.oid = polrelid
             JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = pg_policy.oid AND refobjid <> polrelid
             LEFT JOIN pg_class source ON refclassid = 'pg_class'::regclass AND source.oid = refobjid
             WHERE refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass)
         UNION SELECT 'literal', (regexp_matches(prosrc, $$'([\\w.]+)'$$, 'g'))[1], '' FROM functions
+            WHERE EXISTS (SELECT FROM secured)
         UNION SELECT 'constant', (regexp_matches(tree, ':consttype (?:25|1043) [^][{}]*\\[([^]]*)', 'g'))[1], '' FROM (
-            -- Turning these back into SQL would wait for any lock on their tables.
-            SELECT polqual::text AS tree FROM pg_policy
-            UNION ALL SELECT prosqlbody::text FROM functions
-            UNION ALL SELECT ev_action::text FROM pg_rewrite
-                WHERE ev_class IN (SELECT ev_class FROM views) AND EXISTS (SELECT FROM pg_policy)
-        ) policies_and_what_they_may_use
-        UNION SELECT 'readable', name, '' FROM pg_settings WHERE EXISTS (SELECT FROM pg_policy)
+            SELECT polqual::text AS tree FROM pg_policy UNION ALL SELECT tree FROM trees
+            UNION ALL SELECT prosqlbody::text FROM functions WHERE is_of_extension
+        ) code WHERE EXISTS (SELECT FROM secured)
+        UNION SELECT 'readable', name, '' FROM pg_settings WHERE EXISTS (SELECT FROM secured)
         UNION SELECT 'delete', parent, child FROM keys WHERE confdeltype IN ('c', 'n', 'd')
         UNION SELECT 'update', parent, child FROM keys WHERE confupdtype IN ('c', 'n', 'd')
     """,
@@ -105,7 +109,7 @@ class Links:
         self.shown_in: Edges = defaultdict(set)  # The reverse.
         self.on_delete: Edges = defaultdict(set)  # The tables that the database changes when it deletes a row.
         self.on_update: Edges = defaultdict(set)
-        self.secured: set[str] = set()  # The tables that have row-level security.
+        self.secured: set[str] = set()  # Tables with row-level security; views and functions that read a setting.
         strings, readable = set(), set()
         for kind, start, end in rows:
             if kind == "secured":

@@ -1,6 +1,7 @@
 """PostgreSQL's row-level security, under which one query gives each tenant other rows.
 
-A policy goes by the role, which `identity` follows, or by a setting of the session, such as "app.tenant".
+A policy goes by the role, which `identity` follows, or by a setting of the session, such as "app.tenant". A view or a
+function that reads such a setting counts too.
 """
 
 from typing import Any

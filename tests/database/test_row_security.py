@@ -137,3 +137,34 @@ def test_a_lock_on_a_secured_table_stops_no_load_of_another(make_cache, database
         cursor.execute("BEGIN; LOCK TABLE shop_product")
         with transaction.atomic(using=database):
             assert cached(lambda: Category.objects.count(), key=lambda: "count")() == 0
+
+
+@pytest.mark.parametrize(
+    ("definition", "query"),
+    [
+        ("VIEW mine AS SELECT current_setting('app.tenant')", "SELECT * FROM mine"),
+        ("FUNCTION mine() RETURNS text STABLE LANGUAGE sql RETURN current_setting('app.tenant')", "SELECT mine()"),
+        (
+            "FUNCTION mine() RETURNS text STABLE LANGUAGE sql AS $$SELECT current_setting('app.tenant')$$",
+            "SELECT mine()",
+        ),
+    ],
+    ids=["view", "parsed function", "quoted function"],
+)
+def test_a_view_or_function_may_read_the_setting_with_no_policy(make_cache, database, definition, query):
+    make_cache("default")
+
+    @cached
+    def function():
+        with connections[database].cursor() as cursor:
+            cursor.execute(query)
+            return cursor.fetchone()[0]
+
+    sql(database, f"CREATE {definition}")
+    try:
+        for tenant in ("north", "south") * 2:
+            sql(database, f"SET app.tenant = '{tenant}'")
+            assert function() == tenant
+    finally:
+        sql(database, f"DROP {definition.split()[0]} mine")
+        connections[database].close()
