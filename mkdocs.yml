@@ -36,17 +36,18 @@ nav:
       - signing.md
       - testing.md
       - neighbours.md
-  - Operating:
-      - topologies.md
-      - outages.md
+  - Operate:
       - dashboard.md
-      - observability.md
       - command.md
+      - observability.md
+      - outages.md
+      - topologies.md
       - runbook.md
   - Reference:
       - options.md
       - checks.md
       - guarantees.md
       - performance.md
+  - Internals:
       - architecture.md
       - chaos.md
