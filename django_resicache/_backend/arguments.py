@@ -52,7 +52,8 @@ class ExactCalls:
         return self._engine.exact().get_tagged(self._engine.names.key(key, version), default, self._engine.tags(tags))
 
     def get_many(self, keys: Iterable[str], version: int | None = None, client: Any = None) -> Steps[dict[str, Any]]:
-        return self._engine.exact(client).get_many({self._engine.names.key(key, version): key for key in keys})
+        name_of = self._engine.names.key
+        return self._engine.exact(client).get_many({name_of(key, version): key for key in keys})
 
     def set(
         self,

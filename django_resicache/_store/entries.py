@@ -8,6 +8,7 @@ A caller's own pipeline gets one bare SET, since it counts on the replies, and t
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from redis.exceptions import TryAgainError
@@ -145,7 +146,7 @@ def _delete_many(executor: Executor, keys: Sequence[bytes], mode: Mode) -> Steps
 def get_many(executor: Executor, keys: Sequence[bytes], mode: Mode) -> Steps[dict[bytes, bytes | None]]:
     groups = list(executor.groups(keys))
     replies = checked((yield from executor.send([(group, (b"MGET", *group)) for group in groups], mode)))
-    return {key: raw for group, raws in zip(groups, replies, strict=True) for key, raw in zip(group, raws, strict=True)}
+    return dict(zip(chain(*groups), chain(*replies), strict=True))
 
 
 def read_with_ttl(key: bytes, name: bytes | None = None) -> tuple[Command, Command]:
