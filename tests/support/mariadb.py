@@ -39,7 +39,9 @@ class MariaDBServer:
 
     def __enter__(self):
         self.folder = tempfile.mkdtemp(prefix="resicache-")
-        common = ("--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.folder}")
+        # A server that starts deletes the temporary tables that it finds, even those of one that is being installed.
+        folders = f"--datadir={os.path.join(self.folder, 'data')}", f"--tmpdir={self.folder}"
+        common = ("--no-defaults", f"--user={getpass.getuser()}", *folders)
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db", *QUICK], check=True, capture_output=True)
         command = [
             _server_program(),
