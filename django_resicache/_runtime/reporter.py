@@ -60,6 +60,7 @@ class Reporter:
         self._shared_outside_requests: bytes | None = None
         self._reported: tuple[float, dict[str, Any]] | None = None
         self._started_at_s: float | None = None
+        self._has_ended = False  # Then the thread's next report must not put the process back on the list.
         self._worker = Worker("stats", self._tick)
 
     @property
@@ -87,6 +88,7 @@ class Reporter:
         if self._started_at_s is None:
             return
         with self._lock:
+            ending = self._has_ended = ending or self._has_ended
             counts = self._events.counts.copy()
             microseconds = self._microseconds_now()
             state, last = self._state() | {"tracking": self._tracking}, self._reported

@@ -85,8 +85,7 @@ def test_load_times_merged_callers_and_refused_fills(make_cache):
     assert not any(resicache_json("stats", "--reset")["events"].values())
 
 
-def test_counting_adds_no_round_trip(make_cache, relay, monkeypatch):
-    monkeypatch.setattr("django_resicache._runtime.reporter.INTERVAL_S", 600)
+def test_counting_adds_no_round_trip(make_cache, relay):
     trips = []
     for counting in (False, True):
         cache = make_cache(location=relay.url, STATS=counting)
@@ -160,3 +159,13 @@ def test_it_says_when_counting_is_off(backend):
     with pytest.raises(CommandError, match="STATS") as raised:
         resicache("stats")
     assert raised.value.returncode == 4
+
+
+def test_a_process_that_has_ended_is_not_listed_again_by_its_thread(make_cache):
+    cache = make_cache(STATS=True)
+    cache.get("k")
+    reporter = runtime_of(cache).reporter
+    reporter.report(ending=True)
+    cache.get("k")
+    reporter.report(even_if_idle=True)
+    assert resicache_json("stats")["processes"] == {}

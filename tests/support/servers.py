@@ -76,8 +76,9 @@ def skip_without_binary():
 
 class _Server:
     def names(self):
-        """Its keys, but for the records of its identity, which any connection leaves."""
-        return {name for name in self.client.keys("*") if b"~resicache~identity" not in name}
+        """Its keys, but for what any connection leaves, and what a process that is ending may report at any moment."""
+        incidental = b"~resicache~identity", b"~resicache~stats:"
+        return {name for name in self.client.keys("*") if not any(part in name for part in incidental)}
 
 
 class RedisServer(_Server):

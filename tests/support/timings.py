@@ -7,7 +7,7 @@ import pytest
 
 from django_resicache._core.load import filling, protocol
 from django_resicache._core.load.ports import Claim
-from django_resicache._runtime import heartbeat
+from django_resicache._runtime import heartbeat, reporter
 from django_resicache._runtime.celery import broker
 from django_resicache._store import leases
 
@@ -18,11 +18,12 @@ LONG_MS = 30_000
 
 @pytest.fixture(autouse=True)
 def patient_timings(monkeypatch):
-    """No lease lapses, no heartbeat comes between a test's steps, and a broker has time to answer."""
+    """No lease lapses, no heartbeat or report comes between a test's steps, and a broker has time to answer."""
     monkeypatch.setattr(protocol, "Claim", partial(Claim, heartbeat_ms=LONG_MS))
     monkeypatch.setattr(leases, "HEARTBEAT_MS", LONG_MS)
     monkeypatch.setattr("django_resicache._backend.django_pages.HEARTBEAT_MS", LONG_MS)
     monkeypatch.setattr(heartbeat, "INTERVAL_S", LONG_MS / 1000 / 2)
+    monkeypatch.setattr(reporter, "INTERVAL_S", 3600)
     monkeypatch.setattr(filling, "SCATTER_MS", LONG_MS)
     for name, value in broker._BOUNDED.items():
         if value == broker.TIME_LIMIT_S:
