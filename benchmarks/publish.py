@@ -19,7 +19,7 @@ def block(name):
 
 
 def write(page, name, text):
-    updated, found = block(name).subn(lambda _: f"\n{text}\n\n", page.read_text())
+    updated, found = block(name).subn(lambda _: f"\n{text}\n\n", page.read_text(), count=1)
     if not found:
         sys.exit(f"{page.name} has no place for {name}.")
     page.write_text(updated)

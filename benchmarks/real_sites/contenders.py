@@ -28,7 +28,8 @@ def pages(settings, redis_url, **options):
 
 
 def pages_and_queries(settings, redis_url):
-    return pages(settings, redis_url, QUERIES="__all__")
+    """It may share a Redis with `pages`, and must not get hits on what that one has just rendered."""
+    return pages(settings, redis_url, QUERIES="__all__") | {"CACHE_MIDDLEWARE_KEY_PREFIX": "with queries"}
 
 
 def _django_redis(redis_url):
