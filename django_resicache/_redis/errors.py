@@ -87,6 +87,11 @@ def is_wrong_type(reply: object) -> bool:
     return isinstance(reply, redis.ResponseError) and "WRONGTYPE" in str(reply)
 
 
+def is_out_of_memory(reply: object) -> bool:
+    """Before Redis 7, a script's refusal comes inside the text of another error."""
+    return isinstance(reply, redis.ResponseError) and "used memory > 'maxmemory'" in str(reply)
+
+
 def is_forbidden_key(reply: object) -> bool:
     return isinstance(reply, redis.NoPermissionError) and "key" in str(reply).rpartition("permissions")[2]
 

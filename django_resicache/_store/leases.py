@@ -7,7 +7,7 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from redis.exceptions import ClusterCrossSlotError, MovedError, OutOfMemoryError, RedisError
+from redis.exceptions import ClusterCrossSlotError, MovedError, RedisError
 
 from django_resicache._core.envelope import TOKEN_LIFE_MS, TOKEN_SIZE, Tokens, new_token
 from django_resicache._core.events import Events
@@ -25,7 +25,7 @@ from django_resicache._core.load.ports import (
 )
 from django_resicache._core.steps import Steps, then
 from django_resicache._core.validity import Stored
-from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration
+from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration, is_out_of_memory
 from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Executor, ask, checked
 from django_resicache._redis.scripts import Args, Script
 from django_resicache._redis.topologies.slots import is_cross_slot
@@ -194,7 +194,7 @@ class LeaseStore:
         ]
         replies = yield from self._executor.send(commands, PROTECTED_WRITE)
         # A full server refuses to change a lease, but not to delete it.
-        stuck = [key for (key, _, _), reply in zip(leases, replies, strict=True) if isinstance(reply, OutOfMemoryError)]
+        stuck = [key for (key, _, _), reply in zip(leases, replies, strict=True) if is_out_of_memory(reply)]
         if stuck:
             yield from self._executor.send([((key,), (b"DEL", self._lease(key))) for key in stuck], PROTECTED_WRITE)
 
