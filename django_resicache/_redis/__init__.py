@@ -6,6 +6,7 @@ Start with `executor.py`, the interface that the layers above use. A command the
     topologies/             picks the server
     server.py, breaker.py   one server, and whether it is worth trying
     pool.py, async_pool.py  its connections
+    replies.py              reads what comes back
 
 `connections.py` builds these from an alias's settings, with `endpoint.py`, `credentials.py` and `sockets.py`.
 The rules that they share are in `errors.py` (what an error means), `resending.py` (what may be sent twice) and

@@ -14,6 +14,7 @@ from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnecti
 
 from . import releases
 from .errors import CertificateError, LoadingReply, is_tls_refusal
+from .replies import SocketReplies, read_through
 from .sockets import SLICE_BYTES, SignsOfLife, SteppedTlsConnection, limit_unsent_bytes
 from .tracebacks import causes, without_frames
 
@@ -35,28 +36,33 @@ _ASYNC_CLASSES: dict[type, type] = {
 }
 
 
+def _error_from(reply: str) -> Exception:
+    error: Exception = DefaultParser.parse_error(reply)
+    return LoadingReply(*error.args) if isinstance(error, redis.BusyLoadingError) else error
+
+
 @cache
-def _exposed(parser_class: Any) -> Any:
-    """Lets the pools read replies without the connection's own wrappers, which cost a tenth of a call."""
+def _sync_parser(parser_class: Any) -> Any:
+    """Gives each new socket its `read_replies`. The parser itself reads only the handshake and health checks."""
 
     class Parser(parser_class):  # type: ignore[misc]
+        parse_error = staticmethod(_error_from)
+
         def on_connect(self, connection: Any) -> None:
             super().on_connect(connection)
-            connection.next_reply = self.read_response
-
-        @classmethod
-        def parse_error(cls, response: str) -> Exception:
-            error: Exception = super().parse_error(response)
-            return LoadingReply(*error.args) if isinstance(error, redis.BusyLoadingError) else error
+            connection.read_replies = SocketReplies(connection._sock, _error_from).read
 
     return Parser
 
 
-class _AsyncParser(_exposed(redis.asyncio.connection.DefaultParser)):  # type: ignore[misc]
-    """Also counts each piece of a reply as progress."""
+class _AsyncParser(redis.asyncio.connection.DefaultParser):  # type: ignore[misc,valid-type]
+    """Lets the pool read a reply without the connection's wrappers, and counts each piece of one as progress."""
+
+    parse_error = staticmethod(_error_from)
 
     def on_connect(self, connection: Any) -> None:
         super().on_connect(connection)
+        connection.next_reply = self.read_response
         self._progress: SignsOfLife = connection.progress
         self._progress.steps += 1
         transport = connection._writer.transport
@@ -67,13 +73,6 @@ class _AsyncParser(_exposed(redis.asyncio.connection.DefaultParser)):  # type: i
         received: bool = await super().read_from_socket()
         self._progress.steps += 1
         return received
-
-
-def _reply_of(connection: Any) -> Any:
-    try:
-        return connection.read_response()
-    except redis.ResponseError as error:
-        return error.with_traceback(None)
 
 
 @cache
@@ -124,11 +123,12 @@ class Endpoint:
         return self.connection_class(**{**self.keywords, **deadlines, **changes})
 
     def pooled_connection(self, timeout_s: float) -> Any:
-        """It has `next_reply()`, which gives an error reply instead of raising it. So has an async one."""
+        """It has `read_replies(count)`, which gives an error reply instead of raising it."""
         if self.connection_class in _ASYNC_CLASSES:
-            return self.connection(timeout_s, parser_class=_exposed(self.keywords.get("parser_class", DefaultParser)))
+            parser_class = _sync_parser(self.keywords.get("parser_class", DefaultParser))
+            return self.connection(timeout_s, parser_class=parser_class)
         connection = self.connection(timeout_s)
-        connection.next_reply = partial(_reply_of, connection)
+        connection.read_replies = partial(read_through, connection)
         return connection
 
     def async_connection(self) -> Any:

@@ -129,16 +129,11 @@ def _send_and_read(connection: Any, packed: list[bytes], count: int) -> list[Any
         except RedisError as error:
             unsent(error, certain=count == 1)  # Redis runs no part of a command.
             raise
-        read = connection.next_reply
-        # Nearly every exchange has one or two commands, and a comprehension costs more than these tests.
-        if count == 1:
-            return [read()]
-        if count == 2:
-            return [read(), read()]
-        return [read() for _ in range(count)]
+        replies: list[Any] = connection.read_replies(count)
+        return replies
     except BaseException as error:
         connection.disconnect()  # An unread reply must never reach the next caller.
-        if isinstance(error, socket.timeout):  # An older redis-py's parser raises Python's own.
+        if isinstance(error, socket.timeout):
             raise TimeoutError("Timeout reading from Redis") from error
         if isinstance(error, OSError):
             raise ConnectionError(f"Error while reading from Redis: {error}") from error
