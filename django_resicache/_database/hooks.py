@@ -107,7 +107,7 @@ class Watcher:
             and self.tracker.is_begun_by_sql
         ):
             return self._end_by_sql(statement, send)
-        if self._is_raw_write(statement):
+        if self._is_raw_write(statement, context):
             with self.raw_writes.running(statement):
                 return self._run(statement, send)
         result = self._run(statement, send)
@@ -130,8 +130,8 @@ class Watcher:
         end(lambda: results.append(send()))
         return results[0]
 
-    def _is_raw_write(self, statement: Statement) -> bool:
-        if not raw_writes.listeners or (statement.is_row_write and self.raw_writes.claim_compiled(statement)):
+    def _is_raw_write(self, statement: Statement, context: dict[str, Any]) -> bool:
+        if not raw_writes.listeners or (statement.is_row_write and self.raw_writes.claim_compiled(statement, context)):
             return False
         return bool(statement.change)
 

@@ -34,7 +34,7 @@ schema_listeners: list[Callable[[Transaction | None, bool], None]] = []
 
 class _Compiled(NamedTuple):
     quoted_table: str
-    before: Callable[[], object]
+    before: Callable[[dict[str, Any]], object]  # Takes the context of the execute wrappers.
 
 
 class RawWrites:
@@ -45,7 +45,7 @@ class RawWrites:
         self._compiled: _Compiled | None = None
 
     @contextmanager
-    def compiling(self, db_table: str, before: Callable[[], object]) -> Iterator[None]:
+    def compiling(self, db_table: str, before: Callable[[dict[str, Any]], object]) -> Iterator[None]:
         """In this block the ORM writes to that table, and the caller sees to it. `before` precedes each statement."""
         outer, self._compiled = self._compiled, _Compiled(self._connection.ops.quote_name(db_table), before)
         try:
@@ -53,12 +53,12 @@ class RawWrites:
         finally:
             self._compiled = outer
 
-    def claim_compiled(self, statement: Statement) -> bool:
+    def claim_compiled(self, statement: Statement, context: dict[str, Any]) -> bool:
         """Whether this row write is the one that `compiling` announced. A field's `pre_save` may send others."""
         compiled = self._compiled
         if compiled is None or not statement.writes_as_orm(compiled.quoted_table):
             return False
-        compiled.before()
+        compiled.before(context)
         return True
 
     @contextmanager

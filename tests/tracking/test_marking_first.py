@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 from django.db import DataError, IntegrityError, OperationalError, connections, transaction
 from django.db.backends.signals import connection_created
-from django.db.models import F
+from django.db.models import F, Func, IntegerField
 
 from django_resicache._tracking.writes import marking_first
 from tests.library.models import Review, Title
@@ -251,3 +251,21 @@ def test_a_wrapper_that_the_site_adds_as_the_write_connects_is_kept(review, data
     finally:
         connection_created.disconnect(add_wrapper)
         connection.execute_wrappers[:] = before
+
+
+@pytest.mark.parametrize(
+    "value", ["nextval('tickets')", "\"nextval\"('tickets')", "(SELECT number FROM next_ticket)", "DEFAULT"]
+)
+def test_a_late_write_takes_only_one_number_from_a_sequence(review, database, value):
+    sql(
+        database,
+        "CREATE SEQUENCE tickets; CREATE VIEW next_ticket AS SELECT nextval('tickets') AS number; "
+        "ALTER TABLE library_review ALTER stars SET DEFAULT nextval('tickets')",
+    )
+    try:
+        add_star()
+        with mock.patch.object(marking_first, "LONGEST_WAIT_S", 0):
+            Review.objects.filter(pk=1).update(stars=Func(template=value, output_field=IntegerField()))
+    finally:
+        sql(database, "DROP SEQUENCE tickets CASCADE")
+    assert stars() == 1

@@ -82,6 +82,12 @@ class Statement:
         found = purity.impurity_of(self.text, self.functions)
         return found | Impurity.OTHER if self.takes_locks or self.change else found
 
+    @cached_property
+    def may_run_twice(self) -> bool:
+        """Whether a try that is undone leaves no trace. A sequence would move: in a function, a view or a default."""
+        impurity = purity.impurity_of(self.text, self.functions)
+        return impurity in Impurity.CLOCK and not self.has_query and "default" not in self.folded_names
+
     def writes_as_orm(self, quoted_table: str = "") -> bool:
         """Whether it opens just as the ORM's writes do, and if a table is given, as a write to that one."""
         opening = self.text[: LONGEST_VERB + len(quoted_table)]

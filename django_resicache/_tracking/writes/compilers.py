@@ -5,7 +5,6 @@ Signals miss `update`, the bulk calls, `SET_NULL` and related managers, but all 
 
 import functools
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from django.db.models.sql import compiler
@@ -13,8 +12,7 @@ from django.db.models.sql.constants import ROW_COUNT
 
 from django_resicache._core import patches
 from django_resicache._core.patches import Feature
-from django_resicache._database import autocommit, hooks, raw_writes, reach, vendors
-from django_resicache._database.commits import is_pipelined
+from django_resicache._database import hooks, raw_writes, reach, vendors
 from django_resicache._database.sql import Change
 from django_resicache._delivery import own_writes
 from django_resicache._tracking.values import prepare, text_of
@@ -22,6 +20,7 @@ from django_resicache._tracking.values import prepare, text_of
 from . import marking_first, probes, sources
 from .named_rows import has_one_condition, is_plain, named_rows
 from .probes import Probe
+from .sending import Sender
 from .write import Write
 
 # Each is called after a write that concerns a cache, even a failed one, once its tags are waiting for the commit.
@@ -63,7 +62,7 @@ def _wrap(cls: Any, name: str, describer: Callable[[Any, Any], Describe | None],
         concern = sources.before_orm_write(self.connection, watcher.commits, meta.model, probes.assigned_by(self))
         describe = describer(self, argument) if concern else None
         if concern is None or describe is None:
-            with watcher.raw_writes.compiling(meta.db_table, before=lambda: None):
+            with watcher.raw_writes.compiling(meta.db_table, before=lambda context: None):
                 return execute()
         probe = probe_class(self, concern.columns)
         may_mark_first = cls is compiler.SQLUpdateCompiler and marking_first.is_possible(self.connection, concern)
@@ -82,20 +81,15 @@ def _run(
     *,
     attempt: marking_first.Attempt | None,
 ) -> Any:
-    def usual_way() -> None:
-        _begin(watcher, stack)
-        probe.expect_statement()
-
-    before = functools.partial(attempt.expect_statement, usual_way) if attempt else usual_way
-    result = _FAILED
-    with ExitStack() as stack, watcher.raw_writes.compiling(probe.meta.db_table, before=before):
+    sender, result = Sender(watcher, probe, attempt), _FAILED
+    with sender.transaction:
         try:
-            with attempt.attached() if attempt else nullcontext(), probe.attached():
-                result = execute()
+            with probe.watching():
+                result = sender.run(execute, probe.meta.db_table)
         finally:  # A statement whose reply was lost may have been committed.
-            if not (attempt and attempt.is_final) and (write := describe(result)):
+            if not sender.was_marked_first and (write := describe(result)):
                 write.rows = probe.rows(None if result is _FAILED else result)
-                write.changed_nothing = probe.changed_nothing and not (attempt and attempt.was_passed_by)
+                write.changed_nothing = probe.changed_nothing
                 for runtime, invalidation in concern.ended_by(write).items():
                     watcher.commits.invalidate_after_write(runtime, invalidation)
                 if attempt:
@@ -103,16 +97,6 @@ def _run(
                 for listener in after_write:
                     listener(write)
     return result
-
-
-def _begin(watcher: hooks.Watcher, stack: ExitStack) -> None:
-    """In autocommit, open a transaction, so that the rows are marked (and in their filter) before others see them.
-
-    It begins only once the statement is compiled. What a field's `pre_save` does stays outside it.
-    A pipeline needs none, since it commits nothing until the site syncs it.
-    """
-    if not (watcher.connection.in_atomic_block or watcher.tracker.current() or is_pipelined(watcher.connection)):
-        stack.enter_context(autocommit.own_transaction(watcher.connection, watcher.tracker))
 
 
 def _changed_all(pks: list[Any] | None, result: Any) -> bool:

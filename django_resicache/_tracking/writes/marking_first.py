@@ -7,12 +7,12 @@ we must guess the row's keyed columns, and the statement must commit while its m
     RETURNING (CASE WHEN clock_timestamp() < <deadline> AND slug = 'emma' THEN '1' ELSE '<a message>' END)::integer
 
 After a wrong guess it finds no row, and after too long a wait for a lock it fails. Either way nothing has changed, and
-the site's statement is sent the usual way. So a guess decides only how fast a write is.
+the site's statement is sent the usual way. So a guess decides only how fast a write is. A statement that may not run
+twice, as with `nextval()`, is never sent this way.
 """
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -37,7 +37,9 @@ _RETRY = "resicache: this write was late or changed a key, and will be sent agai
 
 Values = dict[str, object]  # A row's, by column.
 
-_NOT_WRITTEN: Any = object()
+Send = Callable[[str, tuple[object, ...]], Any]  # Runs this SQL, with these parameters after the statement's own.
+
+NOT_WRITTEN: Any = object()
 
 
 class _Database:
@@ -67,17 +69,14 @@ def is_possible(connection: Any, concern: Concern) -> bool:
 
 
 class Attempt:
-    """An execute wrapper for one call of a compiler. It calls `usual_way` before each statement that it passes on."""
+    """The one try of a call of a compiler."""
 
     def __init__(self, watcher: Watcher, concern: Concern, write: Write, pk: object) -> None:
         self._watcher, self._connection, self._concern = watcher, watcher.connection, concern
         self._write, self._meta, self._pk = write, write.model._meta, pk
         self._row, known = (self._meta.db_table, pk), schema.of(self._connection)
         self._database = _databases.get(known) or _databases.setdefault(known, _Database())
-        self._usual_way: Callable[[], None] | None = None
-        self._has_tried = False
-        self._marked: tuple[str, Callable[[], None]] | None = None  # The statement that was tried, and its usual way.
-        self.is_final = False  # Its last statement was marked first, so nothing is left to invalidate.
+        self.is_final = False  # The statement was sent under its marks, and need not be sent again.
 
     @classmethod
     def of(cls, watcher: Watcher, concern: Concern, write: Write | None) -> "Attempt | None":
@@ -89,23 +88,6 @@ class Attempt:
             cls(watcher, concern, write, pk) if type(pk) is concern.columns.get(write.model._meta.pk.column) else None
         )
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        """Django's `execute_wrapper` removes the last one, which may be one that the site added on connecting."""
-        self._connection.execute_wrappers.append(self)
-        try:
-            yield
-        finally:
-            self._connection.execute_wrappers.remove(self)
-
-    @property
-    def was_passed_by(self) -> bool:
-        """Whether a site's wrapper kept a statement from us. It may have sent it in another way."""
-        return self._usual_way is not None
-
-    def expect_statement(self, usual_way: Callable[[], None]) -> None:
-        self._usual_way = usual_way
-
     def learn(self, write: Write) -> None:
         """From a write that went the usual way. Its rows give a new value before an old one."""
         if write.done:
@@ -113,29 +95,13 @@ class Attempt:
         else:
             self._database.rows.pop(self._row, None)
 
-    def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
-        usual_way, self._usual_way = self._usual_way, None
-        if usual_way is None and self._marked and self._marked[0] == sql:  # A site's wrapper is sending it again.
-            usual_way = self._marked[1]
-        if usual_way is None:
-            return execute(sql, params, many, context)
-
-        def send(text: str, more: list[object]) -> Any:
-            return execute(text, (*params, *more), many, context)
-
-        guess = None if self._has_tried else self._guess()
-        self._has_tried = True
-        if guess is not None and self._is_ours(sql, params):
-            self._marked = sql, usual_way
-            result = self._try(guess, sql, send, context["cursor"])
-            if result is not _NOT_WRITTEN:
-                return result
-        self.is_final, self._marked = False, None
-        usual_way()
-        if transaction := self._watcher.tracker.current():  # It began after the watcher had seen the statement.
-            transaction.note_statement(classify(sql))
-        self._watcher.turn.wait()
-        return execute(sql, params, many, context)
+    def send(self, sql: str, params: Any, send: Send, cursor: Any) -> Any:
+        """The statement's result, or `NOT_WRITTEN`."""
+        if (guess := self._guess()) is None or not self._is_ours(sql, params) or not classify(sql).may_run_twice:
+            return NOT_WRITTEN
+        result = self._try(guess, sql, send, cursor)
+        self.is_final = result is not NOT_WRITTEN
+        return result
 
     def _guess(self) -> Values | None:
         """The keyed columns but the primary key, if the write seems to leave them as they are."""
@@ -155,38 +121,37 @@ class Attempt:
                 return None
         return guess
 
-    def _is_ours(self, sql: Any, params: Any) -> bool:
+    def _is_ours(self, sql: str, params: Any) -> bool:
         """Whether the key is its one condition. It may also be a field's raw SQL, or rewritten by a site's wrapper."""
         quote = self._connection.ops.quote_name
         condition = f" WHERE {quote(self._meta.db_table)}.{quote(self._meta.pk.column)} = %s"
-        if not isinstance(sql, str) or not isinstance(params, tuple | list) or ";" in sql or "--" in sql:
+        if not isinstance(params, tuple | list) or ";" in sql or "--" in sql:
             return False
         return sql.partition(" RETURNING ")[0].endswith(condition) and params[-1] == self._pk
 
-    def _try(self, guess: Values, sql: str, send: Callable[[str, list[object]], Any], cursor: Any) -> Any:
-        """The statement's result, or `_NOT_WRITTEN`."""
+    def _try(self, guess: Values, sql: str, send: Send, cursor: Any) -> Any:
         connection, table, vendor = self._connection, self._meta.db_table, vendor_of(self._connection)
         if not (connection.autocommit and vendor.is_idle(connection) and vendor.is_ready(connection)):
-            return _NOT_WRITTEN
+            return NOT_WRITTEN
         write = self._write
         write.rows = {column: [value] for column, value in {**guess, self._meta.pk.column: self._pk}.items()}
         shape, form = schema.shape_of(connection, table), hash((sql, _RETRY))
         if shape is None or shape.key != (self._meta.pk.column,) or shape.accepts.get(form) is False:
-            return _NOT_WRITTEN
+            return NOT_WRITTEN
         # A trigger may fire though no row is found.
         if (
             not reach.is_counted(connection, table, write.change)
             or (now_s := self._database.time_s(connection)) is None
         ):
-            return _NOT_WRITTEN
+            return NOT_WRITTEN
         ended = self._concern.ended_by(write)
         if any(len(runtime.journal) for runtime in ended):  # Redis may be away, and the outbox needed.
-            return _NOT_WRITTEN
+            return NOT_WRITTEN
 
         made = Marks(connection, ended, uses_outbox=False)
         try:
             if not made.are_delivered:
-                return _NOT_WRITTEN
+                return NOT_WRITTEN
             self._watcher.turn.wait()
             self.is_final = True
             result = self._send_guarded(guess, now_s + LONGEST_WAIT_S, sql, send, cursor)
@@ -195,7 +160,7 @@ class Attempt:
                 shape.accepts[form] = False
             elif not isinstance(error, DataError):  # If that one is the site's own, it will come again.
                 raise
-            result = _NOT_WRITTEN
+            result = NOT_WRITTEN
         finally:
             if vendor.is_idle(connection):
                 made.clear()
@@ -203,9 +168,7 @@ class Attempt:
                 made.leave_to_lapse()
         return result
 
-    def _send_guarded(
-        self, guess: Values, deadline_s: float, sql: str, send: Callable[[str, list[object]], Any], cursor: Any
-    ) -> Any:
+    def _send_guarded(self, guess: Values, deadline_s: float, sql: str, send: Send, cursor: Any) -> Any:
         before, after, before_params, after_params = "", "", [], []
         for column, value in guess.items():
             condition = f" AND {self._connection.ops.quote_name(column)} {'IS NULL' if value is None else '= %s'}"
@@ -218,9 +181,9 @@ class Attempt:
         check = f"(CASE WHEN clock_timestamp() < to_timestamp(%s){after} THEN '1' ELSE '{_RETRY}' END)::integer"
         update, returning, columns = sql.partition(" RETURNING ")
         text = f"{update}{before} RETURNING {columns}{', ' if returning else ''}{check}"
-        result = send(text, [*before_params, deadline_s, *after_params])
+        result = send(text, (*before_params, deadline_s, *after_params))
         if cursor.rowcount == 0:
-            return _NOT_WRITTEN
+            return NOT_WRITTEN
         if returning:
             rows = [row[:-1] for row in cursor.fetchall()]
             cursor.fetchall = lambda: rows

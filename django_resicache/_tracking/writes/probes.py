@@ -3,15 +3,14 @@
 A probe gives the columns that it is sure of and leaves out the rest. `changed_rows` has each database's way.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from django.db import IntegrityError
 from django.db.models.constants import OnConflict
 from django.db.models.sql.compiler import SQLUpdateCompiler
 
-from django_resicache._database.sql import classify
 from django_resicache._database.vendors import vendor_of
 
 from . import changed_rows
@@ -26,42 +25,31 @@ def assigned_by(compiler: Any) -> set[str] | None:
 
 
 class Probe:
-    """An execute wrapper for one call of a compiler. It is the innermost, so the site's see the statement unchanged."""
+    """Looks on at one call of a compiler."""
 
     def __init__(self, compiler: Any, columns: Collection[str]) -> None:
         self.compiler, self.columns, self.meta = compiler, columns, compiler.query.get_meta()
-        self._is_next = False
-        self._statements = self._idle_statements = 0
+        self.statements = 0  # The sender counts them, since a site's wrapper may keep one from us.
+        self._idle_statements = 0
 
     @property
     def changed_nothing(self) -> bool:
-        return self._idle_statements == self._statements
+        return bool(self.columns) and self._idle_statements == self.statements
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        wrappers = self.compiler.connection.execute_wrappers
+    def watching(self) -> AbstractContextManager[None]:
+        """The block calls the compiler."""
+        return nullcontext()
+
+    def failed(self) -> None:
+        """The compiler has raised."""
+
+    def send(self, execute: Execute, sql: str, cursor: Any) -> object:
+        """Run one statement, and give its result."""
         if not self.columns:
-            self._statements += 1  # We won't see what it does.
-            yield
-            return
-        wrappers.append(self)
+            return execute(sql)
+        results = []
         try:
-            yield
-        finally:
-            wrappers.remove(self)
-
-    def expect_statement(self) -> None:
-        self._is_next = True
-        self._statements += 1
-
-    def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
-        if not (self._is_next and isinstance(sql, str) and classify(sql).writes_as_orm()):
-            return execute(sql, params, many, context)
-        self._is_next, results = False, []
-        try:
-            self._idle_statements += self._run(
-                lambda text: results.append(execute(text, params, many, context)), sql, context["cursor"]
-            )
+            self._idle_statements += self._run(lambda text: results.append(execute(text)), sql, cursor)
         except IntegrityError:
             self._idle_statements += self._fails_wholly()
             raise
@@ -91,7 +79,7 @@ class ChangeProbe(Probe):
         pks = named_rows(self.compiler.query)  # Now, since compiling may have turned a join into a list of keys.
         statement = WriteStatement(self.compiler, sql, execute, cursor, assigned_by(self.compiler), pks)
         self._rows = self._named_keys(statement)
-        if (pks and len(pks) > MOST_ROWS) or self._rows.keys() >= set(self.columns) or self._statements > 1:
+        if (pks and len(pks) > MOST_ROWS) or self._rows.keys() >= set(self.columns) or self.statements > 1:
             execute(sql)
         else:
             self._rows |= changed_rows.run(statement, self.columns)
@@ -109,16 +97,10 @@ class ChangeProbe(Probe):
 
     def rows(self, result: Any) -> Rows:
         # A second statement is raw SQL, sent by a field, that looked like ours.
-        return self._rows if self._statements == 1 else {}
+        return self._rows if self.statements == 1 else {}
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        try:
-            with super().attached():
-                yield
-        except BaseException:
-            self._rows = {}
-            raise
+    def failed(self) -> None:
+        self._rows = {}
 
 
 class InsertProbe(Probe):
@@ -130,7 +112,7 @@ class InsertProbe(Probe):
         self._sent: dict[str, list[object]] = {column: [] for column in columns}
 
     @contextmanager
-    def attached(self) -> Iterator[None]:
+    def watching(self) -> Iterator[None]:
         prepare_value = self.compiler.prepare_value
 
         def prepare_and_note(field: Any, value: object) -> object:
@@ -144,8 +126,7 @@ class InsertProbe(Probe):
         if self.columns and len(self._query.objs) <= MOST_ROWS:
             self.compiler.prepare_value = prepare_and_note
         try:
-            with super().attached():
-                yield
+            yield
         finally:
             vars(self.compiler).pop("prepare_value", None)
 
@@ -159,7 +140,7 @@ class InsertProbe(Probe):
 
     def rows(self, result: Any) -> Rows:
         query, count = self._query, len(self._query.objs)
-        if count > MOST_ROWS or self._statements > count:
+        if count > MOST_ROWS or self.statements > count:
             return {}
         sent: Rows = {column: values for column, values in self._sent.items() if len(values) == count}
         returned: Rows = {}

@@ -1,0 +1,98 @@
+"""A site's own execute wrapper may act around a write in autocommit, although we give that write a transaction."""
+
+from unittest import mock
+
+import pytest
+from django.core.cache import cache
+from django.db import IntegrityError, connections, transaction
+
+from django_resicache._database.commits import Marks
+from tests.library.models import Author, Title
+
+from .writing import Reader
+
+WRITES = {
+    "insert": lambda: Title.objects.create(pk=3, slug="taken"),
+    "update": lambda: Title.objects.filter(slug="free").update(slug="taken"),
+    "save": lambda: Title(pk=2, slug="taken").save(),
+}
+
+
+@pytest.fixture
+def reader(make_cache, database):
+    tracked = make_cache("default", TRACK="__all__")
+    Title.objects.create(pk=1, slug="taken")
+    Title.objects.create(pk=2, slug="free")
+    return Reader(tracked, Title.objects.filter(slug="taken"))
+
+
+@pytest.fixture(params=WRITES)
+def write(request):
+    """It fails while title 1 has its slug."""
+    return WRITES[request.param]
+
+
+def around_titles(database, wrapper):
+    """Gives the wrapper only the ORM's writes to titles."""
+
+    def choose(execute, text, *args):
+        is_write = text.startswith(("INSERT", "UPDATE")) and connections[database].ops.quote_name("slug") in text
+        return wrapper(execute, text, *args) if is_write else execute(text, *args)
+
+    return connections[database].execute_wrapper(choose)
+
+
+@pytest.mark.parametrize("through", ["execute", "the driver"])
+def test_a_wrapper_may_send_a_failed_write_again(reader, database, write, through):
+    def retry(execute, text, params, many, context):
+        try:
+            return execute(text, params, many, context)
+        except IntegrityError:
+            if through == "the driver":
+                return context["cursor"].cursor.execute(text, ["other" if one == "taken" else one for one in params])
+            return execute(text, ["other" if one == "taken" else one for one in params], many, context)
+
+    others = Reader(cache, Title.objects.filter(slug="other"))
+    with around_titles(database, retry):
+        write()
+    assert len(others.get()) == 1
+
+
+def test_what_a_wrapper_writes_around_a_failed_write_is_kept(reader, database, write):
+    def log(execute, *args):
+        Author.objects.create(name="before")
+        try:
+            return execute(*args)
+        except IntegrityError:
+            Author.objects.create(name="after")
+            raise
+
+    with around_titles(database, log), pytest.raises(IntegrityError):
+        write()
+    assert sorted(Author.objects.values_list("name", flat=True)) == ["after", "before"]
+
+
+@pytest.mark.databases("postgres")
+def test_a_wrapper_meets_the_error_of_a_deferred_constraint(reader, database):
+    def retry(execute, text, params, *args):
+        try:
+            return execute(text, params, *args)
+        except IntegrityError:
+            Author.objects.create(pk=9)
+            return execute(text, params, *args)
+
+    with around_titles(database, retry):
+        Title.objects.create(pk=3, author_id=9)
+    assert Title.objects.get(pk=3).author_id == 9
+
+
+def test_a_write_that_a_wrapper_puts_in_a_transaction_is_marked_before_it_commits(reader, database):
+    def in_transaction(execute, *args):
+        with transaction.atomic(database):
+            return execute(*args)
+
+    title = Title.objects.get(pk=1)
+    with around_titles(database, in_transaction), mock.patch.object(Marks, "clear", autospec=True) as clear:
+        title.save()
+    assert clear.called
+    assert [reader.was_ended() for _ in range(2)] == [True, True]  # The marks were never lifted.
