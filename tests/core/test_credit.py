@@ -62,3 +62,16 @@ def test_spent_credit_allows_a_try_now_and_then_until_a_hit():
     assert sum(balance.allows_try() for _ in range(3 * credit.TRY_EVERY)) == 3
     balance.earn()
     assert all(balance.allows_try() for _ in range(3))
+
+
+def test_tries_get_rarer_up_to_a_bound_and_a_hit_undoes_that(monkeypatch):
+    monkeypatch.setattr(credit, "TRY_AFTER_S", 1000)
+    balance = credit.Credit(1, hit_earns=1)
+
+    def calls_until_a_try():
+        balance.spend()
+        return next(calls for calls in itertools.count(1) if balance.allows_try())
+
+    assert [calls_until_a_try() for _ in range(7)] == [40, 40, 40, 80, 160, 320, 320]
+    balance.earn()
+    assert calls_until_a_try() == 40

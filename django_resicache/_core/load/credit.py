@@ -4,6 +4,7 @@ import time
 
 TRY_EVERY = 40  # With no credit left, one call in this many still tries, to notice when trying pays again.
 TRY_AFTER_S = 5.0  # So does the first call after this long.
+_SPACING = (1, 1, 1, 2, 4, 8)  # Multiplies TRY_EVERY, by the number of such tries since the last hit.
 
 
 class Credit:
@@ -17,13 +18,14 @@ class Credit:
         hit_earns: How many wasted tries one hit makes up for.
     """
 
-    __slots__ = ("_balance", "_hit_earns", "_most", "_passes", "_tried_at")
+    __slots__ = ("_balance", "_hit_earns", "_most", "_passes", "_tried_at", "_tries")
 
     def __init__(self, most: int, *, hit_earns: float) -> None:
         self._most, self._hit_earns = most, hit_earns
         self._balance: float = most
         self._passes = 0  # Calls that have passed by since `_tried_at`.
         self._tried_at = 0.0
+        self._tries = 0
 
     @property
     def is_spent(self) -> bool:
@@ -32,13 +34,14 @@ class Credit:
     @property
     def is_try_due(self) -> bool:
         """Whether the next call would be allowed to try even with no credit."""
-        return self._passes + 1 >= TRY_EVERY or time.monotonic() >= self._tried_at + TRY_AFTER_S
+        return self._passes + 1 >= TRY_EVERY * _SPACING[self._tries] or time.monotonic() >= self._tried_at + TRY_AFTER_S
 
     def allows_try(self) -> bool:
         """Counts this call, and says whether it should use the cache."""
         if self._balance > 0:
             return True
         if self.is_try_due:
+            self._tries = min(self._tries + 1, len(_SPACING) - 1)
             self._note_try()
             return True
         self._passes += 1
@@ -46,6 +49,7 @@ class Credit:
 
     def earn(self) -> None:
         self._balance = min(self._most, self._balance + self._hit_earns)
+        self._tries = 0
 
     def spend(self) -> None:
         self._balance = max(0, self._balance - 1)
