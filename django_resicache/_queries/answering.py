@@ -17,7 +17,6 @@ from django_resicache._backend.loader import Timed
 from django_resicache._backend.requests import LoadRequest, Mirror
 from django_resicache._core import patches
 from django_resicache._core.events import logger
-from django_resicache._core.load.credit import Credit
 from django_resicache._core.load.scope import running_scopes
 from django_resicache._core.patches import Feature
 from django_resicache._database import location
@@ -28,13 +27,11 @@ from django_resicache._runtime.process import Config
 from django_resicache._tracking import temporary
 from django_resicache._tracking.reads import compiled, query_tags
 
-from . import eligibility, exemptions, keys, visibility
+from . import eligibility, exemptions, keys, payoff, visibility
 from .exemptions import Trust, trust
 
 MOST_ROWS = 2000
 MOST_BYTES = 1_000_000
-MOST_CREDIT = 200  # In misses.
-CREDIT_FOR_A_HIT = 1 / 3  # A miss takes several round trips to Redis, which is more than a quick query costs.
 SLOW_QUERY_S = 0.02  # Beside such a query a miss costs little, so it spends no credit.
 
 # A read raises what the database raises, and runs on its caller's connection.
@@ -49,7 +46,7 @@ _configs: list[Config] = []
 def configure(tracking: Sequence[Config]) -> None:
     """At the start, and whenever the settings change."""
     _configs.clear()
-    _credit_of.cache_clear()
+    payoff.forget_all()
     for config in tracking:
         if config.options.queries and config.codec.faithful:
             _configs.append(config)
@@ -103,12 +100,6 @@ def _is_plain(compiler: Any, result_type: str) -> bool:
     return not running or running[-1].tracked  # A load that doesn't follow its tables would inherit the entry's tags.
 
 
-@functools.lru_cache(maxsize=eligibility.MOST_STATEMENTS)
-def _credit_of(sql: str) -> Credit:
-    """SQL that mostly misses passes the cache by: on a busy table, in an outage, or with the time as a parameter."""
-    return Credit(MOST_CREDIT, hit_earns=CREDIT_FOR_A_HIT)
-
-
 class _Query:
     """One query. It is compiled only once, since compiling may change it."""
 
@@ -120,21 +111,21 @@ class _Query:
         self._from_database: Any = None
 
     def result(self) -> Any:
-        if not 0 < len(self._sql) <= LONGEST_REMEMBERED_SQL:
+        if not 0 < len(self._sql) <= LONGEST_REMEMBERED_SQL or (params := keys.spell(self._params)) is None:
             return self._ask_database()
-        credit = _credit_of(self._sql)
-        if credit.allows_try() and (stored := self._through_cache()) is not None:
+        record, call = payoff.of(self._sql), hash((self._sql, params))
+        if record.allows_try(call) and (stored := self._through_cache(params)) is not None:
             if self._query_s is not None:
                 if self._query_s < SLOW_QUERY_S:
-                    credit.spend()
+                    record.note_miss(call)
                 return self._from_database
             if stored and (stored[0] or trust.get() is Trust.EVERYTHING):
-                credit.earn()
+                record.note_hit(call)
                 return stored[0]
-            credit.spend()
+            record.note_miss(call)
         return self._ask_database()
 
-    def _through_cache(self) -> Stored | None:
+    def _through_cache(self, spelled_params: str) -> Stored | None:
         """None if the cache may not answer this read."""
         connection = self._connection
         # As a cursor would. A site may choose its tenant's schema when it connects.
@@ -149,9 +140,7 @@ class _Query:
         if config is None or visibility.may_see_own_writes(watcher, statement):
             return None
         place = location.place_of(connection)
-        key = keys.key_for((place, self._result_type, self._compiler.col_count, self._sql), self._params)
-        if key is None:
-            return None
+        key = keys.key_for((place, self._result_type, self._compiler.col_count, self._sql), spelled_params)
         query_tags.outside_load(watcher, statement)  # A hit sends nothing that the connection would see.
         engine = _aliases.engine_of(str(config.alias))
         tally = engine.count_call("query", self._compiler.query.model._meta.label)

@@ -20,10 +20,14 @@ class _NoKey(Exception):
     pass
 
 
-def key_for(context: tuple[object, ...], params: Sequence[object]) -> str | None:
+def key_for(context: tuple[object, ...], spelled_params: str) -> str:
+    return "resicache.query:" + digest(f"({context!r}, {spelled_params})")
+
+
+def spell(params: Sequence[object]) -> str | None:
     """None if we can't tell what the database makes of a parameter."""
     try:
-        return "resicache.query:" + digest(repr((context, [_spelled(value) for value in params])))
+        return repr([_spelled(value) for value in params])
     except _NoKey:
         return None
 

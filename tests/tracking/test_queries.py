@@ -18,7 +18,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_resicache._core.load import credit
-from django_resicache._queries import answering, keys
+from django_resicache._queries import answering, keys, payoff
 from django_resicache._tracking import temporary
 from django_resicache.decorators import cached
 from django_resicache.models import uncached_queries
@@ -140,8 +140,8 @@ def test_keys_tell_parameters_apart():
     values += [noon, str(noon), noon.date(), noon.replace(tzinfo=datetime.timezone.utc), uuid.UUID(int=1)]
     values += [noon.replace(tzinfo=datetime.timezone(datetime.timedelta(hours=1))), memoryview(b"1"), memoryview(b"2")]
     lists = [[value] for value in values] + [["a", "b"], ["a', 'b"]]
-    assert len({keys.key_for((), params) for params in lists} - {None}) == len(lists)
-    assert keys.key_for((), [object()]) is None
+    assert len({keys.spell(params) for params in lists} - {None}) == len(lists)
+    assert keys.spell([object()]) is None
 
 
 @pytest.mark.django_db(transaction=True, databases=["default", "second"])
@@ -388,12 +388,54 @@ def test_in_an_outage_the_database_answers(make_cache, database, relay):
     assert names() == ["a"]
 
 
-@sqlite_only
-def test_sql_that_keeps_missing_passes_redis_by_until_it_hits_again(caching, database, monkeypatch):
-    monkeypatch.setattr(answering, "MOST_CREDIT", 2)
+@pytest.fixture
+def little_credit(monkeypatch):
+    monkeypatch.setattr(payoff, "MOST_FIRST_MISSES", 2)
+    monkeypatch.setattr(payoff, "MOST_WASTED_ENTRIES", 2)
     monkeypatch.setattr(credit, "TRY_AFTER_S", 1000)
     monkeypatch.setattr(answering, "SLOW_QUERY_S", 60)
 
+
+def count_named(name):
+    return Author.objects.filter(name=name).count()
+
+
+def queries_to_count(database, wanted):
+    with CaptureQueriesContext(connections[database]) as captured:
+        for name in wanted:
+            count_named(name)
+    return len(captured)
+
+
+@sqlite_only
+def test_a_crawl_stores_every_query_that_comes_twice(caching, database, little_credit):
+    wanted = [str(number) for number in range(30)]
+    queries_to_count(database, wanted * 2)
+    assert queries_to_count(database, wanted) == 0
+
+
+@sqlite_only
+def test_queries_with_several_hits_between_writes_keep_them_all(caching, database, little_credit):
+    for name in "abc":
+        queries_to_count(database, name * 5)
+    for _ in range(5):
+        Author.objects.update(name="z")
+        Author.objects.bulk_create([Author(name="a"), Author(name="b"), Author(name="c")])
+        assert queries_to_count(database, "abc" * 4) == 3
+
+
+@sqlite_only
+def test_sql_on_a_busy_table_passes_redis_by_until_the_writes_stop(caching, database, little_credit):
+    for number in range(1, 11):
+        Author.objects.create(name="a")
+        assert count_named("a") == number
+    assert caching.counters()["miss"] == 3
+    queries_to_count(database, "a" * credit.TRY_EVERY + "bcd" * 2)
+    assert queries_to_count(database, "abcd") == 0
+
+
+@sqlite_only
+def test_sql_that_keeps_missing_passes_redis_by_until_it_hits_again(caching, database, little_credit):
     def joined_before(moment):
         return User.objects.filter(date_joined__lt=moment).count()
 
@@ -401,8 +443,7 @@ def test_sql_that_keeps_missing_passes_redis_by_until_it_hits_again(caching, dat
         joined_before(timezone.now())
     assert caching.counters()["miss"] == 4
     moment = timezone.now()
-    for _ in range(2 * credit.TRY_EVERY):
-        joined_before(moment)
+    joined_before(moment)
     assert is_cached(database, lambda: joined_before(moment))
 
 
