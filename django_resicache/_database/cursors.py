@@ -1,9 +1,11 @@
 """The cursor methods that run SQL without passing Django's execute wrappers."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+
+from django_resicache._core.memo import Memo
 
 from .sql import UNSEEN, Statement, classify, classify_sent
 
@@ -11,16 +13,21 @@ UNWRAPPED_METHODS = ("callproc", "copy", "copy_expert", "copy_from", "executescr
 
 Watch = Callable[[Any, Statement], AbstractContextManager[None]]  # Takes a connection and a statement.
 
+_classes: Memo[Hashable, type] = Memo(64)
+
 
 def watch_unwrapped_calls(cursor: Any, watch: Watch) -> None:
     """Make one of Django's cursor wrappers run each of those methods' statements inside `watch`."""
+    kind = cursor.__class__, type(cursor.cursor), type(cursor.db), watch  # A tracer has one class for every driver.
+    if (watching := _classes.get(kind)) is None:
+        watching = _classes[kind] = _watching_class(cursor, watch)
+    cursor.__class__ = watching
+
+
+def _watching_class(cursor: Any, watch: Watch) -> type:
+    wrapper_class = cursor.__class__
     # Only those that the driver has: sites tell psycopg 2 from 3 by them.
-    names = tuple(name for name in UNWRAPPED_METHODS if hasattr(cursor.cursor, name))
-    cursor.__class__ = _watching_class(cursor.__class__, names, watch)
-
-
-@functools.lru_cache(maxsize=64)
-def _watching_class(wrapper_class: type, names: tuple[str, ...], watch: Watch) -> type:
+    names = [name for name in UNWRAPPED_METHODS if hasattr(cursor.cursor, name)]
     methods = {name: _watching(wrapper_class, name, watch) for name in names}
     return type(wrapper_class.__name__, (wrapper_class,), {"__slots__": (), **methods})
 

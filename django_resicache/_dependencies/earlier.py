@@ -30,17 +30,13 @@ MOST_READS = 100  # Different ones. A page that comes after more is not stored.
 Follow = Callable[..., None]  # Makes the running load depend on a read. It takes the read's time, and its arguments.
 
 
-class _Moment(NamedTuple):
-    read_at: float
-    is_before_routing: bool
-
-
 class _Notes:
     """The reads of one request, in the order in which they were made. None is ever removed."""
 
     def __init__(self, request: HttpRequest) -> None:
         self.request = weakref.ref(request)  # A task that the request starts may keep this object.
-        self.reads: dict[tuple[Follow, tuple[Hashable, ...]], _Moment] = {}
+        # When each was made, and whether that was before the URL was resolved.
+        self.reads: dict[tuple[Follow, tuple[Hashable, ...]], tuple[float, bool]] = {}
         self.keys: EarlierKeys | None = None  # Made at the first use of a plain key.
 
 
@@ -56,9 +52,10 @@ class EarlierReads(NamedTuple):
         if self.how_many > MOST_READS:
             scope.refuse(Reason("too-many", "things in earlier middleware"))
         with scope.entered():
-            for (follow, arguments), moment in list(self.notes.reads.items())[self.skipped : self.how_many]:
-                if scope.has_all_tokens and (moment.is_before_routing or not only_before_routing):
-                    follow(moment.read_at, *arguments)
+            reads = list(self.notes.reads.items())[self.skipped : self.how_many]
+            for (follow, arguments), (read_at, is_before_routing) in reads:
+                if scope.has_all_tokens and (is_before_routing or not only_before_routing):
+                    follow(read_at, *arguments)
 
 
 current: ContextVar[_Notes | None] = ContextVar("resicache_earlier_reads", default=None)
@@ -111,8 +108,7 @@ def note(follow: Follow, *arguments: Hashable, read_at: float | None = None) -> 
     """Inside a load it does nothing, since the load's scope sees the read."""
     found = current.get()
     if found and (request := found.request()) and len(found.reads) <= MOST_READS and not scopes.get():
-        moment = _Moment(read_at or time.monotonic(), request.resolver_match is None)
-        found.reads.setdefault((follow, arguments), moment)
+        found.reads.setdefault((follow, arguments), (read_at or time.monotonic(), request.resolver_match is None))
 
 
 def note_keys(runtime: Runtime, values: Mapping[bytes, bytes | None]) -> None:
