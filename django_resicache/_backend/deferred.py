@@ -27,6 +27,11 @@ class DeferredLoad:
         """Whether Redis has failed this call, which must then not wait for it again."""
         return self._progress.offline
 
+    @property
+    def follows_write(self) -> bool:
+        """After `settle`: whether a write is known to have come between the key's previous load and this one."""
+        return self._progress.follows_write
+
     def go_offline(self) -> None:
         self._progress.go_offline()
 

@@ -269,7 +269,8 @@ class Render:
     def _tell(self, reason: Reason | None, items: Iterable[str] | None = None) -> None:
         """Report what became of the render. `items` are those that the page varies on, if it came so far."""
         visitor, tally = self._asked.visitor, self._asked.tally
-        if self.on_outcome:
+        is_changed_by_write = reason == stability.CHANGED and self._pending.follows_write  # No fault of the view's.
+        if self.on_outcome and not is_changed_by_write:
             self.on_outcome(reason)
         clock_lines = self.clock.lines_by_life()
         if not reason:

@@ -6,6 +6,7 @@ import pytest
 from django.contrib.auth.models import Group
 
 from django_resicache._core.load import contention, credit
+from django_resicache._pages.refused_views import REFUSALS_FOR_URL
 from tests.support.site import MIDDLEWARE, is_hit, status, template_response
 from tests.support.site import site_fixture as site_fixture
 
@@ -58,6 +59,17 @@ def test_pages_pass_by_when_writes_keep_them_from_a_second_equal_render(site, mo
     for url in URLS * 20:
         assert visitor.text(url) == "3"
     assert all(is_hit(visitor.get(url)) for url in URLS)
+
+
+def test_a_page_that_writes_keep_changing_is_not_taken_for_a_random_one(site, monkeypatch):
+    monkeypatch.setattr(contention, "MOST_CREDIT", 100)
+    site.repeats = False
+    site.serve(lambda view: view, lambda request: template_response(request, str(Group.objects.count())))
+    visitor = site.visitor()
+    for count in range(2 * REFUSALS_FOR_URL):
+        Group.objects.create(name=count)
+        visitor.get()
+    assert [is_hit(visitor.get()) for _ in range(2)] == [False, True]
 
 
 def test_a_crawler_that_comes_twice_stores_every_page(site):

@@ -106,18 +106,22 @@ class Contention:
         *,
         is_tracked: bool,
         unstable_under: int | None = None,
-    ) -> None:
-        """A load that set out to store has ended, stored or not. A key with no `family` has an account of its own."""
+    ) -> bool:
+        """A load that set out to store has ended, stored or not. Gives whether a write wasted the one before it.
+
+        A key with no `family` has an account of its own.
+        """
         now, earlier = time.monotonic(), self._unread_at(key, call_began)
         if now - call_began >= QUICK_CALL_S or not (is_tracked or key in self.records):
             self.unread.pop(key, None)
-            return
+            return False
         account = earlier.account if earlier else self._account_of(family)
-        # Loads that ran side by side count once.
-        if earlier and earlier.missed_at < call_began and earlier.was_wasted(unstable_under):
+        follows_write = earlier is not None and earlier.was_wasted(unstable_under)
+        if earlier and follows_write and earlier.missed_at < call_began:  # Loads that ran side by side count once.
             account.credit.spend()
         is_first = unstable_under is not None and not (earlier and earlier.unstable_under is not None)
         self.unread[key] = _Unread(account, now, unstable_under=unstable_under, awaits_second_load=is_first)
+        return follows_write
 
     def note_hit(self, key: bytes) -> None:
         if unread := self.unread.pop(key, None):

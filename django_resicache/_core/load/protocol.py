@@ -141,7 +141,7 @@ class Fetch(Progress):
             is_storable = state.key in results and results[state.key].payload is not None
             was_meant_to_store = state.stores and not (state.still_good or state.is_held_back)
             if was_meant_to_store and (is_storable or state.unstable_under is not None):
-                self.flights.contention.note_load(
+                self.follows_write = self.flights.contention.note_load(
                     state.key, family, self.began, is_tracked=is_tracked, unstable_under=state.unstable_under
                 )
 

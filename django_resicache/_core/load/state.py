@@ -63,6 +63,7 @@ class Progress:
         self.holder = b""  # This call's id in the leases that it claims.
         self.offline = False  # Redis has failed this call, which does not wait for it a second time.
         self.stored = False  # Its own result was accepted.
+        self.follows_write = False  # A write came between its load and this process's previous one of that key.
         self.values: dict[bytes, Any] = {}
         self.versions: dict[bytes, bytes] = {}  # Of the answers that are stored, as `version_of` gives them.
         self.invalidated_by: dict[bytes, list[bytes]] = {}  # By key: the tags that had ended the entry that it found.
