@@ -127,8 +127,24 @@ def set_up(*arguments):
     """Takes the arguments of `settings_for`, and gives the WSGI application."""
     settings.configure(**settings_for(*arguments))
     django.setup()
+    _count_queries()
     _state["application"] = get_wsgi_application()
     return _state["application"]
+
+
+def _count_queries():
+    """In the driver. An execute wrapper might rewrite SQL, so a cache has to treat a site that has one differently."""
+    execute, _state["queries"] = psycopg.Cursor.execute, 0
+
+    def counted(*args, **kwargs):
+        _state["queries"] += 1
+        return execute(*args, **kwargs)
+
+    psycopg.Cursor.execute = counted
+
+
+def queries_sent():
+    return _state["queries"]
 
 
 def _populate(site):
@@ -176,20 +192,14 @@ def _stop_writing():
 
 def serve(paths):
     """Answer a new guest at each path, through Django's WSGI handler."""
-    requests, statuses, queries = [traffic.guest(path, next(_serials)) for path in paths], [], itertools.count()
-
-    def count_query(execute, *arguments):
-        next(queries)
-        return execute(*arguments)
-
+    requests, statuses = [traffic.guest(path, next(_serials)) for path in paths], []
     connection.ensure_connection()
-    with connection.execute_wrapper(count_query):
-        began_s = time.process_time()
-        for environ in requests:
-            response = _state["application"](environ, lambda status, headers: None)
-            b"".join(response)
-            response.close()
-            assert response.status_code == 200, f"{environ['PATH_INFO']} gave {response.status_code}"
-            statuses.append(response.get("Cache-Status", ""))
-        cpu_s = time.process_time() - began_s
-    return Served(cpu_s, hits=sum("; hit" in status for status in statuses), queries=next(queries))
+    queries_before, began_s = queries_sent(), time.process_time()
+    for environ in requests:
+        response = _state["application"](environ, lambda status, headers: None)
+        b"".join(response)
+        response.close()
+        assert response.status_code == 200, f"{environ['PATH_INFO']} gave {response.status_code}"
+        statuses.append(response.get("Cache-Status", ""))
+    cpu_s = time.process_time() - began_s
+    return Served(cpu_s, hits=sum("; hit" in status for status in statuses), queries=queries_sent() - queries_before)

@@ -16,7 +16,7 @@ from tests import ROOT
 from tests.support.servers import eventually
 
 from . import contenders
-from .processes import set_up
+from .processes import queries_sent, set_up
 from .sites import SITES
 
 WORKERS = 4
@@ -81,18 +81,14 @@ def _edit(edits, within_s, seed, editions_path):
 def application():
     """For gunicorn: the site, with a header that says how many queries reached the database."""
     site, contender, *place = json.loads(os.environ[_ARGUMENTS])
-    handler, queries = set_up(site, getattr(contenders, contender), *place), 0
-
-    def count_query(execute, *arguments):
-        nonlocal queries
-        queries += 1
-        return execute(*arguments)
+    handler = set_up(site, getattr(contenders, contender), *place)
 
     def counting(environ, start_response):
-        nonlocal queries
-        queries = 0
-        return handler(environ, lambda status, headers: start_response(status, [*headers, ("Queries", str(queries))]))
+        def start(status, headers):
+            return start_response(status, [*headers, ("Queries", str(queries_sent() - before))])
+
+        before = queries_sent()
+        return handler(environ, start)
 
     connection.close()  # The workers must not share one.
-    connection.execute_wrappers.append(count_query)
     return counting
