@@ -16,6 +16,7 @@ from django_resicache._store.names import DATA_TAG, KEY_TAG
 from django_resicache._store.tags import Taken, fit_in_one_script
 
 MOST_ROW_TAGS = 200  # Of one table. Past that, a load depends on every write to the table.
+MOST_ROW_TAGS_FOR_RECHECKS = 32  # Of a table on whose every write a page depends anyway. Each hit has to read them.
 MOST_TOKENS = 2000  # A load that still has more is not stored,
 MOST_TOKENS_IN_BULK = 100_000  # nor is one whose entries would have more between them.
 
@@ -113,7 +114,8 @@ def take_postponed(scope: Scope) -> Steps[None]:
     """After the load. A token will do if it is older than its read, or if its table's witness still stands."""
     by_runtime: dict[Runtime, dict[bytes, Witness]] = defaultdict(dict)
     for name, witness in scope.database.witnesses.copy().items() if scope.has_all_tokens else ():
-        if witness.postponed and scope.tokens.get(name) != witness.token:
+        serves_recheck = scope.recording is not None and len(witness.postponed) <= MOST_ROW_TAGS_FOR_RECHECKS
+        if witness.postponed and (serves_recheck or scope.tokens.get(name) != witness.token):
             runtime, any_tag = _locate(scope, name)
             by_runtime[runtime][any_tag] = witness
     for runtime, witnesses in by_runtime.items():

@@ -71,10 +71,11 @@ class TrackedTable:
         return assigned is not None and self.ignored_columns.issuperset(assigned)
 
     def _keyed_columns(self, database: str) -> dict[str, type]:
-        """The primary key, unique columns and foreign keys, each with its `kind_of`, on this database alias."""
+        """The primary key, unique columns, foreign keys and slugs, each with its `kind_of`, on this database alias."""
         kinds: dict[str, type | None] = {}
         for model, field in self._fields:
-            if field.column and (field.is_relation or field.unique or field.name in _unique_names(model)):
+            is_unique = field.unique or field.name in _unique_names(model)
+            if field.column and (is_unique or field.is_relation or isinstance(field, models.SlugField)):
                 kind = kind_of(field, database)
                 kinds[field.column] = (
                     kind if kinds.get(field.column, kind) is kind else None

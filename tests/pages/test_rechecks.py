@@ -89,6 +89,16 @@ def test_only_the_statements_whose_tags_ended_run_and_each_once_for_all_pages(li
 
 
 @wsgi
+def test_a_query_by_key_runs_only_if_its_row_was_written_though_the_page_reads_the_whole_table(database, library):
+    library.serve(lambda request: (Author.objects.count(), Author.objects.filter(pk=2).values_list("name").get()))
+    write_unseen()
+    assert is_rechecked(library.get())
+    assert ["COUNT" in sql for sql in library.ran] == [True]
+    Author.objects.filter(pk=2).update(name="new")
+    assert library.get().content == b"(4, ('new',))"
+
+
+@wsgi
 @pytest.mark.parametrize("fetch", [list, lambda cursor: cursor.fetchall(), lambda c: [c.fetchone(), *c]])
 def test_raw_sql_is_rechecked_however_its_rows_are_fetched(database, library, fetch):
     def body(request):

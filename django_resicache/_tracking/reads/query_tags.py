@@ -153,7 +153,9 @@ class _Tags:
 
     def add(self, database: str, table: TrackedTable, rows: Rows | None, read_at: float | None) -> None:
         tags = _table_tags(self._names, database, table.name)
-        if self._is_held(tags.any, read_at):
+        # The table's tag is enough to end a page. But with the rows' tags too, a re-check can skip this statement.
+        serves_recheck = self._loads[-1].recording is not None and read_at is None
+        if not serves_recheck and self._is_held(tags.any, read_at):
             rows = None
         own = [_database_tag(self._names, database), tags.any if rows is None else tags.bulk]
         lacking = {tag: "" for tag in own if not self._is_held(tag, read_at)}
