@@ -60,8 +60,9 @@ def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: s
 
     `view_request` is the request as the view gets it. An API framework's wrapper knows the negotiated format.
     """
-    names = () if view_request is request else extensions.negotiated_attributes
-    negotiated = tuple(getattr(view_request, name, "") for name in names)
+    negotiated: tuple[object, ...] = ()
+    if view_request is not request:
+        negotiated = tuple(getattr(view_request, name, "") for name in extensions.negotiated_attributes)
     url = request.scheme, request.get_host(), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
     return digest(repr((key_prefix, url, locale, negotiated, owner, release)))

@@ -10,6 +10,8 @@ from django.utils.http import parse_http_date_safe
 
 from django_resicache._core.load.reasons import Reason
 
+from . import headers
+
 LARGEST_BODY_BYTES = 4 * 1024 * 1024  # Redis does nothing else while it sends a value.
 
 _LONGEST_SECONDS = 2**31  # RFC 9111, 1.2.2.
@@ -72,8 +74,8 @@ def lifetime_ms(response: HttpResponseBase, *, timeout_ms: int | None, default_m
 
 def limit_max_age(response: HttpResponseBase, seconds: int) -> int:
     """Set `max-age`, unless the view's is lower, and give it. Django's own helper raises on some that views send."""
-    cache_control, seconds = _with_max_age(response.headers.get("Cache-Control", ""), seconds)
-    response.headers["Cache-Control"] = cache_control
+    cache_control, seconds = _with_max_age(headers.get(response, "Cache-Control"), seconds)
+    headers.put(response, "Cache-Control", cache_control)
     return seconds
 
 

@@ -11,6 +11,8 @@ from django.conf import settings
 
 from django_resicache._core.load.reasons import LACKS_A_TOKEN, Reason
 
+from . import headers
+
 # Others can see the header. These codes tell of the site's writes and faults, so they are for `DEBUG` alone.
 _ONLY_FOR_DEBUG = (LACKS_A_TOKEN - {"budget", "busy", "protect-off"}) | {
     "expired",
@@ -76,8 +78,8 @@ def of_hit(response: Any, ttl_ms: int) -> str:
 def report(response: Any, status: str, reason: Reason | None = None) -> Any:
     """Add our part of the header, after that of any cache nearer the origin."""
     if hasattr(response, "headers"):
-        earlier, ours = response.headers.get("Cache-Status"), f"resicache; {status}{_detail(reason) if reason else ''}"
-        response.headers["Cache-Status"] = f"{earlier}, {ours}" if earlier else ours
+        earlier, ours = headers.get(response, "Cache-Status"), f"resicache; {status}{_detail(reason) if reason else ''}"
+        headers.put(response, "Cache-Status", f"{earlier}, {ours}" if earlier else ours)
     return response
 
 

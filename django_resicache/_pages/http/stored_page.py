@@ -28,7 +28,7 @@ from django_resicache._pages.holes.markers import ENCODED_MARKER, Hole
 from django_resicache._pages.request import privacy, view_attributes
 from django_resicache._pages.request.reads import CONDITIONS
 
-from . import attributes, freshness, validators
+from . import attributes, freshness, headers, validators
 from .status import of_hit, report
 
 _BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
@@ -133,7 +133,7 @@ def _compared_headers(response: Any) -> dict[str, str]:
 
 def stamp(response: Any, max_age_s: int | None, age_s: int) -> None:
     if max_age_s is not None:
-        response.headers["Expires"] = _date(int(time.time()) + max_age_s - age_s)
+        headers.put(response, "Expires", _date(int(time.time()) + max_age_s - age_s))
 
 
 def limit_for_browsers(response: Any, page: Page) -> None:
@@ -187,7 +187,7 @@ def serve(request: HttpRequest, page: Page) -> Steps[Any]:
     else:
         limit_for_browsers(page.response, page)
     response = conditional(request, page.response, has_holes=bool(page.holes))
-    response.headers["Age"] = str(age_s)
+    headers.put(response, "Age", str(age_s))
     if page.ttl_ms >= 0:
         return report(
             response, of_hit(page.response, page.ttl_ms) + ("; detail=rechecked" if page.is_rechecked else "")

@@ -69,8 +69,7 @@ class Reads:
         return len(self.earlier) + len(self.by_access_checks) + len(self.rendered) + len(self.comparisons)
 
     def note_everything(self, reader: str) -> None:
-        if self.renders or not is_uncounted(reader):
-            self.wholesale_reader = self.wholesale_reader or reader
+        self.wholesale_reader = self.wholesale_reader or reader
 
     def earlier_that_count(self, *, with_access_checks: bool = True) -> dict[str, list[str]]:
         """The values found for each item. There are several if somebody changed it between two reads."""

@@ -30,20 +30,21 @@ _GO_BETWEENS = (
 )
 
 
-def _reader() -> str:
-    """The module whose code made the read. Call it only from a stand-in."""
+def _counted_reader(reads: Reads) -> str | None:
+    """The module whose code made the read, or None if its read doesn't count. Call it only from a stand-in."""
     frame: FrameType | None = sys._getframe(2)
     while frame:
-        module: str = frame.f_globals.get("__name__", "unknown")
-        if not _is_go_between(module):
-            return module
+        module: str = frame.f_globals.get("__name__") or "unknown"
+        is_go_between, always_counts = _role_of(module)
+        if not is_go_between:
+            return module if always_counts or reads.renders else None
         frame = frame.f_back
     return "unknown"
 
 
 @functools.lru_cache(maxsize=1024)  # Django's middleware makes a dozen reads of each request.
-def _is_go_between(module: str) -> bool:
-    return module.startswith(_GO_BETWEENS)
+def _role_of(module: str) -> tuple[bool, bool]:
+    return module.startswith(_GO_BETWEENS), not is_uncounted(module)
 
 
 class _Watched(dict[str, Any]):
@@ -59,10 +60,8 @@ class _Watched(dict[str, Any]):
         """Code that rebuilds a dict by calling its type gets a plain one."""
         return dict(*args, **kwargs)
 
-    def note(self, key: str) -> None:
-        reader = _reader()
-        if self.reads.renders or not is_uncounted(reader):
-            self.reads.note(f"{self.item_prefix}{key}", dict.get(self, key), reader)
+    def note(self, key: str, reader: str) -> None:
+        self.reads.note(f"{self.item_prefix}{key}", dict.get(self, key), reader)
 
     def __setitem__(self, key: str, value: Any) -> None:
         dict.__setitem__(self, key, value)
@@ -82,15 +81,15 @@ class _WatchedScope(_Watched):
     __slots__ = ()
     unnoted = _URL_IN_SCOPE
 
-    def note(self, key: str) -> None:
+    def note(self, key: str, reader: str) -> None:
         """It may be the list of all headers, or what ASGI middleware has added."""
-        self.reads.note_everything(_reader())
+        self.reads.note_everything(reader)
 
 
 def _reading_one(method: Callable[..., Any]) -> Callable[..., Any]:
     def read(watched: _Watched, key: str, /, *default: Any) -> Any:
-        if key not in watched.unnoted:
-            watched.note(key)
+        if key not in watched.unnoted and (reader := _counted_reader(watched.reads)):
+            watched.note(key, reader)
         return method(watched, key, *default)
 
     return read
@@ -98,7 +97,8 @@ def _reading_one(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
     def read(watched: _Watched, /, *args: Any) -> Any:
-        watched.reads.note_everything(_reader())
+        if reader := _counted_reader(watched.reads):
+            watched.reads.note_everything(reader)
         return method(watched, *args)
 
     return read
@@ -164,13 +164,16 @@ class _LazyHeaders(HttpHeaders):
 
 
 def _headers(request: HttpRequest) -> HttpHeaders:
-    """Tests and middleware write names such as "HTTP_X-Api-Key", which only Django's class finds."""
     meta = request.META
-    if isinstance(meta, _Watched):
-        names = "".join([name for name in dict.keys(meta) if name[:5] == "HTTP_"])
-        if "-" not in names and names == names.upper():
-            return _LazyHeaders(meta)
+    if isinstance(meta, _Watched) and _are_usual_names(*dict.keys(meta)):
+        return _LazyHeaders(meta)
     return HttpHeaders(meta)
+
+
+@functools.lru_cache(maxsize=128)  # Each kind of browser sends the same ones every time.
+def _are_usual_names(*names: str) -> bool:
+    """Tests and middleware write names such as "HTTP_X-Api-Key", which only Django's `HttpHeaders` finds."""
+    return all("-" not in name and name == name.upper() for name in names if name[:5] == "HTTP_")
 
 
 def reads_of(request: HttpRequest) -> Reads | None:
