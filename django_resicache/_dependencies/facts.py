@@ -90,15 +90,15 @@ def hold(recorded: Facts) -> bool:
     """Whether they hold for the calling code. A quicker `difference`, for the path of a hit."""
     if scopes.get():
         return difference(recorded) is None
-    for name in _cheapest_first(*recorded):
-        if _current(*parse(name)) != recorded[name] or recorded[name] == UNKNOWN:
+    for name, kind, item in _parsed_cheapest_first(*recorded):
+        if _current(kind, item) != recorded[name] or recorded[name] == UNKNOWN:
             return False
     return True
 
 
 @functools.lru_cache(maxsize=4096)
-def _cheapest_first(*names: bytes) -> list[bytes]:
-    return sorted(names, key=_is_costly)
+def _parsed_cheapest_first(*names: bytes) -> list[tuple[bytes, FactKind | None, str]]:
+    return [(name, *parse(name)) for name in sorted(names, key=_is_costly)]
 
 
 def _is_costly(name: bytes) -> bool:
@@ -109,7 +109,7 @@ def _is_costly(name: bytes) -> bool:
 def difference(recorded: Facts) -> Facts | None:
     """None if these facts hold for the calling code. Otherwise its own, as far as they had to be asked for."""
     own: Facts = {}
-    for _, names in itertools.groupby(_cheapest_first(*recorded), _is_costly):
+    for _, names in itertools.groupby(sorted(recorded, key=_is_costly), _is_costly):
         own |= current(list(names))
         if UNKNOWN in own.values() or not own.items() <= recorded.items():
             return own

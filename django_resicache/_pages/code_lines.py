@@ -8,12 +8,13 @@ from types import FrameType
 
 DEEPEST = 60  # In frames.
 
-# Above these is only the server, or the cache's own look at the request.
+# Above these is only the server, or the cache's own work on the request and its response.
 _ENDS = (
     "django.core.handlers.base",
     "django.core.handlers.exception",
     f"{__package__}.request.visitor",
     f"{__package__}.keys",
+    f"{__package__}.holes.filler",
 )
 
 

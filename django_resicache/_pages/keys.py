@@ -21,7 +21,7 @@ from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Engine
 from django_resicache._backend.observers import report_write
 from django_resicache._core import extensions
-from django_resicache._core.digests import digest
+from django_resicache._core.digests import digest, recalled_digest
 from django_resicache._core.load.ports import Listing
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
@@ -65,7 +65,7 @@ def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: s
         negotiated = tuple(getattr(view_request, name, "") for name in extensions.negotiated_attributes)
     url = request.scheme, request.get_host(), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
-    return digest(repr((key_prefix, url, locale, negotiated, owner, release)))
+    return recalled_digest(repr((key_prefix, url, locale, negotiated, owner, release)))
 
 
 def url_key_of(copy_key: bytes) -> bytes | None:

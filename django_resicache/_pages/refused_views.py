@@ -70,8 +70,9 @@ class ViewRecord:
     def note_fit(self, url: Url) -> None:
         """It was a hit, or its render was stored."""
         self._fit_at[url[0]], self._has_fit_page = time.monotonic(), True
-        for has_session in (False, True):  # Members may share the copy that a guest's request stored.
-            self.forget((url[0], has_session))
+        if self._whole or self._refused:
+            for has_session in (False, True):  # Members may share the copy that a guest's request stored.
+                self.forget((url[0], has_session))
 
     def note_render(self, url: Url, looks: Looks, reason: Reason | None) -> None:
         if reason is None:

@@ -84,8 +84,8 @@ class WholeSite:
                 vars(request)[_PASSAGE] = Passing(engine.count_call("view", match.view_name), record, url, refusals)
             return None
         get_response = functools.partial(self._middleware.get_response, request)
-        passage = vars(request)[_PASSAGE] = _Passage(Either(get_response, get_response), record, url)
-        return passage.look_up(options, request, args, kwargs)
+        call = ViewCall(request, args, kwargs, Either(get_response, get_response), is_by_middleware=True)
+        return _look_up(options, call, record, url)
 
     def note_error(self, request: HttpRequest, error: Exception) -> None:
         if isinstance(passage := vars(request).get(_PASSAGE), _Passage):
@@ -94,7 +94,7 @@ class WholeSite:
     def after_view(self, request: HttpRequest, response: Any) -> Steps[Any] | None:
         """The steps that give the response to send. Without steps, that is this one."""
         passage = vars(request).get(_PASSAGE)
-        if isinstance(passage, _Passage) and passage.has_missed:
+        if isinstance(passage, _Passage):
             return _ending(request, passage.returned(response))
         vars(request).pop(_PASSAGE, None)
         if isinstance(passage, Passing):
@@ -151,52 +151,48 @@ def _ending(request: HttpRequest, steps: Steps[Any]) -> Steps[Any]:
         vars(request).pop(_PASSAGE, None)
 
 
+def _look_up(options: PageOptions, call: ViewCall, record: ViewRecord, url: Url) -> Steps[Any]:
+    """Gives a hit's response, which leaves nothing to finish. With None, Django is to call the view."""
+    found = yield from look_up(options, call)
+    if isinstance(found, (Render, Bypass)):
+        passage = vars(call.request)[_PASSAGE] = _Passage(found, record, url)
+        passage.watch(options.allow)
+        return None
+    if found is not None:
+        record.note_fit(url)
+    return found
+
+
 class _Passage:
-    """What the middleware's hooks share about one request."""
+    """What the middleware's hooks share about a request that has missed."""
 
-    def __init__(self, get_response: Either, record: ViewRecord, url: Url) -> None:
-        self._record, self._url = record, url
+    def __init__(self, miss: Render | Bypass, record: ViewRecord, url: Url) -> None:
+        self._miss, self._record, self._url = miss, record, url
         self.error: BaseException | None = None  # What the view or its template raised.
-        self._get_response = get_response
-        self._miss: Render | Bypass | None = None  # A hit leaves nothing to finish.
-        self._watching: ExitStack | None = None  # From the lookup until the handler returns.
+        self._watching = ExitStack()  # From the lookup until the handler returns.
 
-    @property
-    def has_missed(self) -> bool:
-        return self._miss is not None
+    def watch(self, allowed: tuple[str, ...]) -> None:
+        if isinstance(render := self._miss, Render):
+            render.conduct = effects.Conduct(earlier_tags=frozenset(render.scope.tokens), allowed=allowed)
+            self._watching.enter_context(render.conduct.watched())
+            self._watching.enter_context(render.clock.watched())
+            self._watching.enter_context(services.watched(render.conduct))
+            self._watching.enter_context(render.running())
 
     def returned(self, response: Any) -> Steps[Any]:
         """Django's handler has returned. Gives the response to send."""
-        if self._watching:
-            self._watching.close()
+        self._watching.close()
         if isinstance(self._miss, Render):
             looks = refused_views.looks_of(response)
             self._miss.on_outcome = functools.partial(self._record.note_render, self._url, looks)
             return (yield from self._finish(self._miss, response))
-        return self._miss.finish(response) if self._miss else response
+        return self._miss.finish(response)
 
     def raised(self, error: BaseException) -> Steps[Any]:
-        if self._watching:
-            self._watching.close()
+        self._watching.close()
         if isinstance(error, GeneratorExit) or not isinstance(self._miss, Render):
             raise error
         return (yield from self._miss.failed(error))
-
-    def look_up(self, options: PageOptions, request: HttpRequest, args: Any, kwargs: Any) -> Steps[Any]:
-        found = yield from look_up(options, ViewCall(request, args, kwargs, self._get_response, is_by_middleware=True))
-        if not isinstance(found, (Render, Bypass)):
-            if found is not None:
-                self._record.note_fit(self._url)
-            return found
-        self._miss = found
-        if isinstance(found, Render):
-            found.conduct = effects.Conduct(earlier_tags=frozenset(found.scope.tokens), allowed=options.allow)
-            self._watching = ExitStack()
-            self._watching.enter_context(found.conduct.watched())
-            self._watching.enter_context(found.clock.watched())
-            self._watching.enter_context(services.watched(found.conduct))
-            self._watching.enter_context(found.running())
-        return None
 
     def _finish(self, render: Render, response: Any) -> Steps[Any]:
         """Gives the response to send. Django has rendered this one, or made it from an exception."""

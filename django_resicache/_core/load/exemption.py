@@ -1,7 +1,5 @@
 """Some code reads keys, the clock or a service only for itself, as a session backend does. That is no page's input."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from .scope import Scope, scopes
@@ -10,14 +8,17 @@ from .scope import Scope, scopes
 _loads_outside: ContextVar[int | None] = ContextVar("resicache_exempt", default=None)
 
 
-@contextmanager
-def exempt() -> Iterator[None]:
-    """Keys, the clock and services that the block reads don't count against the loads around it. Its queries do."""
-    token = _loads_outside.set(len(scopes.get()))
-    try:
-        yield
-    finally:
-        _loads_outside.reset(token)
+class exempt:
+    """Keys, the clock and services that the block reads don't count against the loads around it. Its queries do.
+
+    It surrounds every `get_user` and `has_perm`, where `contextmanager` would take several times as long.
+    """
+
+    def __enter__(self) -> None:
+        self._token = _loads_outside.set(len(scopes.get()))
+
+    def __exit__(self, *exc_info: object) -> None:
+        _loads_outside.reset(self._token)
 
 
 def is_exempt() -> bool:

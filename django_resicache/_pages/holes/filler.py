@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.cache import patch_cache_control, set_response_etag
 
 from django_resicache._core import extensions
-from django_resicache._core.digests import digest
+from django_resicache._core.digests import recalled_digest
 from django_resicache._core.steps import Steps
 from django_resicache._pages.request import privacy
 from django_resicache._runtime.site_thread import on_site_thread
@@ -60,4 +60,4 @@ def fill(request: HttpRequest, response: Any, by_marker: Mapping[str, Hole]) -> 
         # Tokens differ each time, but all those of one secret are as good as each other.
         secret = dict.get(request.META, "CSRF_COOKIE")
         filled = [secret if by_marker[marker] == CSRF_TOKEN else text for marker, text in texts.items()]
-        response.headers["ETag"] = f'W/"{digest(repr((etag, filled)))}"'
+        response.headers["ETag"] = f'W/"{recalled_digest(repr((etag, filled)))}"'

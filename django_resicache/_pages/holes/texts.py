@@ -3,7 +3,7 @@
 import datetime as dt
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -31,14 +31,18 @@ def current_zone() -> Zone | None:
     return zone.key if isinstance(zone, ZoneInfo) else None
 
 
+def localized(language: str | None, zone: Zone | None) -> AbstractContextManager[None]:
+    return _in_zone(zone) if language == translation.get_language() else _in_language(language, zone)
+
+
 @contextmanager
-def localized(language: str | None, zone: Zone | None) -> Iterator[None]:
-    with ExitStack() as overrides:
-        if language != translation.get_language():
-            overrides.enter_context(translation.override(language))
-        if zone is not None and zone != current_zone():
-            overrides.enter_context(timezone.override(_zone_from(zone)))
+def _in_language(language: str | None, zone: Zone | None) -> Iterator[None]:
+    with translation.override(language), _in_zone(zone):
         yield
+
+
+def _in_zone(zone: Zone | None) -> AbstractContextManager[None]:
+    return nullcontext() if zone is None or zone == current_zone() else timezone.override(_zone_from(zone))
 
 
 def _zone_from(zone: Zone) -> dt.tzinfo:

@@ -21,14 +21,15 @@ _CONTAINERS = (list, dict)
 def copier(first: Entry) -> tuple[CopyValue | None, int]:
     """A `Copier` for an entry that `as_page` and `with_facts` have accepted, before its page is served."""
     found, facts = first.value if type(first.value) is Conditional else (first.value, None)
-    if not _can_be_copied(found):
+    if not _can_be_copied(found.response):
         return None, 0
     state = {name: _copied(value) for name, value in vars(found.response).items() if name not in ("headers", "cookies")}
     containers = [name for name, value in state.items() if type(value) in _CONTAINERS]
     response_class, header_store = type(found.response), vars(found.response.headers)["_store"].copy()
-    page = found._replace(
-        response=None, holes=_copied_holes(found), request_attributes=_copied(found.request_attributes)
-    )
+    page = found._replace(response=None, holes={}, request_attributes=None)
+    # The site's code is handed these, and may change them at any depth.
+    holes = [(marker, *hole) for marker, hole in found.holes.items()]
+    handed_out = pickle.dumps((holes, found.request_attributes)) if holes or found.request_attributes else b""
     age_when_stored_ms = page.age_ms - first.age_ms
 
     def copy(entry: Entry) -> Page | Conditional:
@@ -37,35 +38,30 @@ def copier(first: Entry) -> tuple[CopyValue | None, int]:
         response.__dict__ = attributes = {**state, "headers": headers, "cookies": SimpleCookie()}
         for name in containers:
             attributes[name] = state[name].copy()
+        own_holes, request_attributes = pickle.loads(handed_out) if handed_out else ((), None)
         new = Page(
             page.vary,
             page.variant,
             page.max_age_s,
             response,
-            _copied_holes(page) if page.holes else {},
+            {marker: Hole(*fields) for marker, *fields in own_holes},
             page.browser_s,
             age_when_stored_ms + entry.age_ms,
-            page.request_attributes and dict(page.request_attributes),
+            request_attributes,
             entry.ttl_ms,
             entry.timeout_ms,
         )
         return Conditional(new, facts.copy()) if facts else new
 
-    return copy, len(pickle.dumps((state, header_store, page)))  # What is stored may be compressed, and far smaller.
+    # What is stored may be compressed, and far smaller.
+    return copy, len(pickle.dumps((state, header_store, page, handed_out)))
 
 
-def _can_be_copied(page: Page) -> bool:
+def _can_be_copied(response: Any) -> bool:
     """False if it holds objects of the site's own, or one container inside another."""
-    response = page.response
     if type(response) not in (HttpResponse, JsonResponse) or type(response.headers) is not ResponseHeaders:
         return False
-    attributes = [value for name, value in vars(response).items() if name not in ("headers", "cookies")]
-    hole_fields = [field for hole in page.holes.values() for field in hole]
-    return all(map(_is_flat, (*attributes, *hole_fields, page.request_attributes)))
-
-
-def _copied_holes(page: Page) -> dict[str, Hole]:
-    return {marker: Hole._make(map(_copied, hole)) for marker, hole in page.holes.items()}
+    return all(_is_flat(value) for name, value in vars(response).items() if name not in ("headers", "cookies"))
 
 
 def _copied(flat: Any) -> Any:

@@ -9,7 +9,7 @@ from django.contrib.messages.storage.session import SessionStorage
 from django.http import HttpRequest
 from django.utils.functional import empty
 
-from django_resicache._core.digests import digest
+from django_resicache._core.digests import recalled_digest
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.steps import Steps
 from django_resicache._dependencies import earlier
@@ -94,13 +94,14 @@ class Visitor:
     def variant(self, items: Sequence[str]) -> Steps[Variant]:
         if not (items or self._earlier or self._content_type or self._origin):
             return _NOTHING_READ
-        yield from self._load(items)
         values, sent = [], len(self._origin)
         for item in items:
-            value = self._personal[item] if item in self._personal else self._value(item)
+            if item.startswith(_PERSONAL) and item not in self._personal:
+                yield from self._load(items)
+            value = self._value(item)
             values.append((item, value))
             sent += value is not None
-        return Variant(digest(repr((values, self._earlier, self._content_type, *self._origin))), sent)
+        return Variant(recalled_digest(repr((values, self._earlier, self._content_type, *self._origin))), sent)
 
     def has_variant(self, items: Sequence[str], variant_digest: str) -> Steps[bool]:
         return (yield from self.variant(items)).digest == variant_digest
