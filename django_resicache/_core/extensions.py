@@ -61,6 +61,10 @@ class WatchedColumns(NamedTuple):
     app: str  # As in `INSTALLED_APPS`.
     model: str  # Its label. Its subclasses are watched too.
     attributes: frozenset[str]  # For a foreign key, the one that ends in `_id`.
+    field_classes: frozenset[tuple[str, str]] = frozenset()  # As (module, name). Each such field is watched too.
+    # The `__get__` and `__set__` of the package's descriptors, which touch only the item of their own `field`.
+    getters: frozenset[tuple[str, str]] = frozenset()
+    setters: frozenset[tuple[str, str]] = frozenset()
     # The functions, as (module, name), that ask only whether such a value is zero.
     zero_tests: frozenset[tuple[str, str]] = frozenset()
     # Those that only copy the values into a new instance of the model or of a subclass.

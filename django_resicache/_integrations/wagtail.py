@@ -133,6 +133,10 @@ _WATCHED = extensions.WatchedColumns(
             "numchild",
         }
     ),
+    # Routing loads the whole of each page on the way, so a section's text would count for every page below it.
+    field_classes=frozenset({("wagtail.fields", "RichTextField"), ("wagtail.fields", "StreamField")}),
+    getters=frozenset({("wagtail.fields", "__get__")}),
+    setters=frozenset({("wagtail.fields", "__set__")}),
     zero_tests=frozenset({("treebeard.mp_tree", "is_leaf")}),
     copiers=frozenset({("wagtail.models.specific", "get_specific"), ("wagtail.models.specific", "<genexpr>")}),
 )

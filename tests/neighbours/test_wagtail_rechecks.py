@@ -112,6 +112,51 @@ def test_a_page_that_shows_a_watched_column_changes_with_it(relay):
 
 
 @project("wagtail", options=TRACK, **SITE)
+def test_a_page_that_gives_its_dict_to_compiled_code_changes_with_a_watched_column(relay):
+    from .wagtail_site.models import BlogPage
+
+    # Like orjson, `dict.get` takes the value from the dict's memory, and calls no method of a subclass.
+    BlogPage.exported = property(lambda page: dict.get(vars(page), "draft_title"))
+    blog = Blog("{{ page.exported }}")
+    assert blog.after(lambda: blog.edit(blog.posts[0], title="A draft"))[0] == {"/posts/p0/"}
+
+
+@project("wagtail", options=TRACK, **SITE)
+def test_a_new_text_renders_only_the_pages_that_show_it(relay):
+    from .wagtail_site.models import Post, Story
+
+    blog = Blog("{{ page.title }} {{ page.intro }} {{ page.parts }}")
+    story = blog.home.add_child(instance=Story(title="Story", slug="story", intro="Old", parts=[("text", "Old")]))
+    story.add_child(instance=Post(title="Below", slug="below"))
+    blog.paths = ["/story/", "/story/below/"]
+
+    def publish(**fields):
+        page = Story.objects.get()
+        for name, value in fields.items():
+            setattr(page, name, value)
+        page.save_revision().publish()
+
+    assert blog.after(lambda: publish(intro="New")) == only("/story/")
+    assert blog.after(lambda: publish(parts=[("text", "New")])) == only("/story/")
+
+
+@project("wagtail", options=TRACK, **SITE)
+def test_a_page_is_found_by_its_slug_only_while_it_has_it(relay):
+    """A slug is not unique, but is followed as a key. So a draft elsewhere doesn't have its lookup run again."""
+    from django.db import connection
+    from django.test.utils import CaptureQueriesContext
+
+    blog = Blog("{{ page.title }}")
+    warm(Client(), "/posts/p0/")
+    blog.edit(blog.posts[1], title="A draft")
+    with CaptureQueriesContext(connection) as queries:
+        assert "rechecked" in Client().get("/posts/p0/")["Cache-Status"]
+    assert not [query for query in queries if '"slug" =' in query["sql"]]
+    type(blog.posts[0]).objects.filter(title="Post 0").update(slug="moved")
+    assert Client().get("/posts/p0/").status_code == 404
+
+
+@project("wagtail", options=TRACK, **SITE)
 def test_links_follow_a_home_page_whose_slug_is_saved(relay):
     blog = Blog("{{ page.url }}")
     blog.home.refresh_from_db()

@@ -60,6 +60,8 @@ def test_a_column_is_ignored_only_if_nothing_read_it(relay):
     assert ignored_after(lambda: page().is_leaf()) == ["zero or not"]
     assert ignored_after(lambda: pages.annotate(numchildren=F("numchild")).get()) == ["ignored", "counts"]
 
+    assert ignored_after(lambda: page().get_deferred_fields()) == ["ignored"]
+
     ways = {
         "attribute": lambda: page().numchild,
         "method": lambda: (page().is_leaf(), page().get_children_count()),
@@ -84,6 +86,8 @@ def test_a_column_is_ignored_only_if_nothing_read_it(relay):
         "union": lambda: {} | vars(page()),
         "printed": lambda: str(vars(page())),
         "JSON": lambda: json.dumps(vars(page()), default=str),
+        "as C code reads a dict": lambda: list(dict.items(vars(page()))),
+        "descriptor": lambda: Page.numchild.__get__(page()),
         "pickled dict": lambda: pickle.dumps(vars(page())),
     }
     assert {name: set(ignored_after(way)) for name, way in ways.items()} == {name: {"counts"} for name in ways}
@@ -98,6 +102,16 @@ def test_a_column_is_ignored_only_if_nothing_read_it(relay):
             return super().from_db(db, field_names, values)
 
     assert ignored_after(Remembering.objects.get) == ["counts"]
+
+    class Peeking(Home):
+        class Meta:
+            proxy = True
+            app_label = "wagtail_site"
+
+        def __getattribute__(self, name):
+            return object.__getattribute__(self, name)
+
+    assert ignored_after(Peeking.objects.get) == ["counts"]
 
     post_init.connect(lambda instance, **kwargs: instance.numchild, sender=Page, weak=False)
     assert ignored_after(page) == ["counts"]

@@ -17,10 +17,6 @@ OF_AUTH = [
     for name in PERMISSIONS.split()
 ]
 WAGTAIL = ["wagtail", "wagtail.admin", "wagtail.images", "wagtail.search", "wagtail.users", "taggit"]
-WATCHED_COLUMNS = (
-    "draft_title expire_at first_published_at go_live_at has_unpublished_changes last_published_at "
-    "latest_revision_created_at locked locked_at numchild"
-)
 
 
 def case(package, expected, *, apps=(), code="", **settings):
@@ -71,7 +67,7 @@ def case(package, expected, *, apps=(), code="", **settings):
                 ],
                 "MIDDLEWARE": [
                     *("ModelIterable.__iter__", "SQLCompiler.as_sql"),
-                    *attributes("Page", f"__init__ __dir__ {WATCHED_COLUMNS}"),
+                    *attributes("Page", "__init__ __dir__ __getattribute__"),
                 ],
             },
             apps=[*AUTH, *WAGTAIL],

@@ -17,7 +17,7 @@ from . import watched
 from .recording import Recording
 
 MOST_BYTES = 256 * 1024
-_SALT = "django_resicache.recheck.1"  # Change the number with the format, and older companions stop counting.
+_SALT = "django_resicache.recheck.2"  # Change the number with the format, and older companions stop counting.
 
 
 class Check(NamedTuple):

@@ -6,6 +6,7 @@ as `watched_reads.py` does. In `values()`, an annotation, raw SQL or another tab
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,18 +14,17 @@ from typing import Any
 
 from django.apps import apps
 from django.db.models.query import ModelIterable
-from django.db.models.query_utils import DeferredAttribute
 from django.db.models.sql.compiler import SQLCompiler
 
 from django_resicache._core import extensions, patches
 from django_resicache._core.extensions import WatchedColumns
 from django_resicache._core.patches import Feature
 
-from .watched_reads import ColumnReads, WatchedAttribute, WatchedValues, list_names, running_reads
+from .watched_reads import ColumnReads, list_names, noting_reads, running_reads, watch
 
 MOST_MODELS = 2000
 
-Places = dict[int, str]  # The watched columns of a result: by position, the name of the attribute.
+Places = dict[int, Any]  # The watched columns of a result: by position, the field.
 # By position: the columns to leave out of a digest, and those of which it counts only whether they are zero.
 Unread = tuple[list[int], list[int]]
 
@@ -50,11 +50,9 @@ def install() -> None:
 
 def _watch(model: Any, watched: WatchedColumns) -> None:
     _models[model] = watched
-    patches.wrap(Feature.MIDDLEWARE, model, "__init__", functools.partial(_watching_instances, watched))
+    patches.wrap(Feature.MIDDLEWARE, model, "__init__", _watching_instances)
+    patches.wrap(Feature.MIDDLEWARE, model, "__getattribute__", functools.partial(noting_reads, model, watched))
     patches.wrap(Feature.MIDDLEWARE, model, "__dir__", lambda _: list_names)
-    for name in watched.attributes:
-        if type(vars(model).get(name)) is DeferredAttribute:  # A foreign key's descriptor has a `__set__` already.
-            patches.wrap(Feature.MIDDLEWARE, model, name, lambda descriptor: WatchedAttribute(descriptor.field))
     patches.wrap(Feature.MIDDLEWARE, ModelIterable, "__iter__", _noting_instance_query)
     patches.wrap(Feature.MIDDLEWARE, SQLCompiler, "as_sql", _noting_places)
 
@@ -70,20 +68,20 @@ def places_in(sql: str) -> Places:
 
 def unread(places: Places, reads: ColumnReads) -> Unread:
     """Ask once the render is over."""
-    partly = {place: name in reads.zero_or_not for place, name in places.items() if name not in reads.whole}
+    partly = {place: one in reads.zero_or_not for place, one in places.items() if one not in reads.whole}
     return [place for place in partly if not partly[place]], [place for place in partly if partly[place]]
 
 
-def _watching_instances(watched: WatchedColumns, init: Callable[..., None]) -> Callable[..., None]:
+def _watching_instances(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def method(instance: Any, *args: Any, **kwargs: Any) -> None:
         if (reads := running_reads()) is not None:
-            if reads.is_copying and not _attributes_seen_in(instance.__class__):
-                reads.whole.update(watched.attributes)
-            reads.is_copying = False
+            model = type(instance)
+            if not _are_reads_seen_in(model):
+                reads.whole.update(reads.being_copied)
+            reads.being_copied.clear()
             # Before the fields are set, since a receiver of `post_init` may read them.
-            values = instance.__dict__ = WatchedValues(instance.__dict__)
-            values.reads, values.watched = reads, watched
+            watch(instance, _watched_fields(model), reads)
         init(instance, *args, **kwargs)
 
     return method
@@ -123,14 +121,15 @@ def _noting_places(as_sql: Callable[..., Any]) -> Callable[..., Any]:
 def _places_of(compiler: Any) -> Places:
     places, unseen = {}, set()
     for built in _models_built(compiler.klass_info):
-        attributes = _attributes_seen_in(built["model"])
-        if not attributes:  # With `select_related` from a parent to its child, one column goes into two instances.
+        # With `select_related` from a parent to its child, one column goes into two instances.
+        if not _are_reads_seen_in(built["model"]):
             unseen.update(built["select_fields"])
             continue
+        fields = _watched_fields(built["model"])
         for place in built["select_fields"]:
-            if (name := compiler.select[place][0].target.attname) in attributes:
-                places[place] = name
-    return {place: name for place, name in places.items() if place not in unseen}
+            if (name := compiler.select[place][0].target.attname) in fields:
+                places[place] = fields[name]
+    return {place: one for place, one in places.items() if place not in unseen}
 
 
 def _models_built(klass_info: Any) -> Iterator[Any]:
@@ -142,11 +141,27 @@ def _models_built(klass_info: Any) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=MOST_MODELS)
-def _attributes_seen_in(model: type) -> frozenset[str]:
-    """The model's watched attributes. A subclass has none if its own code is handed their values, unseen."""
+def _watched_fields(model: Any) -> dict[str, Any]:
+    """By attribute. A child model has the very same fields as its parent."""
+    return {
+        one.attname: one
+        for base, watched in _models.items()
+        if issubclass(model, base)
+        for one in model._meta.concrete_fields
+        if one.attname in watched.attributes or (type(one).__module__, type(one).__name__) in watched.field_classes
+    }
+
+
+@functools.lru_cache(maxsize=MOST_MODELS)
+def _are_reads_seen_in(model: type) -> bool:
+    """False for a model that is not watched, and for a subclass whose own code is handed the values."""
     for base, watched in _models.items():
         if issubclass(model, base):
-            handed_values = {"__new__", "__init__", "__setattr__", "from_db", *watched.attributes}
-            if all(handed_values.isdisjoint(vars(own)) for own in model.__mro__ if own not in base.__mro__):
-                return watched.attributes
-    return frozenset()
+            handed_values = {"__new__", "__init__", "__setattr__", "__getattribute__", "from_db", *watched.attributes}
+            added = [own for own in model.__mro__ if own not in base.__mro__]
+            setters = {
+                (type(inspect.getattr_static(model, name)).__module__, "__set__") for name in _watched_fields(model)
+            }
+            has_known_setters = all(one in watched.setters or one[0].startswith("django.") for one in setters)
+            return has_known_setters and all(handed_values.isdisjoint(vars(own)) for own in added)
+    return False

@@ -1,15 +1,14 @@
-"""Sees which watched columns a render reads from its model instances.
+"""Sees which watched columns a render reads from the model instances that are made during it.
 
-An instance that is made during the render gets a `__dict__` that notes what is taken from it. The field's descriptor,
-`vars()`, copying and pickling all go through that. Instances that are made at other times are left as they are.
+The model's `__getattribute__` is told of each attribute that is read. Whoever takes the whole `__dict__` counts as
+reading them all, since C code such as orjson's can look inside a dict unseen.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, cast
-
-from django.db.models.query_utils import DeferredAttribute
 
 from django_resicache._core.extensions import WatchedColumns
 from django_resicache._core.load.scope import scopes
@@ -17,11 +16,11 @@ from django_resicache._core.load.scope import scopes
 
 @dataclass(slots=True)
 class ColumnReads:
-    """What one render has read of watched columns, by their attributes' names."""
+    """The watched fields that one render has read."""
 
-    whole: set[str] = field(default_factory=set)
-    zero_or_not: set[str] = field(default_factory=set)
-    is_copying: bool = False  # A copier has taken values, and has yet to make its instance of them.
+    whole: set[Any] = field(default_factory=set)
+    zero_or_not: set[Any] = field(default_factory=set)
+    being_copied: set[Any] = field(default_factory=set)  # A copier has yet to make its instance of their values.
 
 
 def running_reads() -> ColumnReads | None:
@@ -32,79 +31,77 @@ def running_reads() -> ColumnReads | None:
     return None
 
 
-class WatchedAttribute(DeferredAttribute):
-    """Django's descriptor has no `__set__`, so Python passes it by, and takes a value from the `__dict__` unseen."""
-
-    def __set__(self, instance: Any, value: Any) -> None:
-        instance.__dict__[self.field.attname] = value
-
-    def __delete__(self, instance: Any) -> None:
-        if self.field.attname not in instance.__dict__:
-            raise AttributeError(self.field.attname)
-        del instance.__dict__[self.field.attname]
-
-
 def list_names(instance: Any) -> Iterable[str]:
     """The model's `__dir__`, which a template calls for each attribute that is missing. It shows no value."""
     return object.__dir__(instance)
 
 
-def _reading_one(method: Callable[..., Any]) -> Any:
-    def read(values: "WatchedValues", name: str, *default: Any) -> Any:
-        if name in values.watched.attributes and name in values:
-            values.note([name], is_by_name=method is dict.__getitem__)
-        return method(values, name, *default)
+_FIELD_GETTER = ("django.db.models.query_utils", "__get__")
+# These take the `__dict__` only for its keys, or for an item of their own.
+_BOOKKEEPERS = frozenset(
+    {
+        (__name__, list_names.__name__),
+        ("django.db.models.base", "get_deferred_fields"),
+        ("django.db.models.fields.related_descriptors", "__set__"),
+        ("django.db.models.fields.files", "__get__"),
+        ("django.db.models.fields.files", "__set__"),
+        ("django.db.models.query", "has_cached_property"),
+        ("django.utils.functional", "__get__"),
+        ("functools", "__get__"),
+    }
+)
+_noted_names = {"__dict__"}  # And the attributes that are watched in any model.
 
-    return read
 
+class _Values(dict[str, Any]):
+    """The `__dict__` of a watched instance. As an item, the link to its render would show in `vars()` and pickles."""
 
-def _reading_all(method: Callable[..., Any]) -> Any:
-    def read(values: "WatchedValues", *args: Any) -> Any:
-        values.note(values.watched.attributes)
-        return method(values, *args)
+    __slots__ = ("fields", "reads")
 
-    return read
-
-
-class WatchedValues(dict[str, Any]):
-    """The `__dict__` of one instance."""
-
-    __slots__ = ("reads", "watched")
-
+    fields: Mapping[str, Any]
     reads: ColumnReads
-    watched: WatchedColumns
-
-    __getitem__ = _reading_one(dict.__getitem__)
-    get = _reading_one(dict.get)
-    pop = _reading_one(dict.pop)
-    setdefault = _reading_one(dict.setdefault)
-
-    copy = _reading_all(dict.copy)
-    items = _reading_all(dict.items)
-    values = _reading_all(dict.values)
-    popitem = _reading_all(dict.popitem)
-    __eq__ = _reading_all(dict.__eq__)
-    __ne__ = _reading_all(dict.__ne__)
-    __or__ = _reading_all(dict.__or__)
-    __repr__ = _reading_all(dict.__repr__)
-
-    def __iter__(self) -> Iterator[str]:
-        """With this overridden, `dict()`, `update()` and `**` ask for each value, where they would copy the memory."""
-        return super().__iter__()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return dict, (self.copy(),)
 
-    def note(self, names: Iterable[str], is_by_name: bool = False) -> None:
-        frame = sys._getframe(2)
-        if frame.f_code is list_names.__code__:
-            return
-        if frame.f_code is DeferredAttribute.__get__.__code__:
-            frame = frame.f_back or frame
-        reader = frame.f_globals.get("__name__"), frame.f_code.co_name
-        if reader in self.watched.copiers and running_reads() is self.reads:  # Or the copy would not be watched.
-            self.reads.is_copying |= is_by_name
-        elif reader in self.watched.zero_tests:
-            self.reads.zero_or_not.update(names)
-        else:
-            self.reads.whole.update(names)
+
+def watch(instance: Any, fields: Mapping[str, Any], reads: ColumnReads) -> None:
+    """Note in `reads` when one of these fields, which are given by attribute, is read from the instance."""
+    _noted_names.update(fields)
+    values = instance.__dict__ = _Values(object.__getattribute__(instance, "__dict__"))
+    values.fields, values.reads = fields, reads
+
+
+def noting_reads(model: Any, watched: WatchedColumns, get: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    """Gives the model's `__getattribute__`, in place of `get`."""
+    is_inherited = "__getattribute__" not in vars(model)  # Then a subclass's mixin may come before `get`.
+
+    def method(instance: Any, name: str) -> Any:
+        if name in _noted_names and type(values := object.__getattribute__(instance, "__dict__")) is _Values:
+            _note(values, name, sys._getframe(1), watched)
+        return super(model, instance).__getattribute__(name) if is_inherited else get(instance, name)
+
+    return method
+
+
+def _note(values: _Values, name: str, frame: FrameType, watched: WatchedColumns) -> None:
+    """The frame's function is reading this attribute of the instance that has these values."""
+    reads, reader = values.reads, _function_in(frame)
+    if name == "__dict__" and (reader in _BOOKKEEPERS or reader in watched.setters):
+        return
+    if name == "__dict__" and (reader == _FIELD_GETTER or reader in watched.getters):
+        name = frame.f_locals["self"].field.attname
+        while frame.f_back and (_function_in(frame) == reader or frame.f_globals is globals()):
+            frame = frame.f_back
+        reader = _function_in(frame)
+    fields = [field for attribute, field in values.fields.items() if name in (attribute, "__dict__")]
+    if reader in watched.copiers and running_reads() is reads:  # Or the copy would not be watched.
+        reads.being_copied.update(fields if name != "__dict__" else ())
+    elif reader in watched.zero_tests:
+        reads.zero_or_not.update(fields)
+    else:
+        reads.whole.update(fields)
+
+
+def _function_in(frame: FrameType) -> tuple[str, str]:
+    return frame.f_globals.get("__name__", ""), frame.f_code.co_name

@@ -1,6 +1,8 @@
 # ruff: noqa: DJ008
 from django.db import models
 from modelcluster.fields import ParentalKey
+from wagtail import blocks
+from wagtail.fields import RichTextField, StreamField
 from wagtail.models import Orderable, Page
 from wagtail.snippets.models import register_snippet
 
@@ -27,6 +29,13 @@ class Post(BlogPage):
 
     template = "wagtail_site/page.html"
     content_panels = [*Page.content_panels, "body"]
+
+
+class Story(BlogPage):
+    intro = RichTextField()
+    parts = StreamField([("text", blocks.CharBlock())])
+
+    template = "wagtail_site/page.html"
 
 
 class Link(Orderable):
