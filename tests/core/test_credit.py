@@ -19,13 +19,13 @@ def clock(monkeypatch):
     monkeypatch.setattr(credit, "time", clock)
 
 
-def shares(*, processes, requests_per_write):
+def shares(*, processes, requests_per_write, writes_stop_at=REQUESTS):
     """Of the later half of the requests: those that were stored, and those that passed by."""
     chance, memories = random.Random(0), [contention.Contention() for _ in range(processes)]
     keys = chance.choices([b"%d" % rank for rank in range(PAGES)], [1 / (1 + n) for n in range(PAGES)], k=REQUESTS)
     stored, outcomes = set(), []
     for number, key in enumerate(keys):
-        if number % requests_per_write == 0:
+        if number % requests_per_write == 0 and number < writes_stop_at:
             stored.clear()
         memory = chance.choice(memories)
         if memory.passes_by(key, None, has_read=False) or (key not in stored and memory.passes_by(key, "view")):
@@ -54,6 +54,12 @@ def test_few_pages_are_stored_when_hardly_any_gets_a_hit(processes):
     assert stored < 0.1
 
 
+@pytest.mark.parametrize("processes", [1, 4, 8])
+def test_caching_resumes_when_the_writes_stop(processes):
+    _, passed = shares(processes=processes, requests_per_write=1, writes_stop_at=REQUESTS // 3)
+    assert passed < 0.02
+
+
 def test_spent_credit_allows_a_try_now_and_then_until_a_hit():
     balance = credit.Credit(2, hit_earns=1)
     balance.spend()
@@ -72,6 +78,6 @@ def test_tries_get_rarer_up_to_a_bound_and_a_hit_undoes_that(monkeypatch):
         balance.spend()
         return next(calls for calls in itertools.count(1) if balance.allows_try())
 
-    assert [calls_until_a_try() for _ in range(7)] == [40, 40, 40, 80, 160, 320, 320]
+    assert [calls_until_a_try() for _ in range(6)] == [40, 40, 40, 80, 160, 160]
     balance.earn()
     assert calls_until_a_try() == 40

@@ -4,7 +4,7 @@ import time
 
 TRY_EVERY = 40  # With no credit left, one call in this many still tries, to notice when trying pays again.
 TRY_AFTER_S = 5.0  # So does the first call after this long.
-_SPACING = (1, 1, 1, 2, 4, 8)  # Multiplies TRY_EVERY, by the number of such tries since the last hit.
+_SPACING = (1, 1, 1, 2, 4)  # Multiplies TRY_EVERY, by the number of such tries since the last hit.
 
 
 class Credit:
