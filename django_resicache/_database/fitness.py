@@ -102,8 +102,10 @@ class Fitness:
 
     def snapshot_moment(self) -> float | None:
         """The earlier moment that the next statement may see, by the monotonic clock. None if it sees the present."""
-        moments = list(self._iterators.values()) if self._iterators and self._uses_snapshots() else []
         transaction = self._tracker.current()
+        if transaction is None and not self._iterators:
+            return None
+        moments = list(self._iterators.values()) if self._iterators and self._uses_snapshots() else []
         if transaction and transaction.first_read_s is not None and self.has_snapshot(transaction):
             moments.append(transaction.first_read_s)
         return min(moments, default=None)

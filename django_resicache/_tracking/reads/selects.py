@@ -5,7 +5,7 @@ or a short `IN` that is a top-level condition of this very SELECT's WHERE, and i
 Nothing else confines. A subquery has a compiler of its own, and so is looked at by itself.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from django.db.models import lookups
@@ -41,7 +41,7 @@ def clauses_of(compiler: Any) -> Clauses:
     """Call it while the compiler makes its FROM clause. Afterwards it forgets the joins that it added itself."""
     query = compiler.query
     sources = {alias: source for alias, source in query.alias_map.items() if query.alias_refcount[alias]}
-    conditions = list(_conjuncts(getattr(compiler, "where", None)))
+    conditions = _conjuncts([getattr(compiler, "where", None)])
     return Clauses(sources, conditions, set(query.external_aliases), compiler.connection.alias)
 
 
@@ -74,12 +74,14 @@ def occurrences(clauses: Clauses) -> list[Occurrence]:
     return list(found.values())
 
 
-def _conjuncts(node: Any) -> Iterator[Any]:
-    if type(node) is not WhereNode:
-        yield node
-    elif not node.negated and (node.connector == AND or len(node.children) == 1):
-        for child in node.children:
-            yield from _conjuncts(child)
+def _conjuncts(nodes: Iterable[Any]) -> list[Any]:
+    found = []
+    for node in nodes:
+        if type(node) is not WhereNode:
+            found.append(node)
+        elif not node.negated and (node.connector == AND or len(node.children) == 1):
+            found += _conjuncts(node.children)
+    return found
 
 
 def _may_escape(condition: Any) -> bool:

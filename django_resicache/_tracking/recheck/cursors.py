@@ -28,7 +28,7 @@ class Fetched:
             return
         try:
             if self.columns is None:
-                self.columns = [column[0] for column in driver_cursor.description]
+                self.columns = column_names(driver_cursor)
             if not set(map(type, rows)) <= {tuple}:
                 self.spoil()
             elif _MUTABLE.isdisjoint(map(type, chain.from_iterable(rows))):
@@ -40,6 +40,13 @@ class Fetched:
 
     def spoil(self) -> None:
         self.is_spoiled, self.rows = True, []
+
+
+def column_names(driver_cursor: Any) -> list[str]:
+    """In psycopg 3, each read of `description` builds an object for every column, which is slow."""
+    if (result := getattr(driver_cursor, "pgresult", None)) is not None:
+        return [result.fname(place).decode(errors="surrogateescape") for place in range(result.nfields)]
+    return [column[0] for column in driver_cursor.description]
 
 
 def watch(cursor: Any, fetched: Fetched) -> None:

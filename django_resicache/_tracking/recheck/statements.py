@@ -15,12 +15,13 @@ from django_resicache._database.sql import LONGEST_REMEMBERED_SQL, Access, State
 from django_resicache._tracking import temporary
 
 from . import parameters
-from .cursors import MOST_ROWS
+from .cursors import MOST_ROWS, column_names
 
 MOST_STATEMENTS = 4096
 ID_DIGITS = 24
 
 _by_id: Memo[str, Statement] = Memo(MOST_STATEMENTS)
+_reads_plain_tables: Memo[tuple[object, int], bool] = Memo(MOST_STATEMENTS)
 
 
 def is_pure(connection: Any, statement: Statement) -> bool:
@@ -29,9 +30,12 @@ def is_pure(connection: Any, statement: Statement) -> bool:
         return False
     if temporary.is_named_by(statement) or (links := schema.links_of(connection)) is None:
         return False
-    # A view may read the clock, and row-level security anything about the session.
-    names = reach.names_read(links, statement)
-    return names.isdisjoint(links.views) and names.isdisjoint(links.secured)
+    question = links, hash(statement.text)  # The text itself may be very long.
+    if (is_plain := _reads_plain_tables.get(question)) is None:
+        # A view may read the clock, and row-level security anything about the session.
+        names = reach.names_read(links, statement)
+        is_plain = _reads_plain_tables[question] = names.isdisjoint(links.views) and names.isdisjoint(links.secured)
+    return is_plain
 
 
 def learn(statement: Statement) -> str | None:
@@ -78,7 +82,7 @@ def run(connection: Any, statement: Statement, params: list[Any] | None) -> tupl
     with connection.cursor() as cursor:
         cursor.execute(statement.text, params)
         rows = list(cursor.fetchmany(MOST_ROWS + 1))
-        return [column[0] for column in cursor.description], rows
+        return column_names(cursor.cursor), rows
 
 
 def recover(connection: Any) -> None:
