@@ -29,7 +29,7 @@ class Invalidation:
     keys: frozenset[bytes] = frozenset()
     tags: frozenset[bytes] = frozenset()
     # For writes whose rows are known: a table's bulk tag, and the ids of the columns whose row tags are among `tags`.
-    # The bulk tag is ended only if readers use another column. See lua/guard_tags.lua.
+    # The bulk tag is ended only if readers use another column. See lua/end_tags.lua.
     guards: frozenset[Guard] = frozenset()
 
     @classmethod

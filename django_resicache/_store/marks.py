@@ -19,7 +19,6 @@ from .leases import TAG_LIFE_DURING_LOAD_MS
 from .names import MARKS
 from .tags import END
 
-GUARD = Script(__package__, "guard_tags")
 HAND_ON = Script(__package__, "hand_on_tags")
 
 LIFE_MS = 30_000
@@ -61,16 +60,18 @@ def _send(
             commands += [
                 (group, END([executor.companion(key, MARKS) for key in group], *args)) for group in grouped(keys)
             ]
-        commands += [(group, END(group, *args)) for group in grouped(others)]
         for group in grouped(list(held)) if held else ():
             commands.append((group, HAND_ON(group, *args, TAG_LIFE_DURING_LOAD_MS, *(held[tag] for tag in group))))
-        commands += [((tag,), GUARD([tag], *args, columns)) for tag, columns in guards.items()]
+        for group in grouped([*others, *guards]):  # A group keeps their order.
+            commands.append((group, END(group, *args, *[guards[tag] for tag in group if tag in guards])))
         return commands
 
     token, noting = new_token(), recent.noting(tags)
     commands = marking(executor.groups, token)
     deletions = [entries.deletion(executor, group) for group in executor.groups(keys)] if keys else []
     replies = yield from executor.send([*noting, *commands, *deletions], PROTECTED_WRITE)
+    if not any(replies):  # No error, and no token handed on.
+        return _NONE
     # A slot is migrating, or the server has just turned out to be a sharding proxy. Both take one key at a time.
     errors = [reply for reply in replies if isinstance(reply, Exception)]
     if any(isinstance(error, TryAgainError) or is_cross_slot(error) for error in errors):

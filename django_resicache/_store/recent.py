@@ -19,7 +19,7 @@ NOTE = Script(__package__, "note_recent")
 
 MEMORY_MS = 120_000
 BUCKETS = 16_384  # Bounds the record. Two tags that share a bucket can only cost each other a store.
-_NOT_THE_SITES = re.compile(b"|".join(map(re.escape, (DATA_TAG, TAG + b"bloom:", TAG + b"resicache."))))
+_NOT_THE_SITES = re.compile(b"|".join(map(re.escape, (TAG + b"bloom:", TAG + b"resicache."))))
 
 
 def _record_of(tag: bytes) -> bytes:
@@ -34,7 +34,7 @@ def noting(tags: Iterable[bytes]) -> list[Command]:
     """To be sent ahead of the commands that end these tags."""
     by_record = defaultdict(list)
     for tag in tags:
-        if TAG in tag and not _NOT_THE_SITES.search(tag):
+        if DATA_TAG not in tag and TAG in tag and not _NOT_THE_SITES.search(tag):
             by_record[_record_of(tag)].append(tag)
     return [
         ((record,), NOTE([record], MEMORY_MS, *map(_bucket_of, batch)))

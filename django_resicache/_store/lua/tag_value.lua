@@ -20,29 +20,34 @@ end
 
 local DEADLINE_KINDS = {m = 'marked', w = 'committing'}  -- By a field's first letter.
 
--- A table of the token and the fields, less the marks that have lapsed. `start` is what readers compare: the token, or
--- the bytes in its place. Any other kind of value, such as a Bloom filter, has no token.
-local function read_tag(key)
-  local tag = {fields = {}}
+-- '' for any other kind of value, such as a Bloom filter.
+local function tag_value_of(key)
   local value = redis.call('GETRANGE', key, '0', '511')  -- Nearly every tag whole, but only the start of a large value.
-  if #value == TOKEN_SIZE then
-    tag.token, tag.start = value, value
-  elseif string.sub(value, TOKEN_SIZE + 1, TOKEN_SIZE + #FIELDS_START) == FIELDS_START then
-    if #value == 512 then value = redis.call('GETRANGE', key, '0', '-1') end
-    for name, number in string.gmatch(string.sub(value, TOKEN_SIZE + 1), ';(%w+)=(%d+)') do
-      local kind = DEADLINE_KINDS[string.sub(name, 1, 1)]
-      number = tonumber(number)
-      if not kind then
-        tag.fields[name] = number
-      elseif number > now_ms() then
-        tag.fields[name], tag[kind] = number, true
-      end
+  if #value <= TOKEN_SIZE then return #value == TOKEN_SIZE and value or '' end
+  if string.sub(value, TOKEN_SIZE + 1, TOKEN_SIZE + #FIELDS_START) ~= FIELDS_START then return '' end
+  return #value == 512 and redis.call('GETRANGE', key, '0', '-1') or value
+end
+
+-- A table of the token and the fields, less the marks that have lapsed. `start` is what readers compare: the token, or
+-- the bytes in its place.
+local function parse_tag(value)
+  if #value == TOKEN_SIZE then return {fields = {}, token = value, start = value} end
+  if value == '' then return {fields = {}} end
+  local tag = {fields = {}, start = string.sub(value, 1, TOKEN_SIZE)}
+  for name, number in string.gmatch(string.sub(value, TOKEN_SIZE + 1), ';(%w+)=(%d+)') do
+    local kind = DEADLINE_KINDS[string.sub(name, 1, 1)]
+    number = tonumber(number)
+    if not kind then
+      tag.fields[name] = number
+    elseif number > now_ms() then
+      tag.fields[name], tag[kind] = number, true
     end
-    tag.start = string.sub(value, 1, TOKEN_SIZE)
-    if not tag.fields.ended then tag.token = tag.start end
   end
+  if not tag.fields.ended then tag.token = tag.start end
   return tag
 end
+
+local function read_tag(key) return parse_tag(tag_value_of(key)) end
 
 local function spell(token, fields)
   local parts = {}
@@ -50,13 +55,19 @@ local function spell(token, fields)
   return #parts == 0 and token or token .. FIELDS_START .. table.concat(parts, ';')
 end
 
--- Ends the token and keeps the writers' fields, and any in `also`. `filler` must be new, since readers compare it.
-local function end_tag(key, tag, filler, also)
-  redis.call('UNLINK', key)  -- First, so that a full server allows the rest.
+-- The `value` and `life_ms` of a tag that has ended, or neither if nothing is left of it. It keeps the writers' fields,
+-- and any in `also`. `filler` must be new, since readers compare it.
+local function ending_of(tag, filler, also)
   local kept, until_ms = also or {}, 0
   kept.ended = 1
   for name, number in pairs(tag.fields) do
     if DEADLINE_KINDS[string.sub(name, 1, 1)] then kept[name], until_ms = number, math.max(until_ms, number) end
   end
-  if until_ms > 0 then redis.call('SET', key, spell(filler, kept), 'PX', string.format('%d', until_ms - now_ms())) end
+  return until_ms > 0 and {value = spell(filler, kept), life_ms = string.format('%d', until_ms - now_ms())} or {}
+end
+
+local function end_tag(key, tag, filler, also)
+  redis.call('UNLINK', key)  -- First, so that a full server allows the rest.
+  local ending = ending_of(tag, filler, also)
+  if ending.value then redis.call('SET', key, ending.value, 'PX', ending.life_ms) end
 end

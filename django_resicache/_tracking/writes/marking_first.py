@@ -4,16 +4,17 @@ A transaction holds the row's lock while we talk to Redis, and every other write
 we must guess the row's keyed columns, and the statement must commit while its marks last. The server checks both:
 
     UPDATE book SET price = 9, slug = 'emma' WHERE id = 7 AND slug = 'emma'
-    RETURNING (CASE WHEN clock_timestamp() < <deadline> AND slug = 'emma' THEN '1' ELSE '<a message>' END)::integer
+    RETURNING (CASE WHEN clock_timestamp() < <deadline> THEN '1' ELSE '<a message>' END)::integer
 
 After a wrong guess it finds no row, and after too long a wait for a lock it fails. Either way nothing has changed, and
 the site's statement is sent the usual way. So a guess decides only how fast a write is. A statement that may not run
 twice, as with `nextval()`, is never sent this way.
 """
 
+import re
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from django.db import DatabaseError, DataError
@@ -21,7 +22,7 @@ from django.db import DatabaseError, DataError
 from django_resicache._core.load.scope import scopes
 from django_resicache._core.memo import Memo
 from django_resicache._database import questions, reach, schema
-from django_resicache._database.commits import Marks
+from django_resicache._database.commits import Marks, is_pipelined
 from django_resicache._database.hooks import Watcher
 from django_resicache._database.sql import classify
 from django_resicache._database.vendors import PostgreSQL, vendor_of
@@ -31,7 +32,7 @@ from .sources import Concern
 from .write import Write
 
 LONGEST_WAIT_S = marks.LIFE_MS / 1000 / 3  # From the mark until the row is written. The rest is for its commit.
-MOST_ROWS = 1000  # Remembered of one database.
+MOST_ROWS = MOST_STATEMENTS = 1000  # Remembered of one database.
 
 _RETRY = "resicache: this write was late or changed a key, and will be sent again"  # For the server's log.
 
@@ -42,11 +43,20 @@ Send = Callable[[str, tuple[object, ...]], Any]  # Runs this SQL, with these par
 NOT_WRITTEN: Any = object()
 
 
+class _Guarded(NamedTuple):
+    """A statement with the server's checks. It takes the site's parameters, the guessed values and the deadline."""
+
+    sql: str
+    places: dict[str, int]  # Of each guessed column that it sets to a parameter, that parameter's place.
+    has_returning: bool  # The site's statement had.
+
+
 class _Database:
     """What we have lately seen of one database."""
 
     def __init__(self) -> None:
         self.rows: Memo[tuple[str, object], Values] = Memo(MOST_ROWS)  # By table and primary key.
+        self.guarded: Memo[object, _Guarded | None] = Memo(MOST_STATEMENTS)
         self._clock_offset_s: float | None = None
 
     def time_s(self, connection: Any) -> float | None:
@@ -97,9 +107,17 @@ class Attempt:
 
     def send(self, sql: str, params: Any, send: Send, cursor: Any) -> Any:
         """The statement's result, or `NOT_WRITTEN`."""
-        if (guess := self._guess()) is None or not self._is_ours(sql, params) or not classify(sql).may_run_twice:
+        if (guess := self._guess()) is None or not isinstance(params, tuple | list):
             return NOT_WRITTEN
-        result = self._try(guess, sql, send, cursor)
+        form = sql, *guess, *[value is None for value in guess.values()]
+        if (guarded := self._database.guarded.get(form)) is None:
+            guarded = self._database.guarded[form] = self._guard(sql, guess)
+        if guarded is None or params[-1] != self._pk:
+            return NOT_WRITTEN
+        for column, place in guarded.places.items():
+            if params[place] != guess[column]:  # A field may send another value than the instance holds.
+                return NOT_WRITTEN
+        result = self._try(guess, guarded, send, cursor)
         self.is_final = result is not NOT_WRITTEN
         return result
 
@@ -121,32 +139,46 @@ class Attempt:
                 return None
         return guess
 
-    def _is_ours(self, sql: str, params: Any) -> bool:
-        """Whether the key is its one condition. It may also be a field's raw SQL, or rewritten by a site's wrapper."""
-        quote = self._connection.ops.quote_name
+    def _guard(self, sql: str, guess: Values) -> _Guarded | None:
+        """None unless the key is its one condition. It may be a field's raw SQL, or rewritten by a site's wrapper."""
+        quote, places = self._connection.ops.quote_name, {}
+        update, returning, columns = sql.partition(" RETURNING ")
         condition = f" WHERE {quote(self._meta.db_table)}.{quote(self._meta.pk.column)} = %s"
-        if not isinstance(params, tuple | list) or ";" in sql or "--" in sql:
-            return False
-        return sql.partition(" RETURNING ")[0].endswith(condition) and params[-1] == self._pk
+        if not update.endswith(condition) or ";" in sql or "--" in sql or not classify(sql).may_run_twice:
+            return None
+        guessed = ""
+        for column, value in guess.items():
+            guessed += f" AND {quote(column)} {'IS NULL' if value is None else '= %s'}"
+            if column in self._write.values:
+                before, *rest = re.split(f"(?: SET|,) {re.escape(quote(column))} = ", update)
+                sent = re.split(",| WHERE ", rest[0])[0] if len(rest) == 1 else ""
+                if sent == "%s":
+                    places[column] = before.replace("%%", "").count("%s")
+                elif sent != "NULL" or value is not None:
+                    return None
+        check = f"(CASE WHEN clock_timestamp() < %s THEN '1' ELSE '{_RETRY}' END)::integer"
+        return _Guarded(
+            f"{update}{guessed} RETURNING {columns}{', ' if returning else ''}{check}", places, bool(returning)
+        )
 
-    def _try(self, guess: Values, sql: str, send: Send, cursor: Any) -> Any:
+    def _try(self, guess: Values, guarded: _Guarded, send: Send, cursor: Any) -> Any:
         connection, table, vendor = self._connection, self._meta.db_table, vendor_of(self._connection)
-        if not (connection.autocommit and vendor.is_idle(connection) and vendor.is_ready(connection)):
+        if not connection.autocommit or not vendor.is_idle(connection) or is_pipelined(connection):
             return NOT_WRITTEN
-        write = self._write
-        write.rows = {column: [value] for column, value in {**guess, self._meta.pk.column: self._pk}.items()}
-        shape, form = schema.shape_of(connection, table), hash((sql, _RETRY))
-        if shape is None or shape.key != (self._meta.pk.column,) or shape.accepts.get(form) is False:
+        write, key = self._write, self._meta.pk.column
+        write.rows = {column: [value] for column, value in {**guess, key: self._pk}.items()}
+        shape, form = schema.shape_of(connection, table), hash(guarded.sql)
+        if shape is None or shape.key != (key,):
             return NOT_WRITTEN
-        # A trigger may fire though no row is found.
-        if (
-            not reach.is_counted(connection, table, write.change)
-            or (now_s := self._database.time_s(connection)) is None
-        ):
+        if form not in shape.accepts:  # A trigger may fire though no row is found.
+            shape.accepts[form] = reach.is_counted(connection, table, write.change)
+        if not shape.accepts.get(form) or (now_s := self._database.time_s(connection)) is None:
             return NOT_WRITTEN
         ended = self._concern.ended_by(write)
-        if any(len(runtime.journal) for runtime in ended):  # Redis may be away, and the outbox needed.
-            return NOT_WRITTEN
+        for runtime in ended:
+            if runtime.journal.has_pending and len(runtime.journal):  # Redis may be away, and the outbox needed.
+                return NOT_WRITTEN
+        deadline = time.strftime("%Y-%m-%d %H:%M:%S+00", time.gmtime(now_s + LONGEST_WAIT_S))
 
         made = Marks(connection, ended, uses_outbox=False)
         try:
@@ -154,37 +186,21 @@ class Attempt:
                 return NOT_WRITTEN
             self._watcher.turn.wait()
             self.is_final = True
-            result = self._send_guarded(guess, now_s + LONGEST_WAIT_S, sql, send, cursor)
+            result = send(guarded.sql, (*[value for value in guess.values() if value is not None], deadline))
         except DatabaseError as error:
             if vendor.is_refusal(error):
                 shape.accepts[form] = False
             elif not isinstance(error, DataError):  # If that one is the site's own, it will come again.
                 raise
-            result = NOT_WRITTEN
+            return NOT_WRITTEN
         finally:
             if vendor.is_idle(connection):
                 made.clear()
             else:  # The reply was lost, and the statement may still be waiting for its lock.
                 made.leave_to_lapse()
-        return result
-
-    def _send_guarded(self, guess: Values, deadline_s: float, sql: str, send: Send, cursor: Any) -> Any:
-        before, after, before_params, after_params = "", "", [], []
-        for column, value in guess.items():
-            condition = f" AND {self._connection.ops.quote_name(column)} {'IS NULL' if value is None else '= %s'}"
-            params = [] if value is None else [value]
-            before += condition
-            before_params += params
-            if column in self._write.values:
-                after += condition
-                after_params += params
-        check = f"(CASE WHEN clock_timestamp() < to_timestamp(%s){after} THEN '1' ELSE '{_RETRY}' END)::integer"
-        update, returning, columns = sql.partition(" RETURNING ")
-        text = f"{update}{before} RETURNING {columns}{', ' if returning else ''}{check}"
-        result = send(text, (*before_params, deadline_s, *after_params))
         if cursor.rowcount == 0:
             return NOT_WRITTEN
-        if returning:
+        if guarded.has_returning:
             rows = [row[:-1] for row in cursor.fetchall()]
             cursor.fetchall = lambda: rows
         return result

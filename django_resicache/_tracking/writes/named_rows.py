@@ -21,11 +21,10 @@ def named_rows(query: Any) -> list[Any] | None:
 def _search(meta: Any, node: Any) -> list[Any] | None:
     if type(node) is WhereNode:
         narrows = not node.negated and (node.connector == AND or len(node.children) == 1)
-        return (
-            next((pks for pks in (_search(meta, child) for child in node.children) if pks is not None), None)
-            if narrows
-            else None
-        )
+        for child in node.children if narrows else ():
+            if (pks := _search(meta, child)) is not None:
+                return pks
+        return None
     column = getattr(node, "lhs", None)
     composite = type(column) is ColPairs and list(column.targets) == list(meta.pk_fields)
     is_key = composite or (type(column) is Col and column.target == meta.pk)
