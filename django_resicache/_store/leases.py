@@ -272,7 +272,7 @@ class LeaseStore:
         key, tokens = fill.lease.key, dict(fill.tag_tokens)
         names = [key, *entries.companions(self._executor, [key]), *tokens]
         stale_copy = fill.stale_ms and _life_ms(fill), _STALE_SUFFIX.pack(fill.stale_ms)
-        args: Args = fill.lease.token, fill.seen, fill.raw, fill.ttl_ms, *stale_copy
+        args: Args = fill.lease.token, fill.seen, fill.raw, fill.ttl_ms, *stale_copy, int(fill.only_replaces)
         if tokens:
             args += tags.tag_ttl_ms(_life_ms(fill)), *tokens.values()
         return (key, *tokens), COMMIT(names, *args)

@@ -1,6 +1,7 @@
 """A page that a write has ended is kept, with no render, if its queries still give the same rows."""
 
 import threading
+import time
 
 import pytest
 from django.db import connections
@@ -8,7 +9,8 @@ from django.db.models import F
 from django.test import override_settings
 
 from django_resicache._core import envelope
-from django_resicache._core.load import credit
+from django_resicache._core.load import credit, renewal
+from django_resicache._core.steps import Sleep
 from django_resicache._ops.operations import budget
 from django_resicache._ops.operations.keyspace import Keyspace
 from django_resicache._runtime.drivers import run
@@ -167,8 +169,51 @@ def test_a_write_between_the_statement_and_the_commit_is_not_lost(library):
     write_unseen()
     library.after_statement = rename
     assert library.get().content == b"new,a2,a3,a9"
-    assert len(library.ran) == 1
+    assert len(library.ran) == 2  # The second try has found the change.
     assert library.get().content == b"new,a2,a3,a9"
+
+
+@wsgi
+@pytest.mark.topologies("single", "cluster")
+def test_a_recheck_that_a_harmless_write_overtakes_tries_again(library):
+    library.serve(lambda request: (names(), Genre.objects.count()))
+    write_unseen()
+
+    def write_once():
+        library.after_statement = None
+        Genre.objects.update(name="other")
+
+    library.after_statement = write_once
+    assert is_rechecked(library.get())
+    assert "library_genre" in library.ran[-1]
+
+
+@wsgi
+def test_a_recheck_that_writes_keep_overtaking_gives_up(library):
+    library.serve()
+    write_unseen()
+    library.after_statement = write_unseen
+    assert is_rendered(library.get())
+    assert len(library.ran) == renewal.MOST_TRIES
+
+
+@wsgi
+def test_a_recheck_waits_for_a_writer_that_is_committing(library, server, monkeypatch):
+    library.serve()
+    (tag,) = server.client.keys("*library_author:any")
+    server.client.set(tag, b"12345678;rc;ended=1;mwriter=%d" % (time.time() * 1000 + 60_000))
+    monkeypatch.setattr(renewal, "Sleep", lambda seconds: (server.client.delete(tag), Sleep(0))[1])
+    assert is_rechecked(library.get())
+
+
+@wsgi
+def test_a_page_that_is_swept_during_its_recheck_does_not_come_back_uncharged(library):
+    library.serve()
+    write_unseen()
+    library.after_statement = lambda: run(library.cache._engine.runtime.page_budget.charges.sweep())
+    assert is_rendered(library.get())
+    library.warm()
+    assert run(library.cache._engine.runtime.page_budget.charges.total()).pages == 1
 
 
 @wsgi

@@ -89,6 +89,7 @@ class Fill(NamedTuple):
     listing: Listing | None = None
     tag_tokens: Tokens = ()  # It is stored only if these still stand, and they are made to outlast it.
     companion: bytes | None = None  # For re-checks. It replaces the last one, and an empty one only removes that.
+    only_replaces: bool = False  # It is not stored if the entry that was seen has gone.
 
 
 class Overtaken(NamedTuple):

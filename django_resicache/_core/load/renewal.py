@@ -1,14 +1,18 @@
 """Gives an invalidated entry new tokens instead of loading it again, if its plan's `Rechecker` vouches for it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from django_resicache._core.envelope import BEHIND_MARK, BOUNDED, Entry, Tokens, Undecodable, tail_of, version_of
-from django_resicache._core.steps import Steps
+from django_resicache._core.steps import Sleep, Steps
 from django_resicache._core.validity import Stored
 
 from .ports import Fill, Overtaken, Rechecker
 from .state import KeyState, Progress
+
+MOST_TRIES = 3  # One edit is often several commits in a row.
+LONGEST_WAIT_S = 0.01  # For a writer to commit, after each try.
 
 
 def renew(progress: Progress, state: KeyState, rechecker: Rechecker) -> Steps[bool]:
@@ -16,9 +20,19 @@ def renew(progress: Progress, state: KeyState, rechecker: Rechecker) -> Steps[bo
     ended = progress.invalidated_by.get(state.key)
     if not (ended and state.token) or state.still_good or state.is_marked or progress.enclosing:
         return False
-    if not rechecker.is_worth_trying(state.key, state.seen, ended):
-        return False
+    for _ in range(MOST_TRIES):
+        if not rechecker.is_worth_trying(state.key, state.seen, ended):
+            return False
+        outcome = yield from _try(progress, state, rechecker, ended)
+        if not isinstance(outcome, Overtaken):
+            return outcome
+        ended = [*ended, *outcome.tags]
+    progress.flights.contention.note_lasting_mark(state.key)
+    return False
 
+
+def _try(progress: Progress, state: KeyState, rechecker: Rechecker, ended: Sequence[bytes]) -> Steps[bool | Overtaken]:
+    """`Overtaken` means that a write got in the way, and that the lease still stands."""
     read_at = time.monotonic()
     stored, companion = yield from progress.store.read_with_companion(state.key)
     entry = _entry_to_renew(progress, state, stored)
@@ -27,7 +41,13 @@ def renew(progress: Progress, state: KeyState, rechecker: Rechecker) -> Steps[bo
 
     scope = progress.new_scope([state])  # It collects the new tokens, and any reason to doubt them.
     with progress.services.keep_alive(progress.leases([state]), (), scope):
-        reseal = yield from rechecker.recheck(state.key, entry, companion, progress.invalidated_by[state.key], scope)
+        reseal = yield from rechecker.recheck(state.key, entry, companion, ended, scope)
+    if scope.is_refused_for("marked"):
+        if progress.flights.contention.has_lasting_mark(state.key):
+            return False
+        # A load now would not be stored. All the waits together take less time than it would.
+        yield Sleep(min(LONGEST_WAIT_S, entry.load_ms / 1000 / MOST_TRIES))
+        return Overtaken(())
     if reseal is None:
         return False
     yield from progress.plan.loader.finish_scope(scope, ())
@@ -44,7 +64,8 @@ def renew(progress: Progress, state: KeyState, rechecker: Rechecker) -> Steps[bo
     (lease,) = progress.leases([state])
     # No stale copy may outlast a deadline, and only the entry's flag tells that it had one.
     stale_ms = 0 if entry.flags & BOUNDED else int(progress.plan.policy.stale_if_error * 1000)
-    fill = Fill(lease, state.seen, raw, left_ms, stale_ms, None, tokens, reseal(entry.version, tokens))
+    companion = reseal(entry.version, tokens)
+    fill = Fill(lease, state.seen, raw, left_ms, stale_ms, None, tokens, companion, only_replaces=True)
     return (yield from _commit(progress, state, fill, entry))
 
 
@@ -63,13 +84,12 @@ def _entry_to_renew(progress: Progress, state: KeyState, stored: Stored) -> Entr
     return entry if has_named_tags and not entry.flags & BEHIND_MARK and progress.accepts(entry) else None
 
 
-def _commit(progress: Progress, state: KeyState, fill: Fill, entry: Entry) -> Steps[bool]:
+def _commit(progress: Progress, state: KeyState, fill: Fill, entry: Entry) -> Steps[bool | Overtaken]:
+    """It has the size and the deadline of the entry that it replaces, so a budget's charge for that one will do."""
     plan = progress.plan
-    if plan.budget and not (yield from plan.budget.charge(fill)):  # A sweep may have refunded it meanwhile.
-        return False
     (reply,) = yield from progress.store.commit([fill])
-    if isinstance(reply, Overtaken):  # The lease still stands.
-        return False
+    if isinstance(reply, Overtaken):
+        return reply
     if isinstance(reply, Stored):
         if winner := (yield from progress.usable([reply])).get(state.key):
             state.token = b""

@@ -1,6 +1,6 @@
 """Decides whether a page that a write has ended is still right, by running its queries again.
 
-The order matters as it does for a render: every token is taken before any statement runs. A write that comes later then
+The order matters as it does for a render: every new token is taken before any statement runs. A write that comes later then
 leaves the page with a dead token, and its commit is refused.
 """
 
@@ -88,9 +88,10 @@ class ViewRechecker:
         version = entry.version or b""
         body = companion.verified_body(key, stored, version, entry.tokens)
         # Without a companion, every tag is as good as pinned.
-        recheck = _Recheck(companion.from_body(body) if body else companion.Companion([], []), entry.tokens, scope)
+        found = companion.from_body(body) if body else companion.Companion([], [])
+        recheck = _Recheck(found, entry.tokens, scope)
         try:
-            recheck.refuse_if_pinned(ended)
+            recheck.note_ended(ended)
             if not (body and (yield from on_site_thread(recheck.finds_the_same))):
                 return None
         except _Changed as changed:
@@ -109,20 +110,26 @@ class _Recheck:
 
     def __init__(self, stored: companion.Companion, old: Tokens, scope: Scope) -> None:
         self._checks, self._old, self._scope = stored.checks, old, scope
-        self._unpinned = {old[position][0] for position in stored.unpinned}
+        self._unpinned = stored.unpinned
+        self._ended: set[int] = set()  # Positions among the old tokens.
         self._runtime = cast(Runtime, scope.owner)
         self._databases = {check.database for check in stored.checks}
 
-    def refuse_if_pinned(self, ended: Collection[bytes]) -> None:
-        if pinned := set(ended) - self._unpinned:
-            raise _Changed(tuple(pair for pair in self._old if pair[0] in pinned))
+    def note_ended(self, tags: Collection[bytes]) -> None:
+        """Raises `_Changed` if one of them is pinned."""
+        self._ended.update(position for position, (tag, _) in enumerate(self._old) if tag in tags)
+        if pinned := self._ended.difference(self._unpinned):
+            raise _Changed(tuple(self._old[position] for position in sorted(pinned)))
+
+    def _due(self) -> list[Check]:
+        """The statements that have an ended tag."""
+        return [check for check in self._checks if not self._ended.isdisjoint(check.tags)]
 
     def finds_the_same(self) -> bool:
         """False if it can't tell. Call it on the thread that has the request's connections."""
-        known = {check.statement_id: statements.recall(check.statement_id) for check in self._checks}
         try:
             with earlier.unnoted():  # A render that follows must not take these for middleware's queries.
-                return self._may_ask() and self._take_tokens() and self._compare(known)
+                return self._may_ask() and self._take_tokens() and self._compare()
         except _Changed:
             raise
         except Exception as error:  # If it is the database's, the view will meet it for itself.
@@ -143,37 +150,41 @@ class _Recheck:
         return all(places[check.database] == check.place for check in self._checks)
 
     def _take_tokens(self) -> bool:
-        names = {self._old[position][0] for check in self._checks for position in check.tags}
+        """For the statements that are due, which may show that more are. The commit tests the other, old tokens."""
+        new: Mapping[bytes, bytes] = {}
+        while names := {self._old[position][0] for check in self._due() for position in check.tags} - new.keys():
+            self._take(names)
+            if self._scope.reasons:
+                return False
+            new = self._scope.own_tokens()
+            self.note_ended({tag for tag, token in self._old if new.get(tag, token) != token})
+        return True
+
+    def _take(self, names: Collection[bytes]) -> None:
         # A bulk tag must list the columns of the row tags that go with it, or writers may leave those standing.
-        tags = {
-            tag: ",".join(data_tags.column_ids_among(names, tag)) if tag.endswith(b":bulk") else "" for tag in names
-        }
+        held = [tag for tag, _ in self._old]
+        tags = {tag: ",".join(data_tags.column_ids_among(held, tag)) if tag.endswith(b":bulk") else "" for tag in names}
         may_lag = any(check.may_lag for check in self._checks) or any(
             schema.is_read_only(connections[database]) for database in self._databases
         )
         read_at = time.monotonic() - self._runtime.options.replica_lag if may_lag else None
         run(tokens.take_for_queries(self._runtime, [self._scope], tags, read_at, ()))
-        return not self._scope.reasons
 
-    def _compare(self, known: Mapping[str, Statement | None]) -> bool:
-        new = self._scope.own_tokens()
-        ended = {tag for tag, token in self._old if new.get(tag, token) != token}
-        self.refuse_if_pinned(ended)
-        to_run = []
-        for check in self._checks:
-            own = [self._old[position] for position in check.tags]
-            if not (blamed := tuple(pair for pair in own if pair[0] in ended)):
-                continue
-            new_tokens = tuple((tag, new[tag]) for tag, _ in own)
+    def _compare(self) -> bool:
+        new, to_run = self._scope.own_tokens(), []
+        for check in self._due():
+            blamed = tuple(self._old[position] for position in check.tags if position in self._ended)
+            new_tokens = tuple((tag, new[tag]) for tag in (self._old[position][0] for position in check.tags))
             question = check.statement_id, repr((check.params, check.unread)), check.place, new_tokens
             held = None if statements.may_be_rewritten(connections[check.database]) else _digests.get(question)
             if held is None:
                 to_run.append((check, question, blamed))
             elif held != check.digest:
                 raise _Changed(blamed)
-        return self._run(to_run, known)
+        return self._run(to_run)
 
-    def _run(self, to_run: Sequence[tuple[Check, Hashable, Tokens]], known: Mapping[str, Statement | None]) -> bool:
+    def _run(self, to_run: Sequence[tuple[Check, Hashable, Tokens]]) -> bool:
+        known = {check.statement_id: statements.recall(check.statement_id) for check, _, _ in to_run}
         for check, _, _ in to_run:
             statement, connection = known[check.statement_id], connections[check.database]
             if not (statement and statements.is_pure(connection, statement) and location.confirm(connection)):
