@@ -12,6 +12,7 @@ from .processes import Deployment, original
 from .sites import SITES
 
 PARTS = ("load", "edits", "writes")
+CASES = [name for scenarios in load.SCENARIOS.values() for name in scenarios]
 PLOT = Path(__file__).parents[2] / "docs" / "real-sites.svg"
 PACKAGES = ("psycopg", "gunicorn", "wagtail", "django-oscar", "django-cachalot", "wagtail-cache")
 
@@ -20,16 +21,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append")
     parser.add_argument("--site", choices=SITES, action="append")
-    parser.add_argument("--edits", type=int, default=load.SLOW_EDITS, help="how many, where they come 10 s apart")
-    parser.add_argument("--plot", type=Path, default=PLOT, help="drawn only by a run of both sites")
+    parser.add_argument("--case", choices=CASES, action="append", help="run only this case under load")
+    parser.add_argument("--rounds", type=int, default=1, help="how many times each case goes through its turns")
+    parser.add_argument("--plot", type=Path, default=PLOT, help="drawn only by a run of every case")
     arguments = parser.parse_args()
-    parts = arguments.only or PARTS
+    parts = arguments.only or (["load"] if arguments.case else PARTS)
     with any_redis() as redis:
         describe(redis, *PACKAGES)
     tables, write_rows = {}, []
     with any_postgres() as postgres:
         for site in arguments.site or SITES:
-            scenarios = load.scenarios(site, arguments.edits) if "load" in parts else []
+            scenarios = [
+                scenario._replace(turns=scenario.turns * arguments.rounds)
+                for name, scenario in load.SCENARIOS[site].items()
+                if "load" in parts and name in (arguments.case or CASES)
+            ]
+            if not scenarios and parts == ["load"]:
+                continue
             with original(site, postgres) as content:
                 tables |= _under_gunicorn(content, scenarios, has_single_edits="edits" in parts and site == "Wagtail")
                 if "writes" in parts:
@@ -37,7 +45,7 @@ def main():
                         write_rows += cpu.writes(deployment)
     if write_rows:
         print_table(cpu.WRITES, write_rows)
-    if tables and not arguments.site:
+    if tables and not (arguments.site or arguments.case):
         plot.draw({scenario: each for scenario, each in tables.items() if scenario.edits_a_turn}, arguments.plot)
 
 

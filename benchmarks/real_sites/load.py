@@ -17,9 +17,8 @@ from .processes import Deployment
 from .server import Server
 from .sites import SITES
 
-REQUESTS_PREPARED = 40_000  # For a turn. They are repeated if that is too few.
-SETTLING_S = 1  # Each worker meets the popular pages for itself.
-SLOW_EDITS = 4  # Where they come 10 s apart, unless the command line asks for more.
+REQUESTS_PREPARED = 4000  # For each second of a turn. They are repeated if that is too few.
+SETTLING_S = 2  # Each worker meets the popular pages for itself.
 COLUMNS = ["Requests a second", "Ours ÷ this", "p99", "Queries a request", "Hit rate", "Stale responses"]
 
 
@@ -42,18 +41,23 @@ class Scenario(NamedTuple):
     turn_s: float
     edits_a_turn: int
     member_share: float = 0
+    first_edit: int = 0  # Its place in the site's mix.
 
 
-def scenarios(site, slow_edits):
-    if site == "Oscar":
-        return [Scenario("Oscar, 10% members, stock changes every second", (NO_CACHE, OURS), 2, 3, 3, member_share=0.1)]
-    pair = WAGTAIL_CACHE, OURS
-    return [
-        Scenario("Wagtail, guests, an edit every 10 s", pair, slow_edits, 10, 1),
-        Scenario("Wagtail, guests, an edit every second", (NO_CACHE, CACHALOT, *pair), 2, 5, 5),
-        Scenario("Wagtail, 10% members, an edit every 10 s", pair, slow_edits, 10, 1, member_share=0.1),
-        Scenario("Wagtail, guests, no writes", pair, 6, 0.4, 0),
-    ]
+_PAIR = WAGTAIL_CACHE, OURS
+# By site, and then by the name that the command line takes.
+SCENARIOS = {
+    "Wagtail": {
+        "every-10-s": Scenario("Wagtail, guests, an edit every 10 s", _PAIR, 10, 10, 1),
+        "every-second": Scenario("Wagtail, guests, an edit every second", (NO_CACHE, CACHALOT, *_PAIR), 2, 5, 5),
+        # To save time it has only the second five edits. Those include the new title, which costs us the most.
+        "members": Scenario("Wagtail, 10% members, an edit every 10 s", _PAIR, 5, 10, 1, 0.1, first_edit=5),
+        "no-writes": Scenario("Wagtail, guests, no writes", _PAIR, 20, 0.5, 0),
+    },
+    "Oscar": {
+        "stock": Scenario("Oscar, 10% members, stock changes every second", (NO_CACHE, OURS), 2, 3, 3, 0.1),
+    },
+}
 
 
 @contextmanager
@@ -78,7 +82,8 @@ def warm(server):
 
 def run(scenario, original, servers):
     """Gives a `Result` by contender."""
-    sessions, edits = itertools.cycle(original.sessions), itertools.cycle(SITES[original.site].editing.mix)
+    sessions = itertools.cycle(original.sessions)
+    edits = itertools.islice(itertools.cycle(SITES[original.site].editing.mix), scenario.first_edit, None)
 
     def requests(count, seed):
         return traffic.http_requests(original.paths, sessions, scenario.member_share, count, seed)
@@ -88,7 +93,7 @@ def run(scenario, original, servers):
         warm(servers[contender])
         visit(servers[contender], settling, Result(), SETTLING_S)
     for turn in range(scenario.turns):
-        prepared = requests(REQUESTS_PREPARED, seed=turn if scenario.edits_a_turn else 0)
+        prepared = requests(int(REQUESTS_PREPARED * scenario.turn_s), seed=turn)
         due = list(itertools.islice(edits, scenario.edits_a_turn))
         for contender, result in results.items():
             editing = servers[contender].edit(due, within_s=scenario.turn_s, seed=f"{scenario.title} {turn}")
