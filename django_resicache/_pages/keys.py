@@ -29,6 +29,7 @@ from django_resicache._runtime.site_thread import on_site_thread
 from django_resicache._store.copies import Copy
 
 from . import rules
+from .request.host import host_of
 
 PREFIX = "resicache.page."
 ALL_PAGES = PREFIX + "all"  # A tag that every page and fragment carries.
@@ -63,7 +64,7 @@ def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: s
     negotiated: tuple[object, ...] = ()
     if view_request is not request:
         negotiated = tuple(getattr(view_request, name, "") for name in extensions.negotiated_attributes)
-    url = request.scheme, request.get_host(), request.path, query
+    url = request.scheme, host_of(request), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
     return recalled_digest(repr((key_prefix, url, locale, negotiated, owner, release)))
 

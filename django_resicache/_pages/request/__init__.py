@@ -8,5 +8,6 @@ privacy.py          the traces of a user, a CSRF token, a nonce or a message
 self_test.py        makes sure that this Django still leaves those traces
 view_attributes.py  what a view sets on the request, which a hit restores
 csrf_subclasses.py  a subclass of Django's CSRF middleware reads its cookie as freely as Django does
+host.py             recalls what `get_host` gives
 urlconf.py          has a process declare its pages before it builds its first request
 """
