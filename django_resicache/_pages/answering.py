@@ -86,7 +86,6 @@ def _find(
     tags = options.tags
     if callable(tags):
         tags = yield from callables.tags_from(functools.partial(tags, view.request, *view.args, **view.kwargs))
-    url_tag = keys.url_tag(request.path, query)
     deployed = engine.config.options.release or release.current()
     is_shared = options.shared and admission.may_share(reads)
     prefix = options.key_prefix
@@ -95,7 +94,7 @@ def _find(
         if earlier_keys.are_too_many:
             return Bypass(tally, Reason("too-many", "keys in earlier middleware"))
         prefix += earlier_keys.digest(only_before_routing=is_shared)
-    key = f"{url_tag}.{keys.copy_name(view.request, request, query, prefix, owner, deployed)}"
+    url_tag, key = keys.page_names(view.request, request, query, prefix, owner, deployed)
     if reads.wholesale_reader:  # Asked only now, since `vary_on` or `tags` may be that reader.
         admission.log_wholesale_read(reads.wholesale_reader)
         return Bypass(tally, Reason("whole-request", reads.wholesale_reader))

@@ -21,7 +21,7 @@ from django_resicache._aliases import engine_for_feature
 from django_resicache._backend.engine import Engine
 from django_resicache._backend.observers import report_write
 from django_resicache._core import extensions
-from django_resicache._core.digests import digest, recalled_digest
+from django_resicache._core.digests import digest
 from django_resicache._core.load.ports import Listing
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.drivers import run
@@ -56,17 +56,30 @@ def url_tag(path: str, query: str) -> str:
     return PREFIX + digest(f"{path}?{sorted(parse_qsl(query, keep_blank_values=True)) if query else []}")
 
 
-def copy_name(view_request: Any, request: HttpRequest, query: str, key_prefix: str, owner: str, release: str) -> str:
-    """The part of a key that tells one URL's copies apart: by host, language, format, owner and release.
+def page_names(
+    view_request: Any, request: HttpRequest, query: str, key_prefix: str, owner: str, release: str
+) -> tuple[str, str]:
+    """The URL's tag, and the page's key. That tells its copies apart by host, language, format, owner and release.
 
     `view_request` is the request as the view gets it. An API framework's wrapper knows the negotiated format.
     """
-    negotiated: tuple[object, ...] = ()
-    if view_request is not request:
-        negotiated = tuple(getattr(view_request, name, "") for name in extensions.negotiated_attributes)
     url = request.scheme, host_of(request), request.path, query
     locale = get_language(), vars(request).get("LANGUAGE_CODE"), get_current_timezone_name()
-    return recalled_digest(repr((key_prefix, url, locale, negotiated, owner, release)))
+    if view_request is request:
+        return _recall_names(key_prefix, url, locale, (), owner, release)
+    negotiated = tuple(getattr(view_request, name, "") for name in extensions.negotiated_attributes)
+    return _names(key_prefix, url, locale, negotiated, owner, release)  # Those may be objects of any kind.
+
+
+def _names(
+    key_prefix: str, url: tuple[Any, ...], locale: object, negotiated: object, owner: str, release: str
+) -> tuple[str, str]:
+    _, _, path, query = url
+    tag = url_tag(path, query)
+    return tag, f"{tag}.{digest(repr((key_prefix, url, locale, negotiated, owner, release)))}"
+
+
+_recall_names = functools.lru_cache(maxsize=2048)(_names)
 
 
 def url_key_of(copy_key: bytes) -> bytes | None:

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from django.contrib.auth.models import Group
+from django.core.exceptions import DisallowedHost
 from django.db import transaction
 from django.http import HttpResponse, JsonResponse
 from django.template import RequestContext, Template
@@ -250,3 +251,65 @@ def test_kept_pages_stay_within_their_bound(make_cache, rf, monkeypatch, compres
     assert 10 < len(pages.by_key) < 40
     assert pages.size == sum(page.size for page in pages.by_key.values()) <= 400_000
     assert max(page.decoded_size for page in pages.by_key.values()) < 50_000
+
+
+def test_no_request_sees_what_another_did_to_the_values_of_a_hole(site, tracked, short_hits, settings):
+    options = {
+        "context_processors": ["django.template.context_processors.request"],
+        "loaders": [("django.template.loaders.locmem.Loader", {"last.html": "{{ rows.0.pop }}"})],
+    }
+    settings.TEMPLATES = [{"BACKEND": settings.TEMPLATES[0]["BACKEND"], "OPTIONS": options}]
+    page = Template('{% load resicache %}{% uncached "last.html" rows=rows %}')
+    site.serve(cache_page(600), lambda request: page.render(RequestContext(request, {"rows": [["a", "b"]]})))
+    keep(site, short_hits)
+    assert [site.text() for _ in range(3)] == ["b"] * 3
+
+
+def test_no_request_sees_what_another_did_to_its_attributes(tracked, short_hits, rf):
+    @cache_page(600)
+    def view(request):
+        request.trail = [["home"]]
+        return HttpResponse("page")
+
+    for _ in range(5):
+        view(request := rf.get("/"))
+        assert request.trail[0].pop() == "home"
+    assert len(short_hits) >= 2
+
+
+@pytest.fixture(name="host_view")
+def host_view_fixture(backend, settings):
+    """A view that shows a host of its own making, so that only the page's key can keep hosts apart."""
+    settings.ALLOWED_HOSTS = ["a.example", "b.example"]
+    return cache_page(600)(lambda request: HttpResponse(request.shown))
+
+
+def get_at(view, rf, shown, own_way=None, **meta):
+    request = rf.get("/", **{"HTTP_HOST": "a.example"} | meta)
+    request.shown = shown
+    if own_way:
+        setattr(request, own_way, lambda: f"{shown}.example")
+    return view(request).content.decode()
+
+
+def test_the_first_request_for_a_host_shares_its_page_with_later_ones(host_view, rf):
+    assert [get_at(host_view, rf, shown) for shown in "abc"] == ["a"] * 3
+
+
+def test_a_forwarded_host_has_its_own_page_once_the_site_trusts_it(host_view, rf, settings):
+    assert [get_at(host_view, rf, shown, HTTP_X_FORWARDED_HOST="b.example") for shown in "ab"] == ["a", "a"]
+    settings.USE_X_FORWARDED_HOST = True
+    assert [get_at(host_view, rf, shown, HTTP_X_FORWARDED_HOST=f"{shown}.example") for shown in "ba"] == ["b", "a"]
+
+
+@pytest.mark.parametrize("own_way", ["get_host", "_get_raw_host"])
+def test_a_site_that_finds_hosts_in_its_own_way_is_asked_each_time(host_view, rf, own_way):
+    assert get_at(host_view, rf, "a") == "a"
+    assert [get_at(host_view, rf, shown, own_way) for shown in "bab"] == ["b", "a", "b"]
+
+
+def test_a_host_that_is_no_longer_allowed_gets_no_page(host_view, rf, settings):
+    assert [get_at(host_view, rf, "a") for _ in range(3)] == ["a"] * 3
+    settings.ALLOWED_HOSTS.remove("a.example")
+    with pytest.raises(DisallowedHost):
+        get_at(host_view, rf, "a")

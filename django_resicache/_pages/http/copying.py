@@ -7,10 +7,10 @@ from typing import Any
 from django.http import HttpResponse, JsonResponse
 from django.http.response import ResponseHeaders
 
+from django_resicache._core import extensions
 from django_resicache._core.envelope import Entry
 from django_resicache._core.load.conditional import Conditional
 from django_resicache._core.load.kept import CopyValue
-from django_resicache._pages.holes.markers import Hole
 
 from .stored_page import Page
 
@@ -26,10 +26,9 @@ def copier(first: Entry) -> tuple[CopyValue | None, int]:
     state = {name: _copied(value) for name, value in vars(found.response).items() if name not in ("headers", "cookies")}
     containers = [name for name, value in state.items() if type(value) in _CONTAINERS]
     response_class, header_store = type(found.response), vars(found.response.headers)["_store"].copy()
-    page = found._replace(response=None, holes={}, request_attributes=None)
-    # The site's code is handed these, and may change them at any depth.
-    holes = [(marker, *hole) for marker, hole in found.holes.items()]
-    handed_out = pickle.dumps((holes, found.request_attributes)) if holes or found.request_attributes else b""
+    page = found._replace(response=None)
+    pickled = pickle.dumps((page.holes, page.request_attributes))
+    can_be_changed = _gives_site_mutable_values(page)
     age_when_stored_ms = page.age_ms - first.age_ms
 
     def copy(entry: Entry) -> Page | Conditional:
@@ -38,13 +37,13 @@ def copier(first: Entry) -> tuple[CopyValue | None, int]:
         response.__dict__ = attributes = {**state, "headers": headers, "cookies": SimpleCookie()}
         for name in containers:
             attributes[name] = state[name].copy()
-        own_holes, request_attributes = pickle.loads(handed_out) if handed_out else ((), None)
+        holes, request_attributes = pickle.loads(pickled) if can_be_changed else (page.holes, page.request_attributes)
         new = Page(
             page.vary,
             page.variant,
             page.max_age_s,
             response,
-            {marker: Hole(*fields) for marker, *fields in own_holes},
+            holes,
             page.browser_s,
             age_when_stored_ms + entry.age_ms,
             request_attributes,
@@ -54,7 +53,7 @@ def copier(first: Entry) -> tuple[CopyValue | None, int]:
         return Conditional(new, facts.copy()) if facts else new
 
     # What is stored may be compressed, and far smaller.
-    return copy, len(pickle.dumps((state, header_store, page, handed_out)))
+    return copy, len(pickle.dumps((state, header_store, page, pickled)))
 
 
 def _can_be_copied(response: Any) -> bool:
@@ -62,6 +61,13 @@ def _can_be_copied(response: Any) -> bool:
     if type(response) not in (HttpResponse, JsonResponse) or type(response.headers) is not ResponseHeaders:
         return False
     return all(_is_flat(value) for name, value in vars(response).items() if name not in ("headers", "cookies"))
+
+
+def _gives_site_mutable_values(page: Page) -> bool:
+    """A hole's template gets the hole's values, and middleware gets the request's attributes."""
+    if any(hole.values and hole.kind not in extensions.hole_fillers for hole in page.holes.values()):
+        return True
+    return not _is_immutable(tuple((page.request_attributes or {}).values()))
 
 
 def _copied(flat: Any) -> Any:

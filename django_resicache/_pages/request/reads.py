@@ -29,7 +29,7 @@ _UNCOUNTED = (
     # What these make of a request is compared instead: its host, language, session and user.
     "django.middleware.",
     *(f"django.contrib.{app}.middleware" for app in ("auth", "messages", "sessions", "sites")),
-    *(f"django_resicache._pages.{module}" for module in ("http.stored_page", "keys", "render")),
+    *(f"django_resicache._pages.{module}" for module in ("http.stored_page", "keys", "render", "request.host")),
 )
 _DEEPEST_CHECK = 20  # In frames. A read from further down counts as any other.
 _PLAIN = (str, bytes, int, bool, type(None))

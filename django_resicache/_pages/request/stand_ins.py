@@ -179,12 +179,16 @@ def _are_usual_names(*names: str) -> bool:
 def reads_of(request: HttpRequest) -> Reads | None:
     """None if some could go unseen: it was built before `start`, or by hand, or a stand-in has been replaced."""
     meta: object = request.META
-    if not isinstance(meta, _Watched):
+    if not isinstance(meta, _Watched) or getattr(request.COOKIES, "reads", None) is not meta.reads:
         return None
-    for stand_in in (request.COOKIES, getattr(request.headers, "_variables", None)):
-        if getattr(stand_in, "reads", None) is not meta.reads:
-            return None
-    return meta.reads
+    if (
+        type(request) in (WSGIRequest, ASGIRequest)
+        and "headers" not in vars(request)
+        and _are_usual_names(*dict.keys(meta))
+    ):
+        return meta.reads  # Whoever asks for them will get the stand-in.
+    headers = getattr(request.headers, "_variables", None)
+    return meta.reads if getattr(headers, "reads", None) is meta.reads else None
 
 
 def unwatched(watched: dict[str, Any]) -> dict[str, Any]:
