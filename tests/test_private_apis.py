@@ -157,6 +157,14 @@ def test_request_parts(rf):
     assert sys._getframe().f_globals["__name__"] == __name__
 
 
+def test_a_host_comes_from_two_headers(rf, settings):
+    settings.ALLOWED_HOSTS, settings.USE_X_FORWARDED_HOST = ["*"], True
+    for meta in ({"HTTP_HOST": "a"}, {"HTTP_HOST": "b", "HTTP_X_FORWARDED_HOST": "a"}):
+        request = rf.get("/")
+        request.META = meta
+        assert request.get_host() == request._get_raw_host() == "a"
+
+
 def test_conditions_are_read_beside_their_validators():
     seen = set()
 

@@ -8,6 +8,7 @@ from django.contrib.auth.models import Group
 from django.core.exceptions import DisallowedHost
 from django.db import transaction
 from django.http import HttpResponse, JsonResponse
+from django.shortcuts import render
 from django.template import RequestContext, Template
 from django.utils import translation
 
@@ -254,13 +255,10 @@ def test_kept_pages_stay_within_their_bound(make_cache, rf, monkeypatch, compres
 
 
 def test_no_request_sees_what_another_did_to_the_values_of_a_hole(site, tracked, short_hits, settings):
-    options = {
-        "context_processors": ["django.template.context_processors.request"],
-        "loaders": [("django.template.loaders.locmem.Loader", {"last.html": "{{ rows.0.pop }}"})],
-    }
+    sources = {"page.html": '{% load resicache %}{% uncached "last.html" rows=rows %}', "last.html": "{{ rows.0.pop }}"}
+    options = {"loaders": [("django.template.loaders.locmem.Loader", sources)]}
     settings.TEMPLATES = [{"BACKEND": settings.TEMPLATES[0]["BACKEND"], "OPTIONS": options}]
-    page = Template('{% load resicache %}{% uncached "last.html" rows=rows %}')
-    site.serve(cache_page(600), lambda request: page.render(RequestContext(request, {"rows": [["a", "b"]]})))
+    site.serve(cache_page(600), lambda request: render(request, "page.html", {"rows": [["a", "b"]]}))
     keep(site, short_hits)
     assert [site.text() for _ in range(3)] == ["b"] * 3
 
