@@ -1,7 +1,7 @@
 """The cursor methods that run SQL without passing Django's execute wrappers."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ UNWRAPPED_METHODS = ("callproc", "copy", "copy_expert", "copy_from", "executescr
 
 Watch = Callable[[Any, Statement], AbstractContextManager[None]]  # Takes a connection and a statement.
 
-_classes: Memo[Hashable, type] = Memo(64)
+_classes: Memo[tuple[object, ...], type] = Memo(64)
 
 
 def watch_unwrapped_calls(cursor: Any, watch: Watch) -> None:
