@@ -1,12 +1,16 @@
 """Pages that writes end before their first hit are served as if there were no cache, until the writes stop."""
 
+import threading
 import uuid
+from contextlib import closing
 
 import pytest
 from django.contrib.auth.models import Group
+from django.db import connection
 
 from django_resicache._core.load import contention, credit
 from django_resicache._pages.refused_views import REFUSALS_FOR_URL
+from tests.support.callers import in_thread
 from tests.support.site import MIDDLEWARE, is_hit, status, template_response
 from tests.support.site import site_fixture as site_fixture
 
@@ -59,6 +63,27 @@ def test_pages_pass_by_when_writes_keep_them_from_a_second_equal_render(site, mo
     for url in URLS * 20:
         assert visitor.text(url) == "3"
     assert all(is_hit(visitor.get(url)) for url in URLS)
+
+
+def test_a_try_that_a_write_has_overtaken_gets_no_second_render(site):
+    turn, requests = threading.Barrier(2, timeout=30), 5 + 2 * credit.TRY_EVERY
+
+    def body(request):
+        count = Group.objects.count()
+        turn.wait(), turn.wait()
+        return template_response(request, str(count))
+
+    def write():
+        with closing(connection):
+            for number in range(requests):
+                turn.wait(), Group.objects.create(name=number), turn.wait()
+
+    site.repeats = False
+    site.serve(lambda view: view, body)
+    visitor, writer = site.visitor(), in_thread(write)
+    statuses = [status(visitor.get()) for _ in range(requests)]
+    writer.result(30)
+    assert sum(each != "fwd=bypass; detail=busy" for each in statuses[5:]) == 2
 
 
 def test_a_page_that_writes_keep_changing_is_not_taken_for_a_random_one(site, monkeypatch):

@@ -123,6 +123,16 @@ class Contention:
         self.unread[key] = _Unread(account, now, unstable_under=unstable_under, awaits_second_load=is_first)
         return follows_write
 
+    def is_trying(self, key: bytes) -> bool:
+        """Whether a load of this key is one of the few that are made with no credit left."""
+        unread = self.unread.get(key)
+        return unread is not None and unread.account.credit.is_spent
+
+    def end_try(self, key: bytes) -> None:
+        """No second load is to follow the one that was just noted."""
+        if unread := self.unread.get(key):
+            self.unread[key] = unread._replace(awaits_second_load=False)
+
     def note_hit(self, key: bytes) -> None:
         if unread := self.unread.pop(key, None):
             unread.account.credit.earn()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from django_resicache._core.envelope import ABSENT, BEHIND_MARK, BOUNDED, LOADED, TOKEN_SIZE, Entry, Tokens, version_of
 from django_resicache._core.policy import LOADS_OF_ROOM
 from django_resicache._core.steps import Steps
-from django_resicache._core.validity import Stored
+from django_resicache._core.validity import Stored, tags_stand
 
 from . import accounting, counters, renewal, verifying
 from .flights import Ending, Shared
@@ -45,6 +45,8 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[Mapping[bytes,
             for state in states:
                 state.unstable_under = hash(frozenset(scope.own_tokens().items()))
             yield from _hand_over(progress, states, int(loaded.seconds * 1000))
+            if progress.flights.contention.is_trying(states[0].key):
+                states[0].is_overtaken_try = yield from _has_ended(progress, scope)
         yield from _store(progress, states, dict(tokens), scope, loaded)
         accounting.note_load(progress, states, scope, loaded)
         return loaded.results
@@ -73,6 +75,17 @@ def _hand_over(progress: Progress, states: Sequence[KeyState], load_ms: int) -> 
     yield from _release(progress, states, Release.UNSTABLE, load_ms)
     for state in states:
         progress.end_flight(state, Ending.UNSTABLE)
+
+
+def _has_ended(progress: Progress, scope: Scope) -> Steps[bool]:
+    """Whether one of its tags has. That takes an exchange, which is far less than a second load in vain."""
+    if (tokens := scope.own_tokens()) and not progress.offline:
+        try:
+            found = yield from progress.store.read_tags(list(tokens))
+            return not tags_stand(tuple(tokens.items()), found.get, ())
+        except Unavailable:
+            progress.go_offline()
+    return False
 
 
 def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:

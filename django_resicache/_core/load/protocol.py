@@ -144,6 +144,8 @@ class Fetch(Progress):
                 self.follows_write = self.flights.contention.note_load(
                     state.key, family, self.began, is_tracked=is_tracked, unstable_under=state.unstable_under
                 )
+                if state.is_overtaken_try:
+                    self.flights.contention.end_try(state.key)
 
     def _stores(self, key: bytes) -> bool:
         """False for a timeout that stores nothing, and for a loader that asks for its own key."""
