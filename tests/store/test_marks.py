@@ -215,3 +215,16 @@ def test_each_of_many_writers_keeps_its_mark(backend, other, target):
         assert not is_stored(other)
         run(clear(runtime, target, writer))
     assert is_stored(other)
+
+
+def test_tags_that_are_ended_together_each_keep_their_own_marks(backend, other):
+    runtime, tags = runtime_of(backend), backend._engine.tags
+    one, several = Invalidation.of(tags=tags("t")), Invalidation.of(tags=tags(["s", "t", "u"]))
+    run(mark(runtime, one, "first"))
+    run(mark(runtime, several, "second"))
+    run(clear(runtime, several, "second"))
+    loader = QueryingLoader()
+    for _ in range(2):
+        other.get_or_set("beside", loader, tags=["s", "u"])
+    assert loader.calls == 1
+    assert not is_stored(other)
