@@ -1,7 +1,7 @@
 """Decides whether a page that a write has ended is still right, by running its queries again.
 
-The order matters as it does for a render: every new token is taken before any statement runs. A write that comes later then
-leaves the page with a dead token, and its commit is refused.
+The order matters as it does for a render: every new token is taken before any statement runs. A write that comes later
+then leaves the page with a dead token, and its commit is refused.
 """
 
 import functools
