@@ -33,8 +33,8 @@ self_caching_views: set[tuple[str, str]] = set()
 fragment_obstacles: list[Callable[[Any], Reason | None]] = []
 """Each is given a fragment's request, or None. It gives a reason if the fragment must pass the cache by."""
 
-hole_fillers: dict[str, Callable[[Any, dict[str, Any]], str]] = {}
-"""By the kind of hole: what makes its HTML from the request, and from the values that were stored with it."""
+hole_fillers: dict[str, Callable[[Any, dict[str, Any], str | None], str]] = {}
+"""By the kind of hole: what makes its HTML from the request, the values that were stored with it, and its language."""
 
 # Holes. One is made only if every caller between it and the response passes its text on, and keeps no copy.
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from django.apps import apps
+from django.utils import translation
 from django.utils.functional import classproperty
 
 from django_resicache._core import extensions, patches
@@ -51,7 +52,7 @@ def _place_bar(context: Any, *args: Any, **kwargs: Any) -> Any:
     return marker or tag.wagtailuserbar(context, *args, **kwargs)
 
 
-def _fill_bar(request: Any, values: dict[str, Any]) -> str:
+def _fill_bar(request: Any, values: dict[str, Any], language: str | None) -> str:
     # The tag asks this too, but only an editor is worth the query for the page.
     if not (hasattr(request, "user") and request.user.has_perm("wagtailadmin.access_admin")):
         return ""
@@ -59,7 +60,8 @@ def _fill_bar(request: Any, values: dict[str, Any]) -> str:
     found = tag.Page.objects.filter(pk=values["page_id"]).first()
     page = None if found is None else found.specific
     context = {"request": request, tag.PAGE_TEMPLATE_VAR: page, "self": page}
-    return str(tag.wagtailuserbar(context, *values["args"], **values["kwargs"]))
+    with translation.override(language):
+        return str(tag.wagtailuserbar(context, *values["args"], **values["kwargs"]))
 
 
 extensions.hole_fillers[_TAG] = _fill_bar

@@ -154,9 +154,9 @@ def text_of(hole: Hole, request: Any) -> str:
     if hole.template:
         token = _current.set(None)  # A hole has no holes.
         try:
+            if fill := extensions.hole_fillers.get(hole.kind):
+                return fill(request, hole.values or {}, hole.language)
             with texts.localized(hole.language, hole.time_zone):
-                if fill := extensions.hole_fillers.get(hole.kind):
-                    return fill(request, hole.values or {})
                 return texts.of_template(
                     hole.template, hole.values, request, use_l10n=hole.use_l10n, use_tz=hole.use_tz
                 )
