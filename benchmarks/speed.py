@@ -81,7 +81,7 @@ def page(name):
     bodies = ["x" * 1000]  # A second render fails.
     decorator = cache_page if name == OURS else djangos_cache_page
     view = decorator(TIMEOUT, cache=name)(lambda request: HttpResponse(bodies.pop()))
-    call = partial(view, RequestFactory().get("/page/"))
+    call = partial(view, RequestFactory().get("/page/", headers={"Host": "example.com"}))
     assert call().content == call().content
     return call
 
