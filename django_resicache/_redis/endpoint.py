@@ -37,7 +37,7 @@ _ASYNC_CLASSES: dict[type, type] = {
 
 
 def _error_from(reply: str) -> Exception:
-    error: Exception = DefaultParser.parse_error(reply)
+    error: Exception = DefaultParser.parse_error(reply)  # type: ignore[no-untyped-call]
     return LoadingReply(*error.args) if isinstance(error, redis.BusyLoadingError) else error
 
 

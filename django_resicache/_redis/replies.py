@@ -26,7 +26,7 @@ class SocketReplies:
             if reply is False:  # Not all of it has come. RESP2 has no booleans.
                 if not (size := self._sock.recv_into(self._buffer)):
                     raise redis.ConnectionError("Connection closed by server.")
-                reader.feed(self._buffer, 0, size)
+                reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]  # It takes any buffer.
             elif isinstance(reply, redis.ConnectionError):
                 raise reply
             else:
