@@ -269,9 +269,10 @@ class Render:
     def _tell(self, reason: Reason | None, items: Iterable[str] | None = None) -> None:
         """Report what became of the render. `items` are those that the page varies on, if it came so far."""
         visitor, tally = self._asked.visitor, self._asked.tally
-        is_changed_by_write = reason == stability.CHANGED and self._pending.follows_write  # No fault of the view's.
-        if self.on_outcome and not is_changed_by_write:
-            self.on_outcome(reason)
+        if self.on_outcome:
+            # A write explains a difference, so such a render says no more against its view than a first one does.
+            is_explained = reason == stability.CHANGED and self._pending.follows_write
+            self.on_outcome(stability.FIRST_RENDER if is_explained else reason)
         clock_lines = self.clock.lines_by_life()
         if not reason:
             for item, line in (visitor.lines_that_read(items or ()) | clock_lines).items():

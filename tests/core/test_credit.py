@@ -60,6 +60,15 @@ def test_caching_resumes_when_the_writes_stop(processes):
     assert passed < 0.02
 
 
+def test_a_page_whose_every_render_meets_a_write_soon_passes_by():
+    memory, loads = contention.Contention(), 0
+    while not memory.passes_by(b"key", "view"):
+        loads += 1
+        began = contention.time.monotonic()
+        memory.note_load(b"key", "view", began, is_tracked=True, unstable_under=loads, has_met_write=True)
+    assert loads == 9
+
+
 def test_spent_credit_allows_a_try_now_and_then_until_a_hit():
     balance = credit.Credit(2, hit_earns=1)
     balance.spend()

@@ -97,6 +97,17 @@ def test_a_page_that_writes_keep_changing_is_not_taken_for_a_random_one(site, mo
     assert [is_hit(visitor.get()) for _ in range(2)] == [False, True]
 
 
+def test_a_page_that_was_taken_for_a_random_one_is_cleared_by_a_write_that_explains_it(site, monkeypatch):
+    monkeypatch.setattr(contention, "MOST_CREDIT", 100)
+    site.repeats, parts = False, [Group.objects.count, uuid.uuid4]
+    site.serve(lambda view: view, lambda request: template_response(request, str([part() for part in parts])))
+    visitor = site.visitor()
+    assert [status(visitor.get()) for _ in range(REFUSALS_FOR_URL + 2)][-1] == "fwd=bypass; detail=unstable"
+    parts.pop()
+    Group.objects.create(name="a")
+    assert any(is_hit(visitor.get()) for _ in range(credit.TRY_EVERY + 2))
+
+
 def test_a_crawler_that_comes_twice_stores_every_page(site):
     site.repeats = False
     site.serve(lambda view: view, lambda request: template_response(request, str(Group.objects.count())))

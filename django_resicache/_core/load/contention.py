@@ -23,6 +23,7 @@ MOST_CREDIT = 32  # In loads.
 # A hit saves a whole load, and storing adds about a quarter to one. The rest stands for hits that aren't counted: a
 # key's later ones, and those in other processes.
 CREDIT_FOR_A_HIT = 6
+COST_OF_MEETING_A_WRITE = 4  # A write during the load itself shows that they come very often.
 UNREAD_REMEMBERED_S = 60
 BUSY_KEYS_FOR_ALL = 16  # After so many different ones with no hit between, new keys are expected to fare alike.
 QUICK_CALL_S = 1.0  # Beside a slower one a store costs little, and passing by could let in a stampede.
@@ -106,6 +107,7 @@ class Contention:
         *,
         is_tracked: bool,
         unstable_under: int | None = None,
+        has_met_write: bool = False,
     ) -> bool:
         """A load that set out to store has ended, stored or not. Gives whether a write wasted the one before it.
 
@@ -118,20 +120,16 @@ class Contention:
         account = earlier.account if earlier else self._account_of(family)
         follows_write = earlier is not None and earlier.was_wasted(unstable_under)
         if earlier and follows_write and earlier.missed_at < call_began:  # Loads that ran side by side count once.
-            account.credit.spend()
+            account.credit.spend(COST_OF_MEETING_A_WRITE if has_met_write else 1)
         is_first = unstable_under is not None and not (earlier and earlier.unstable_under is not None)
-        self.unread[key] = _Unread(account, now, unstable_under=unstable_under, awaits_second_load=is_first)
+        awaits_second_load = is_first and not has_met_write
+        self.unread[key] = _Unread(account, now, unstable_under=unstable_under, awaits_second_load=awaits_second_load)
         return follows_write
 
     def is_trying(self, key: bytes) -> bool:
         """Whether a load of this key is one of the few that are made with no credit left."""
         unread = self.unread.get(key)
         return unread is not None and unread.account.credit.is_spent
-
-    def end_try(self, key: bytes) -> None:
-        """No second load is to follow the one that was just noted."""
-        if unread := self.unread.get(key):
-            self.unread[key] = unread._replace(awaits_second_load=False)
 
     def note_hit(self, key: bytes) -> None:
         if unread := self.unread.pop(key, None):

@@ -51,8 +51,8 @@ class Credit:
         self._balance = min(self._most, self._balance + self._hit_earns)
         self._tries = 0
 
-    def spend(self) -> None:
-        self._balance = max(0, self._balance - 1)
+    def spend(self, tries: int = 1) -> None:
+        self._balance = max(0, self._balance - tries)
         self._note_try()
 
     def _note_try(self) -> None:

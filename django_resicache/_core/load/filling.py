@@ -45,8 +45,9 @@ def fill(progress: Progress, states: Sequence[KeyState]) -> Steps[Mapping[bytes,
             for state in states:
                 state.unstable_under = hash(frozenset(scope.own_tokens().items()))
             yield from _hand_over(progress, states, int(loaded.seconds * 1000))
-            if progress.flights.contention.is_trying(states[0].key):
-                states[0].is_overtaken_try = yield from _has_ended(progress, scope)
+            states[0].has_met_write = scope.is_refused_for("marked", "too-young", "overtaken") or (
+                progress.flights.contention.is_trying(states[0].key) and (yield from _has_ended(progress, scope))
+            )
         yield from _store(progress, states, dict(tokens), scope, loaded)
         accounting.note_load(progress, states, scope, loaded)
         return loaded.results

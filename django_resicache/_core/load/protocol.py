@@ -139,13 +139,16 @@ class Fetch(Progress):
         for state in states if counts and not self.offline else ():
             # A result that is refused for what it is, such as a 404, says nothing about how busy its tables are.
             is_storable = state.key in results and results[state.key].payload is not None
-            was_meant_to_store = state.stores and not (state.still_good or state.is_held_back)
-            if was_meant_to_store and (is_storable or state.unstable_under is not None):
+            was_meant_to_store = state.stores and not state.still_good
+            if was_meant_to_store and (state.unstable_under is not None or (is_storable and not state.is_held_back)):
                 self.follows_write = self.flights.contention.note_load(
-                    state.key, family, self.began, is_tracked=is_tracked, unstable_under=state.unstable_under
+                    state.key,
+                    family,
+                    self.began,
+                    is_tracked=is_tracked,
+                    unstable_under=state.unstable_under,
+                    has_met_write=state.has_met_write,
                 )
-                if state.is_overtaken_try:
-                    self.flights.contention.end_try(state.key)
 
     def _stores(self, key: bytes) -> bool:
         """False for a timeout that stores nothing, and for a loader that asks for its own key."""

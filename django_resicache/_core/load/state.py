@@ -42,7 +42,7 @@ class KeyState:
     is_held_back: bool = False
     # Its result waits for a second, equal load. This is a hash of its tokens, which tells whether a write came between.
     unstable_under: int | None = None
-    is_overtaken_try: bool = False  # The key is busy, and a write came during this load too.
+    has_met_write: bool = False  # One is known to have come during that unstable load.
     stored_size: int = 0  # In bytes, once its own result has been accepted.
     waited: bool = False
     answered: bool = False
