@@ -4,7 +4,7 @@ import time
 
 TRY_EVERY = 40  # With no credit left, one call in this many still tries, to notice when trying pays again.
 TRY_AFTER_S = 5.0  # So does the first call after this long.
-_SPACING = (1, 1, 1, 2, 4)  # Multiplies TRY_EVERY, by the number of such tries since the last hit.
+_SPACING = (1, 1, 1, 2, 4)  # Multiplies both, by the number of such tries since the last hit.
 
 
 class Credit:
@@ -34,7 +34,8 @@ class Credit:
     @property
     def is_try_due(self) -> bool:
         """Whether the next call would be allowed to try even with no credit."""
-        return self._passes + 1 >= TRY_EVERY * _SPACING[self._tries] or time.monotonic() >= self._tried_at + TRY_AFTER_S
+        spacing = _SPACING[self._tries]
+        return self._passes + 1 >= TRY_EVERY * spacing or time.monotonic() >= self._tried_at + TRY_AFTER_S * spacing
 
     def allows_try(self) -> bool:
         """Counts this call, and says whether it should use the cache."""
