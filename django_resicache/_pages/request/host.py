@@ -10,7 +10,7 @@ from django.http import HttpRequest
 
 from django_resicache._core.memo import Memo
 
-MOST_HOSTS = 1000
+MOST_HOSTS = 256
 
 _DJANGOS_GLOBALS = vars(sys.modules[HttpRequest.__module__])
 # By the two headers that Django finds it in: the host, and `ALLOWED_HOSTS` as it was then. Sites edit that list.

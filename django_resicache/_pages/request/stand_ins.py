@@ -13,6 +13,7 @@ from django.http.request import HttpHeaders
 from django.utils.functional import cached_property
 
 from django_resicache._core import patches
+from django_resicache._core.memo import Memo
 from django_resicache._core.patches import Feature
 from django_resicache._pages import final_response, neighbours
 from django_resicache._pages.holes import markers
@@ -28,6 +29,8 @@ _GO_BETWEENS = (
     *("django.http.", "django.utils.", "django.core.handlers.wsgi", "django.core.handlers.asgi"),
     *("collections.abc", __name__),
 )
+# Each kind of browser sends the same names every time. They are known by their hash, since they may be very long.
+_are_usual: Memo[int, bool] = Memo(1000)
 
 
 def _counted_reader(reads: Reads) -> str | None:
@@ -165,30 +168,31 @@ class _LazyHeaders(HttpHeaders):
 
 def _headers(request: HttpRequest) -> HttpHeaders:
     meta = request.META
-    if isinstance(meta, _Watched) and _are_usual_names(*dict.keys(meta)):
+    if isinstance(meta, _Watched) and _has_usual_names(meta):
         return _LazyHeaders(meta)
     return HttpHeaders(meta)
 
 
-@functools.lru_cache(maxsize=128)  # Each kind of browser sends the same ones every time.
-def _are_usual_names(*names: str) -> bool:
+def _has_usual_names(meta: _Watched) -> bool:
     """Tests and middleware write names such as "HTTP_X-Api-Key", which only Django's `HttpHeaders` finds."""
-    return all("-" not in name and name == name.upper() for name in names if name[:5] == "HTTP_")
+    names = tuple(dict.keys(meta))
+    if (verdict := _are_usual.get(hash(names))) is None:
+        verdict = all("-" not in name and name == name.upper() for name in names if name[:5] == "HTTP_")
+        _are_usual[hash(names)] = verdict
+    return verdict
 
 
 def reads_of(request: HttpRequest) -> Reads | None:
     """None if some could go unseen: it was built before `start`, or by hand, or a stand-in has been replaced."""
     meta: object = request.META
-    if not isinstance(meta, _Watched) or getattr(request.COOKIES, "reads", None) is not meta.reads:
+    if not isinstance(meta, _Watched):
         return None
-    if (
-        type(request) in (WSGIRequest, ASGIRequest)
-        and "headers" not in vars(request)
-        and _are_usual_names(*dict.keys(meta))
-    ):
-        return meta.reads  # Whoever asks for them will get the stand-in.
-    headers = getattr(request.headers, "_variables", None)
-    return meta.reads if getattr(headers, "reads", None) is meta.reads else None
+    reads = meta.reads
+    if getattr(request.COOKIES, "reads", None) is not reads:
+        return None
+    if type(request) in (WSGIRequest, ASGIRequest) and "headers" not in vars(request) and _has_usual_names(meta):
+        return reads  # Whoever asks for the headers will get their stand-in.
+    return reads if getattr(getattr(request.headers, "_variables", None), "reads", None) is reads else None
 
 
 def unwatched(watched: dict[str, Any]) -> dict[str, Any]:
