@@ -205,3 +205,49 @@ def test_explain_renders_twice_and_leaves_no_digest(site, monkeypatch):
     assert (steady.not_stored, steady.not_stored_at_first) == (None, None)
     assert (random.not_stored.code, random.not_stored.cause) == CHANGED
     assert statuses(site, 1, "/steady") == [UNSTABLE]
+
+
+# One change to many pages.
+
+
+def store_three_pages(site, menu, headers=lambda request: {}):
+    """Each has `menu(request)` far from its own text. Gives a function that ends them, and gives their statuses."""
+    urls = ["/a", "/b", "/c"]
+    site.serve(as_page, lambda r: HttpResponse(f"{r.path:-<99}{menu(r)}{r.path:->99}", headers=headers(r)))
+    for url in urls:
+        assert statuses(site, 2, url) == [UNSTABLE, STORED]
+
+    def render_again():
+        for url in urls:
+            purge_page(url)
+        return [status(site.get(url)) for url in urls]
+
+    return render_again
+
+
+@pytest.mark.parametrize("title", ["new", "", "old old"])
+def test_a_change_that_two_pages_share_costs_only_one_of_them_a_second_render(site, title):
+    menu = ["old"]
+    render_again = store_three_pages(site, lambda request: menu[0])
+    menu[0] = title
+    assert render_again() == [UNSTABLE, STORED, STORED]
+    assert is_hit(response := site.get("/c"))
+    assert f"-{title}-" in response.content.decode()
+
+
+@pytest.mark.parametrize("added", [lambda request: uuid.uuid4(), lambda request: request.path == "/c" and uuid.uuid4()])
+def test_a_random_key_that_comes_with_a_shared_change_is_not_stored(site, added):
+    menu = [lambda request: "old"]
+    render_again = store_three_pages(site, lambda request: menu[0](request))
+    menu[0] = lambda request: f"new {added(request)}"
+    assert render_again()[2] == UNSTABLE
+    assert statuses(site, 2, "/c") == [UNSTABLE] * 2
+
+
+def test_a_shared_change_does_not_vouch_for_a_random_header(site):
+    menu = ["old"]
+    render_again = store_three_pages(
+        site, lambda request: menu[0], lambda request: {"Trace": uuid.uuid4()} if menu[0] == "new" else {}
+    )
+    menu[0] = "new"
+    assert render_again() == [UNSTABLE] * 3
