@@ -76,7 +76,7 @@ def _watching_instances(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def method(instance: Any, *args: Any, **kwargs: Any) -> None:
         if (reads := running_reads()) is not None:
-            model = type(instance)
+            model = instance.__class__
             if not _are_reads_seen_in(model):
                 reads.whole.update(reads.being_copied)
             reads.being_copied.clear()
@@ -153,7 +153,7 @@ def _watched_fields(model: Any) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=MOST_MODELS)
-def _are_reads_seen_in(model: type) -> bool:
+def _are_reads_seen_in(model: Any) -> bool:
     """False for a model that is not watched, and for a subclass whose own code is handed the values."""
     for base, watched in _models.items():
         if issubclass(model, base):
