@@ -10,11 +10,8 @@ _ABSENT = ("", "")
 def get(response: Any, name: str) -> str:
     """The header's value, or "" if the response has none."""
     headers: Any = response.headers
-    found: str
-    if type(response.headers) is ResponseHeaders:
-        found = headers._store.get(name.lower(), _ABSENT)[1]
-    else:
-        found = headers.get(name, "")
+    is_djangos = type(response.headers) is ResponseHeaders
+    found: str = headers._store.get(name.lower(), _ABSENT)[1] if is_djangos else headers.get(name, "")
     return found
 
 

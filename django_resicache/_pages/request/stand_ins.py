@@ -187,12 +187,14 @@ def reads_of(request: HttpRequest) -> Reads | None:
     meta: object = request.META
     if not isinstance(meta, _Watched):
         return None
-    reads = meta.reads
-    if getattr(request.COOKIES, "reads", None) is not reads:
+    reads: Reads = meta.reads
+    behind_cookies: object = getattr(request.COOKIES, "reads", None)
+    if behind_cookies is not reads:
         return None
     if type(request) in (WSGIRequest, ASGIRequest) and "headers" not in vars(request) and _has_usual_names(meta):
         return reads  # Whoever asks for the headers will get their stand-in.
-    return reads if getattr(getattr(request.headers, "_variables", None), "reads", None) is reads else None
+    behind_headers: object = getattr(getattr(request.headers, "_variables", None), "reads", None)
+    return reads if behind_headers is reads else None
 
 
 def unwatched(watched: dict[str, Any]) -> dict[str, Any]:
