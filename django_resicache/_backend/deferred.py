@@ -5,8 +5,7 @@ A `TemplateResponse` is rendered after its view, and so after any decorator, has
 
 from typing import Any
 
-from django_resicache._core.envelope import Undecodable
-from django_resicache._core.load.ports import Approval, Listing, Unavailable
+from django_resicache._core.load.ports import Approval, Listing
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.state import Progress
 from django_resicache._core.steps import Steps, advance
@@ -35,19 +34,6 @@ class DeferredLoad:
 
     def go_offline(self) -> None:
         self._progress.go_offline()
-
-    def invalidated_value(self) -> Steps[Any]:
-        """The value of the entry that this load is to replace, if a tag has ended that. Otherwise None."""
-        progress, codec = self._progress, self._progress.services.codec
-        if progress.invalidated_by and not progress.offline:
-            try:
-                ((key, raw, _),), _ = yield from progress.store.read(list(progress.invalidated_by), ())
-                return codec.decode(codec.open(key, raw)) if raw else None
-            except Unavailable:
-                progress.go_offline()
-            except Undecodable:
-                pass
-        return None
 
     def finish(self, given: Any, listing: Listing) -> Steps[None]:
         """Take this as what a loader gave. It is serialized now, and stored only by `settle`."""

@@ -144,7 +144,7 @@ class Render:
             # It may have filled a key. Then the next render writes nothing, and is stored if it equals this one.
             variant = yield from asked.visitor.variant(preparing.items_of(asked, response))
             yield from self._compare(
-                variant.digest, stored_page.content_of(response, self.holes.by_marker, self._attributes.take())
+                variant.digest, stored_page.content_digest(response, self.holes.by_marker, self._attributes.take())
             )
         if reasons or self._is_decided:
             return (yield from self._refuse(response, reasons or [Reason("failed")]))
@@ -154,7 +154,9 @@ class Render:
         """Serialize the page now, and store it once middleware has had the response. Gives the one to send."""
         asked = self._asked
         content = (
-            stored_page.content_of(response, self.holes.by_marker, self._attributes.take()) if self.conduct else None
+            stored_page.content_digest(response, self.holes.by_marker, self._attributes.take())
+            if self.conduct
+            else None
         )
         page = yield from preparing.page_of(asked, response, self.scope, self.holes.by_marker, timeout_ms)
         page = page._replace(request_attributes=self._attributes.take())
@@ -189,7 +191,7 @@ class Render:
             yield from settle(answer)
         return answer
 
-    def _compare(self, variant: str, content: stored_page.Content) -> Steps[Reason | None]:
+    def _compare(self, variant: str, content: bytes) -> Steps[Reason | None]:
         """Only for the middleware. With `cache_page`, somebody has said that the page may be kept."""
         key = self._asked.key.rpartition(".")[0] if status.is_dry_run() else self._asked.key  # Without its random end.
         try:

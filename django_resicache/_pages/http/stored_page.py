@@ -65,7 +65,7 @@ class Page(NamedTuple):
 
 def as_page(entry: Entry) -> bool:
     """Accepts a stored page that may be served, and adds what Redis's clock says about it."""
-    if not _is_page(entry.value):
+    if type(entry.value) is not tuple or len(entry.value) not in (7, 8):
         return False  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
     vary, variant, max_age_s, stored, holes, browser_s, age_ms = entry.value[:7]
     on_request = entry.value[7] if len(entry.value) == 8 else None
@@ -109,28 +109,13 @@ def difference(stored: tuple[Any, ...], rendered: tuple[Any, ...]) -> str | None
     return first_difference(list(old.holes.values()), list(new.holes.values()), name="holes")
 
 
-class Content(NamedTuple):
-    """All that `difference` compares."""
-
-    body: bytes
-    rest: bytes  # A digest.
-
-
-def content_of(response: Any, holes: Mapping[str, Hole], request_attributes: view_attributes.Stored) -> Content:
-    """The response's holes must not have been filled yet."""
+def content_digest(response: Any, holes: Mapping[str, Hole], request_attributes: view_attributes.Stored) -> bytes:
+    """A digest of all that `difference` compares. The response's holes must not have been filled yet."""
     found = hashlib.sha256(repr(sorted(_compared_headers(response).items())).encode())
     found.update(outline(list(holes.values())) if holes else b"")
     found.update(repr(request_attributes).encode())
-    return Content(_compared_body(response), found.digest())
-
-
-def body_of(stored: Any) -> bytes | None:
-    """A stored page's body, as in its `Content`. None if this is no such page."""
-    return _compared_body(attributes.restored(Page(*stored).response)) if _is_page(stored) else None
-
-
-def _is_page(stored: Any) -> bool:
-    return type(stored) is tuple and len(stored) in (7, 8)
+    found.update(_compared_body(response))
+    return found.digest()
 
 
 def _compared_body(response: Any) -> bytes:
