@@ -263,6 +263,33 @@ def test_no_request_sees_what_another_did_to_the_values_of_a_hole(site, tracked,
     assert [site.text() for _ in range(3)] == ["b"] * 3
 
 
+def flash(request):
+    return {"flash": request.flash} if request.flash else {}
+
+
+def test_no_request_sees_the_context_that_another_gave_a_jinja_hole(site, tracked, short_hits, settings, tmp_path):
+    """Django's backend for Jinja adds the request's values to the very dict that it is given."""
+    pytest.importorskip("jinja2")
+    (tmp_path / "flash.html").write_text("[{{ flash }}]")
+    sources = {"page.html": '{% load resicache %}{% uncached "flash.html" %}'}
+    settings.TEMPLATES = [
+        {
+            "BACKEND": settings.TEMPLATES[0]["BACKEND"],
+            "OPTIONS": {"loaders": [("django.template.loaders.locmem.Loader", sources)]},
+        },
+        {
+            "BACKEND": "django.template.backends.jinja2.Jinja2",
+            "DIRS": [tmp_path],
+            "OPTIONS": {"context_processors": [f"{__name__}.flash"]},
+        },
+    ]
+    message = [""]
+    site.hooks["request"] = lambda request: setattr(request, "flash", message[0])
+    site.serve(cache_page(600), lambda request: render(request, "page.html"))
+    keep(site, short_hits)
+    assert [site.text() for message[0] in ("for Ann", "")] == ["[for Ann]", "[]"]
+
+
 def test_no_request_sees_what_another_did_to_its_attributes(tracked, short_hits, rf):
     @cache_page(600)
     def view(request):

@@ -55,7 +55,7 @@ def _zone_from(zone: Zone) -> dt.tzinfo:
 def of_template(name: str, values: Any, request: Any, *, use_l10n: bool | None, use_tz: bool | None) -> str:
     template = loader.get_template(name)
     if (use_l10n is None and use_tz is None) or not isinstance(template, Template):
-        return template.render(values, request)
+        return template.render(dict(values or {}), request)  # Jinja's backend adds the request's values to it.
     escapes = template.backend.engine.autoescape
     return template.template.render(make_context(values, request, autoescape=escapes, use_l10n=use_l10n, use_tz=use_tz))
 
