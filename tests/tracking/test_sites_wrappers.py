@@ -1,10 +1,11 @@
 """A site's own execute wrapper may act around a write in autocommit, although we give that write a transaction."""
 
+from contextlib import nullcontext, suppress
 from unittest import mock
 
 import pytest
 from django.core.cache import cache
-from django.db import IntegrityError, connections, transaction
+from django.db import DatabaseError, IntegrityError, connections, transaction
 
 from django_resicache._database.commits import Marks
 from tests.library.models import Author, Title
@@ -96,3 +97,37 @@ def test_a_write_that_a_wrapper_puts_in_a_transaction_is_marked_before_it_commit
         title.save()
     assert clear.called
     assert [reader.was_ended() for _ in range(2)] == [True, True]  # The marks were never lifted.
+
+
+@pytest.mark.parametrize("afterwards", ["catches the ORM's error", "catches raw SQL's error", "raises"])
+def test_a_write_stands_whatever_its_wrapper_does_afterwards(reader, database, write, afterwards):
+    Title.objects.filter(pk=1).delete()
+    Author.objects.create(pk=1)
+    assert not reader.get()
+
+    def log(execute, *args):
+        result = execute(*args)
+        if afterwards == "raises":
+            raise LookupError
+        with suppress(DatabaseError), connections[database].cursor() as cursor:
+            if "ORM" in afterwards:
+                Author.objects.create(pk=1)
+            cursor.execute("SELECT * FROM missing")
+        return result
+
+    with around_titles(database, log), pytest.raises(LookupError) if afterwards == "raises" else nullcontext():
+        write()
+    assert Title.objects.filter(slug="taken").count() == len(reader.get()) == 1
+
+
+def test_a_write_that_cannot_be_kept_is_not_lost_in_silence(reader, database):
+    def log(execute, *args):
+        result = execute(*args)
+        with suppress(LookupError), transaction.atomic(database, savepoint=False):  # As a child model's `save()` has.
+            Author.objects.create(name="half done")
+            raise LookupError
+        return result
+
+    with around_titles(database, log), pytest.raises(transaction.TransactionManagementError, match="undone"):
+        Title.objects.create(pk=3)
+    assert not Author.objects.exists()

@@ -96,6 +96,7 @@ def _run(
                     attempt.learn(write)
                 for listener in after_write:
                     listener(write)
+            sender.keep_write()
     return result
 
 

@@ -6,10 +6,11 @@ and send other SQL before and after it.
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from django.db import Error
+from django.db.transaction import TransactionManagementError
 
 from django_resicache._database import autocommit, questions
 from django_resicache._database.commits import is_pipelined
@@ -21,6 +22,7 @@ from .marking_first import NOT_WRITTEN, Attempt
 from .probes import Probe
 
 _SENDER = "resicache_sender"  # In the context that wrappers pass on. It tells our statements from a wrapper's own.
+_UNDONE = "This write was undone, because a write of several statements that an execute wrapper made after it failed."
 
 
 class Sender:
@@ -30,7 +32,9 @@ class Sender:
         self._watcher, self._connection = watcher, watcher.connection
         self._probe, self._attempt = probe, attempt
         self._has_sites_wrappers = False
-        self._is_expected = self._has_sent = self._has_failed = False
+        self._is_expected = False  # The compiler's next statement has been counted, and has yet to reach us.
+        self._has_sent = self._has_failed = False  # The latest one counts as failed until it has returned.
+        self._has_inner_block = False  # A wrapper has sent SQL in an `atomic` block of its own, after the write.
         self.transaction = ExitStack()  # It holds ours, if we have begun one. The caller must end it.
         self._has_begun = False
         self.was_marked_first = False  # Its last statement was, so nothing is left to invalidate.
@@ -51,6 +55,14 @@ class Sender:
             self._count_statement()
         return result
 
+    def keep_write(self) -> None:
+        """Once its invalidation is waiting: commit a write that has succeeded, even if a wrapper has raised since."""
+        if self._holds_write():
+            self._forgive_wrapper()
+            if self._connection.get_rollback():  # Django would roll it back without a word.
+                raise TransactionManagementError(_UNDONE)
+            self._end()
+
     def expect(self, context: dict[str, Any]) -> None:
         """The statement has been compiled. What a field's `pre_save` did stays outside our transaction."""
         context[_SENDER] = self
@@ -66,13 +78,13 @@ class Sender:
 
     def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
         if context.get(_SENDER) is not self:
-            return execute(sql, params, many, context)
+            return self._sparing_write(sql, lambda: execute(sql, params, many, context))
 
         def send(text: Any, more: tuple[object, ...] = ()) -> Any:
             return execute(text, (*params, *more) if more else params, many, context)
 
         if not (isinstance(sql, str) and classify(sql).writes_as_orm()):  # A wrapper has rewritten it, or added this.
-            return self._in_transaction(sql, lambda: send(sql))
+            return self._sparing_write(sql, lambda: self._in_transaction(sql, lambda: send(sql)))
         if not self._is_expected:  # A wrapper is sending it again.
             self._count_statement()
         attempt, self._attempt = self._attempt, None
@@ -89,6 +101,34 @@ class Sender:
             result = self._in_transaction(sql, lambda: self._probe.send(send, sql, context["cursor"]))
         self._has_failed = False
         return result
+
+    def _holds_write(self) -> bool:
+        """Whether our transaction has a write that the site's wrappers take for committed."""
+        return self._has_sites_wrappers and self._has_begun and self._has_sent and not self._has_failed
+
+    def _sparing_write(self, sql: Any, send: Callable[[], Any]) -> Any:
+        """Send a wrapper's own statement, whose failure must not undo the write before it."""
+        connection = self._connection
+        if not self._holds_write() or classify_sent(sql, connection).savepoint:
+            return send()
+        if len(connection.atomic_blocks) > 1:
+            self._has_inner_block = True
+            return send()
+        self._forgive_wrapper()
+        if not vendor_of(connection).failure_spoils_transaction:
+            return send()
+        questions.send(connection, "SAVEPOINT resicache_written")
+        try:
+            return send()
+        except Error:
+            with suppress(Error):  # The connection is lost.
+                questions.send(connection, "ROLLBACK TO SAVEPOINT resicache_written")
+            raise
+
+    def _forgive_wrapper(self) -> None:
+        """A failed `save()` dooms Django's transaction. Unless it may be half done, nothing is left to undo."""
+        if not self._has_inner_block:
+            self._connection.set_rollback(False)
 
     def _in_transaction(self, sql: Any, send: Callable[[], Any]) -> Any:
         if self._begin() and (transaction := self._watcher.tracker.current()):  # The watcher has seen the statement.
