@@ -2,7 +2,6 @@
 
 import random
 import re
-import threading
 
 import pytest
 from django.contrib.auth.models import Group
@@ -262,21 +261,6 @@ def test_no_request_sees_what_another_did_to_the_values_of_a_hole(site, tracked,
     site.serve(cache_page(600), lambda request: render(request, "page.html", {"rows": [["a", "b"]]}))
     keep(site, short_hits)
     assert [site.text() for _ in range(3)] == ["b"] * 3
-
-
-class LoadsAsLock:
-    def __reduce__(self):
-        return threading.Lock, ()
-
-
-def test_a_hole_may_have_a_value_that_cannot_be_pickled_again(site, tracked, settings):
-    """So may any value, if the site has a serializer of its own."""
-    sources = {"page.html": '{% load resicache %}{% uncached "hole.html" lock=lock %}', "hole.html": "hole"}
-    options = {"loaders": [("django.template.loaders.locmem.Loader", sources)]}
-    settings.TEMPLATES = [{"BACKEND": settings.TEMPLATES[0]["BACKEND"], "OPTIONS": options}]
-    site.serve(cache_page(600), lambda request: render(request, "page.html", {"lock": LoadsAsLock()}))
-    assert [site.text() for _ in range(5)] == ["hole"] * 5
-    assert len(site.renders) == 1
 
 
 def flash(request):

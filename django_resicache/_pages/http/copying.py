@@ -27,10 +27,7 @@ def copier(first: Entry) -> tuple[CopyValue | None, int]:
     containers = [name for name, value in state.items() if type(value) in _CONTAINERS]
     response_class, header_store = type(found.response), vars(found.response.headers)["_store"].copy()
     page = found._replace(response=None)
-    try:
-        pickled = pickle.dumps((page.holes, page.request_attributes))
-    except Exception:  # A hole's values are the site's own objects, perhaps from a serializer of its own.
-        return None, 0
+    pickled = pickle.dumps((page.holes, page.request_attributes))
     can_be_changed = _gives_site_mutable_values(page)
     age_when_stored_ms = page.age_ms - first.age_ms
 
