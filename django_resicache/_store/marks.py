@@ -62,7 +62,8 @@ def _send(
             ]
         for group in grouped(list(held)) if held else ():
             commands.append((group, HAND_ON(group, *args, TAG_LIFE_DURING_LOAD_MS, *(held[tag] for tag in group))))
-        for group in grouped([*others, *guards]):  # A group keeps their order.
+        # The script takes the last keys for the guarded ones. A group keeps this order, and no tag is of both kinds.
+        for group in grouped([*others, *guards]):
             commands.append((group, END(group, *args, *[guards[tag] for tag in group if tag in guards])))
         return commands
 

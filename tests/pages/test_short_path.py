@@ -269,7 +269,6 @@ def flash(request):
 
 def test_no_request_sees_the_context_that_another_gave_a_jinja_hole(site, tracked, short_hits, settings, tmp_path):
     """Django's backend for Jinja adds the request's values to the very dict that it is given."""
-    pytest.importorskip("jinja2")
     (tmp_path / "flash.html").write_text("[{{ flash }}]")
     sources = {"page.html": '{% load resicache %}{% uncached "flash.html" %}'}
     settings.TEMPLATES = [
