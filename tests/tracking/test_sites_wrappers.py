@@ -100,13 +100,14 @@ def test_a_write_that_a_wrapper_puts_in_a_transaction_is_marked_before_it_commit
 
 
 @pytest.mark.parametrize("afterwards", ["catches the ORM's error", "catches raw SQL's error", "raises"])
-def test_a_write_stands_whatever_its_wrapper_does_afterwards(reader, database, write, afterwards):
+@pytest.mark.parametrize("prefix", ["", "/* traced */ "])
+def test_a_write_stands_whatever_its_wrapper_does_afterwards(reader, database, write, afterwards, prefix):
     Title.objects.filter(pk=1).delete()
     Author.objects.create(pk=1)
     assert not reader.get()
 
-    def log(execute, *args):
-        result = execute(*args)
+    def log(execute, text, *args):
+        result = execute(prefix + text, *args)
         if afterwards == "raises":
             raise LookupError
         with suppress(DatabaseError), connections[database].cursor() as cursor:
@@ -131,3 +132,20 @@ def test_a_write_that_cannot_be_kept_is_not_lost_in_silence(reader, database):
     with around_titles(database, log), pytest.raises(transaction.TransactionManagementError, match="undone"):
         Title.objects.create(pk=3)
     assert not Author.objects.exists()
+
+
+def test_a_wrapper_may_catch_an_error_of_its_own_before_a_write(reader, database, write):
+    Title.objects.filter(pk=1).delete()
+    assert not reader.get()
+
+    def log(execute, *args):
+        for pk in (1, 1, 2):
+            with suppress(IntegrityError):
+                Author.objects.create(pk=pk)
+        with suppress(IntegrityError):
+            Author.objects.create(pk=2)
+        return execute(*args)
+
+    with around_titles(database, log):
+        write()
+    assert (Author.objects.count(), len(reader.get())) == (2, 1)

@@ -22,7 +22,7 @@ from .marking_first import NOT_WRITTEN, Attempt
 from .probes import Probe
 
 _SENDER = "resicache_sender"  # In the context that wrappers pass on. It tells our statements from a wrapper's own.
-_UNDONE = "This write was undone, because a write of several statements that an execute wrapper made after it failed."
+_UNDONE = "This write was undone, because a write of several statements that an execute wrapper made around it failed."
 
 
 class Sender:
@@ -34,7 +34,8 @@ class Sender:
         self._has_sites_wrappers = False
         self._is_expected = False  # The compiler's next statement has been counted, and has yet to reach us.
         self._has_sent = self._has_failed = False  # The latest one counts as failed until it has returned.
-        self._has_inner_block = False  # A wrapper has sent SQL in an `atomic` block of its own, after the write.
+        self._has_sent_rewritten = False
+        self._has_inner_block = False  # A wrapper has sent SQL in an `atomic` block of its own.
         self.transaction = ExitStack()  # It holds ours, if we have begun one. The caller must end it.
         self._has_begun = False
         self.was_marked_first = False  # Its last statement was, so nothing is left to invalidate.
@@ -57,7 +58,7 @@ class Sender:
 
     def keep_write(self) -> None:
         """Once its invalidation is waiting: commit a write that has succeeded, even if a wrapper has raised since."""
-        if self._holds_write():
+        if (self._has_sent or self._has_sent_rewritten) and self._is_in_wrappers_hands():
             self._forgive_wrapper()
             if self._connection.get_rollback():  # Django would roll it back without a word.
                 raise TransactionManagementError(_UNDONE)
@@ -78,15 +79,19 @@ class Sender:
 
     def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
         if context.get(_SENDER) is not self:
-            return self._sparing_write(sql, lambda: execute(sql, params, many, context))
+            return self._send_wrappers_own(sql, lambda: execute(sql, params, many, context))
 
         def send(text: Any, more: tuple[object, ...] = ()) -> Any:
             return execute(text, (*params, *more) if more else params, many, context)
 
         if not (isinstance(sql, str) and classify(sql).writes_as_orm()):  # A wrapper has rewritten it, or added this.
-            return self._sparing_write(sql, lambda: self._in_transaction(sql, lambda: send(sql)))
+            result = self._in_transaction(sql, lambda: self._send_wrappers_own(sql, lambda: send(sql)))
+            self._has_sent_rewritten = True
+            return result
         if not self._is_expected:  # A wrapper is sending it again.
             self._count_statement()
+        if self._is_in_wrappers_hands() and len(self._connection.atomic_blocks) == 1:
+            self._forgive_wrapper()
         attempt, self._attempt = self._attempt, None
         if not self._has_sent and self._may_end() and (attempt or not self._is_idle()):
             self._end()  # What a wrapper has sent so far must stand, whatever becomes of the write.
@@ -99,17 +104,17 @@ class Sender:
                 self.was_marked_first = attempt.is_final
         if result is NOT_WRITTEN:
             result = self._in_transaction(sql, lambda: self._probe.send(send, sql, context["cursor"]))
-        self._has_failed = False
+        self._has_failed = self._has_inner_block = False
         return result
 
-    def _holds_write(self) -> bool:
-        """Whether our transaction has a write that the site's wrappers take for committed."""
-        return self._has_sites_wrappers and self._has_begun and self._has_sent and not self._has_failed
+    def _is_in_wrappers_hands(self) -> bool:
+        """Whether the site's wrappers are running in our transaction, and take all that has been sent for committed."""
+        return self._has_sites_wrappers and self._has_begun and not self._has_failed
 
-    def _sparing_write(self, sql: Any, send: Callable[[], Any]) -> Any:
-        """Send a wrapper's own statement, whose failure must not undo the write before it."""
+    def _send_wrappers_own(self, sql: Any, send: Callable[[], Any]) -> Any:
+        """If it fails, the statements before it must stand, and those after it must run."""
         connection = self._connection
-        if not self._holds_write() or classify_sent(sql, connection).savepoint:
+        if not self._is_in_wrappers_hands() or classify_sent(sql, connection).savepoint:
             return send()
         if len(connection.atomic_blocks) > 1:
             self._has_inner_block = True
@@ -117,12 +122,12 @@ class Sender:
         self._forgive_wrapper()
         if not vendor_of(connection).failure_spoils_transaction:
             return send()
-        questions.send(connection, "SAVEPOINT resicache_written")
+        questions.send(connection, "SAVEPOINT resicache_wrapper")
         try:
             return send()
         except Error:
             with suppress(Error):  # The connection is lost.
-                questions.send(connection, "ROLLBACK TO SAVEPOINT resicache_written")
+                questions.send(connection, "ROLLBACK TO SAVEPOINT resicache_wrapper")
             raise
 
     def _forgive_wrapper(self) -> None:
