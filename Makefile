@@ -37,7 +37,7 @@ help:
 	@echo "make chaos            check the promises over 1,000,000 operations and 200 faults"
 	@echo "make lint             run ruff, mypy and import-linter"
 	@echo "make docs             build the manual in site/"
-	@echo "make bench            run the benchmarks and write their figures in docs/; BENCHMARKS=speed runs one"
+	@echo "make bench            run the benchmarks and write down their figures; BENCHMARKS=speed runs one"
 
 demo: $(VENV)/.test redis
 	@$(BIN)/python -m example_project.demo $(ARGS)
@@ -83,7 +83,7 @@ lint: $(VENV)/.lint
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict
 
-# django-cachex needs Python 3.14, and django-vcache 3.12. docs/performance.md says how to get one.
+# django-cachex needs Python 3.14, and django-vcache 3.12. benchmarks/README.md says how to get one.
 bench: $(VENV)/.bench redis postgres
 	@set -e; for name in $(filter-out real_sites,$(BENCHMARKS)); do $(BIN)/python -m benchmarks.publish $$name; done
 ifneq ($(filter real_sites,$(BENCHMARKS)),)

@@ -1,4 +1,4 @@
-"""Our `cache_page` and `@cached`, beside Django's own tools on django-redis. docs/performance.md has the method."""
+"""Our `cache_page` and `@cached`, beside Django's own tools on django-redis. README.md has the method."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""How costs grow with the number of keys and the size of a value. docs/performance.md has the method."""
+"""How costs grow with the number of keys and the size of a value. README.md has the method."""
 
 import os
 import random

@@ -12,7 +12,9 @@ from importlib.metadata import version
 import django
 from django.conf import settings
 from django.core.cache import caches
+from django.core.management import call_command
 
+from tests.neighbours import project
 from tests.support.relay import Relay
 from tests.support.servers import any_redis
 
@@ -37,6 +39,23 @@ def configure(aliases):
     dummy = {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}
     settings.configure(CACHES={"default": dummy} | aliases, ALLOWED_HOSTS=["*"], SECRET_KEY="for benchmarks only")
     django.setup()
+
+
+def configure_tracked_site(url, database, urlconf, more_middleware=(), **options):
+    """A new project on SQLite, with `TRACK`."""
+    options |= {"TRACK": "__all__"}
+    settings.configure(
+        CACHES={"default": {"BACKEND": BACKENDS["django-resicache"], "LOCATION": url, "OPTIONS": options}},
+        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": database, "CONN_MAX_AGE": None}},
+        INSTALLED_APPS=project.APPS,
+        TEMPLATES=[{"BACKEND": "django.template.backends.django.DjangoTemplates"}],
+        MIDDLEWARE=[*project.MIDDLEWARE, *more_middleware],
+        ROOT_URLCONF=urlconf,
+        ALLOWED_HOSTS=["*"],
+        SECRET_KEY="for benchmarks only",
+    )
+    django.setup()
+    call_command("migrate", verbosity=0)
 
 
 @contextmanager

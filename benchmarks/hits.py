@@ -16,7 +16,6 @@ from . import never_stored
 from .harness import print_table
 
 ROUNDS, REQUESTS = 21, 100
-TARGET = 1.8
 PAGES = {"list": "A list of 50 rows", "greeting": "That list, for a guest, where the page reads the user"}
 
 
@@ -60,13 +59,13 @@ def row(name, plain, ours):
     turns = [
         (plain.submit(cpu_seconds, "empty").result(), ours.submit(cpu_seconds, name).result()) for _ in range(ROUNDS)
     ]
-    return [PAGES[name], *never_stored.compared(turns, TARGET)]
+    return [PAGES[name], *never_stored.compared(turns)]
 
 
 def main():
     with never_stored.two_sites(set_up) as (plain, ours):
         rows = [row(name, plain, ours) for name in PAGES]
-    print_table(["CPU for a request", "An empty view", "A hit", "Ratio", f"Within {TARGET}"], rows)
+    print_table(["CPU for a request", "An empty view", "A hit", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
-import django
-from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
-from django.core.management import call_command
 from django.http import HttpResponse, JsonResponse
 from django.template import RequestContext, Template
 from django.urls import path
@@ -22,19 +19,9 @@ from django.views.decorators.cache import never_cache
 
 from tests.support.servers import any_redis
 
-from .harness import BACKENDS, describe, print_table
+from .harness import configure_tracked_site, describe, print_table
 
 ROUNDS, REQUESTS = 21, 40
-TARGET = 1.05
-MIDDLEWARE = [  # Those of a new project.
-    "django.middleware.security.SecurityMiddleware",
-    "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.middleware.common.CommonMiddleware",
-    "django.middleware.csrf.CsrfViewMiddleware",
-    "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django.contrib.messages.middleware.MessageMiddleware",
-    "django.middleware.clickjacking.XFrameOptionsMiddleware",
-]
 VIEWS = {
     "small": "A small `never_cache` view",
     "health": "A small view with no template",
@@ -47,18 +34,7 @@ handlers = []
 
 
 def set_up(url, database, more_middleware):
-    settings.configure(
-        CACHES={"default": {"BACKEND": BACKENDS["django-resicache"], "LOCATION": url, "OPTIONS": {"TRACK": "__all__"}}},
-        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": database, "CONN_MAX_AGE": None}},
-        INSTALLED_APPS=["django_resicache", *(f"django.contrib.{app}" for app in ("auth", "contenttypes", "sessions"))],
-        TEMPLATES=[{"BACKEND": "django.template.backends.django.DjangoTemplates"}],
-        MIDDLEWARE=MIDDLEWARE + more_middleware,
-        ROOT_URLCONF=__name__,
-        ALLOWED_HOSTS=["*"],
-        SECRET_KEY="for benchmarks only",
-    )
-    django.setup()
-    call_command("migrate", verbosity=0)
+    configure_tracked_site(url, database, __name__, more_middleware)
     from django.contrib.auth.models import Group
 
     Group.objects.bulk_create(Group(name=f"group {number}") for number in range(50))
@@ -90,11 +66,11 @@ def cpu_seconds(name):
     return spent / REQUESTS
 
 
-def compared(turns, target):
-    """The cells of a row: both times, their ratio, and whether that meets the target. Each turn is two times."""
+def compared(turns):
+    """The cells of a row: both times, and their ratio. Each turn is two times."""
     plain, ours = (statistics.median(samples) * 1e6 for samples in zip(*turns, strict=True))
     ratio = statistics.median(second / first for first, second in turns)
-    return [f"{plain:.0f} µs", f"{ours:.0f} µs", f"{ratio:.2f}", "yes" if ratio <= target else "no"]
+    return [f"{plain:.0f} µs", f"{ours:.0f} µs", f"{ratio:.2f}"]
 
 
 @contextmanager
@@ -116,13 +92,13 @@ def two_sites(set_up_site):
 
 def row(name, processes):
     turns = [[process.submit(cpu_seconds, name).result() for process in processes] for _ in range(ROUNDS)]
-    return [VIEWS[name], *compared(turns, TARGET)]
+    return [VIEWS[name], *compared(turns)]
 
 
 def main():
     with two_sites(set_up) as processes:
         rows = [row(name, processes) for name in VIEWS]
-    print_table(["CPU for a request", "Without the middleware", "With it", "Ratio", f"Within {TARGET}"], rows)
+    print_table(["CPU for a request", "Without the middleware", "With it", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-import django
 from django.conf import settings
-from django.core.management import call_command
 from django.http import HttpResponse
 from django.template import Context, Template
 from django.test import Client
@@ -20,15 +18,9 @@ from django.urls import path
 import django_resicache
 from tests.support.servers import any_redis
 
-from .harness import BACKENDS, describe, print_table
+from .harness import configure_tracked_site, describe, print_table
 
 PACKAGE = f"{Path(django_resicache.__file__).parent}/"
-MIDDLEWARE = [
-    "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.middleware.common.CommonMiddleware",
-    "django.middleware.csrf.CsrfViewMiddleware",
-    "django.contrib.auth.middleware.AuthenticationMiddleware",
-]
 urlpatterns = []
 
 
@@ -51,22 +43,6 @@ def visits(call):
     return stretches
 
 
-def set_up(url, folder):
-    options = {"TRACK": "__all__", "FALLBACK_AFTER": 10}
-    settings.configure(
-        CACHES={"default": {"BACKEND": BACKENDS["django-resicache"], "LOCATION": url, "OPTIONS": options}},
-        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/site.sqlite3"}},
-        INSTALLED_APPS=["django_resicache", *(f"django.contrib.{app}" for app in ("auth", "contenttypes", "sessions"))],
-        TEMPLATES=[{"BACKEND": "django.template.backends.django.DjangoTemplates"}],
-        MIDDLEWARE=MIDDLEWARE,
-        ROOT_URLCONF=__name__,
-        ALLOWED_HOSTS=["*"],
-        SECRET_KEY="for benchmarks only",
-    )
-    django.setup()
-    call_command("migrate", verbosity=0)
-
-
 def paths():
     """Gives each path's name and stretches. Every call is made a few times first, so that nothing is cold."""
     from django.contrib.auth.models import Group
@@ -87,7 +63,7 @@ def paths():
         decorated.get("/decorated/")
     yield "A `cache_page` hit", visits(lambda: get(decorated, "/decorated/", "hit"))
 
-    settings.MIDDLEWARE = [*MIDDLEWARE, "django_resicache.middleware.PageCacheMiddleware"]
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django_resicache.middleware.PageCacheMiddleware"]
     for number in range(4):
         whole_site.get("/plain/")
         whole_site.get("/plain/")
@@ -99,7 +75,7 @@ def paths():
 
 def main(shown=None):
     with any_redis() as server, tempfile.TemporaryDirectory() as folder:
-        set_up(server.url, folder)
+        configure_tracked_site(server.url, f"{folder}/site.sqlite3", __name__, FALLBACK_AFTER=10)
         describe(server)
         found = list(paths())
     rows = [[name, len({file for file, _ in stretches}), len(stretches) - 1] for name, stretches in found]

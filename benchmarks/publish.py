@@ -1,7 +1,7 @@
-"""Runs one benchmark, or the consistency checker, and writes its tables into the manual.
+"""Runs one benchmark, or the consistency checker, and writes its tables into the page that has a place for them.
 
-A page has `<!-- name -->` and `<!-- end -->` around them. The machine is stated once, by `speed`. Any other benchmark
-adds only the versions that it has besides.
+That page has `<!-- name -->` and `<!-- end -->` around them. The machine is stated once, by `speed`. Any other
+benchmark adds only the versions that it has besides.
 """
 
 import re
@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent / "docs"
-PERFORMANCE = DOCS / "performance.md"
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "docs" / "performance.md", ROOT / "benchmarks" / "README.md", ROOT / "docs" / "chaos.md"]
 MACHINE = re.compile(r"^\w+ \w+, \d+ cores.*", re.M)  # As `harness.describe` prints it.
 
 
@@ -18,11 +18,16 @@ def block(name):
     return re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
 
 
-def write(page, name, text):
-    updated, found = block(name).subn(lambda _: f"\n{text}\n\n", page.read_text(), count=1)
-    if not found:
-        sys.exit(f"{page.name} has no place for {name}.")
-    page.write_text(updated)
+def page_with(name):
+    for page in PAGES:
+        if block(name).search(page.read_text()):
+            return page
+    sys.exit(f"No page has a place for {name}.")
+
+
+def write(name, text):
+    page = page_with(name)
+    page.write_text(block(name).sub(lambda _: f"\n{text}\n\n", page.read_text(), count=1))
 
 
 def parts_of(machine):
@@ -33,11 +38,11 @@ def publish(name, output):
     paragraphs = [table.strip() for table in re.findall(r"(?:^\|.*\n)+", output, re.M)]
     parts = [part for machine in MACHINE.findall(output)[:1] for part in parts_of(machine)]
     if name == "speed":
-        write(PERFORMANCE, "machine", ", ".join(parts) + ".")
-    stated = parts_of(block("machine").search(PERFORMANCE.read_text())[0])
+        write("machine", ", ".join(parts) + ".")
+    stated = parts_of(block("machine").search(page_with("machine").read_text())[0])
     if besides := [part for part in parts if part not in stated]:
         paragraphs.append(f"With {', '.join(besides)}.")
-    write(DOCS / "chaos.md" if name == "chaos" else PERFORMANCE, name, "\n\n".join(paragraphs))
+    write(name, "\n\n".join(paragraphs))
 
 
 def main(name):

@@ -1,4 +1,4 @@
-"""The example shop under gunicorn and uvicorn, on django-redis and on ours. docs/performance.md has the method."""
+"""The example shop under gunicorn and uvicorn, on django-redis and on ours. README.md has the method."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""Time per call beside the other Redis backends, and the in-process tier. docs/performance.md has the method."""
+"""Time per call beside the other Redis backends, and the in-process tier. README.md has the method."""
 
 import argparse
 import asyncio

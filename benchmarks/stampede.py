@@ -1,4 +1,4 @@
-"""Loads, stalls, stale fills and the cost of a hit, beside django-redis. docs/performance.md has the method."""
+"""Loads, stalls, stale fills and the cost of a hit, beside django-redis. README.md has the method."""
 
 import time
 from functools import partial

@@ -49,7 +49,10 @@ _PAIR = WAGTAIL_CACHE, OURS
 SCENARIOS = {
     "Wagtail": {
         "every-10-s": Scenario("Wagtail, guests, an edit every 10 s", _PAIR, 10, 10, 1),
-        "every-second": Scenario("Wagtail, guests, an edit every second", (NO_CACHE, CACHALOT, *_PAIR), 2, 5, 5),
+        # The new title comes in the first turn, so that the run pays for every page that it changes.
+        "every-second": Scenario(
+            "Wagtail, guests, an edit every second", (NO_CACHE, CACHALOT, *_PAIR), 2, 5, 5, first_edit=5
+        ),
         # To save time it has only the second five edits. Those include the new title, which costs us the most.
         "members": Scenario("Wagtail, 10% members, an edit every 10 s", _PAIR, 5, 10, 1, 0.1, first_edit=5),
         "no-writes": Scenario("Wagtail, guests, no writes", _PAIR, 20, 0.5, 0),
