@@ -1,4 +1,8 @@
-"""Whether a caller that waits for another's load may itself be what that load is waiting for."""
+"""Whether a caller that waits for another's load may itself be what that load is waiting for.
+
+Such a caller soon loads for itself. It can't hand its connection back instead, since it would lose its search path and
+its locks.
+"""
 
 from collections.abc import Callable
 from typing import Any

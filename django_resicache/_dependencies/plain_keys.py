@@ -2,6 +2,9 @@
 
 Each such read takes the key's tag in the same script, so it costs no extra round trip. Every write ends that tag, and
 so does a fill. An expiry ends nothing, so the load's deadline is brought forward to it.
+
+A fill ends the tag only if such a read has flagged it. A load takes the same tag before an inner `get_or_set`, whose
+fill must not end that load.
 """
 
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Takes the tokens that running loads depend on, and keeps their number bounded."""
+"""Takes the tokens that running loads depend on, and keeps their number bounded.
+
+A page that depends on a whole table keeps a few of that table's row tags too. They end nothing that the table's tag
+would not, but they tell a re-check which queries by key it can skip.
+"""
 
 import time
 from collections import defaultdict

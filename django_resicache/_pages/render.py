@@ -1,6 +1,8 @@
 """The life of one render: run the view, wait for its template and for the middleware, then store the page or give up.
 
 `refusals.py` decides whether the page may be stored, and `preparing.py` makes what is stored.
+
+A `TemplateResponse` is not rendered early, since that would come before the middleware that prepares it.
 """
 
 import time

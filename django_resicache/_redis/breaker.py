@@ -1,4 +1,8 @@
-"""One server's circuit breaker. A failed call only starts a probe; the probe's own PING decides."""
+"""One server's circuit breaker. A failed call only starts a probe; the probe's own PING decides.
+
+A count of failures would mislead, since a call can time out because of its own command, pool or event loop. A PING on a
+new connection and another thread shares none of those.
+"""
 
 import threading
 import time

@@ -1,4 +1,8 @@
-"""From an alias's settings to its topology, and to the raw clients that `get_redis_connection` hands out."""
+"""From an alias's settings to its topology, and to the raw clients that `get_redis_connection` hands out.
+
+The raw clients, which also serve sets, hashes and locks, have a pool of their own. So code that blocks on one can't
+disturb the cache.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -2,6 +2,9 @@
 
 A page is charged for just before it is stored, in one script that refuses what doesn't fit. So that a page which won't
 fit takes no lease or tag either, a miss asks first, unless this process has just seen plenty of room.
+
+An invalidation only ends a tag, and frees nothing. So a process that is refused looks at the next few pages' tokens,
+and deletes and refunds the pages that have ended.
 """
 
 import math

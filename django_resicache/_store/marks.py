@@ -1,6 +1,8 @@
 """A writer's marks. While a tag or a key is marked, nothing that was read from the database can be stored under it.
 
 They last from just before the writer's commit until just after it. If the writer dies in between, they lapse.
+
+A tag's marks are in its own value. A key's are in a companion, and not in its lease, because any write deletes that.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

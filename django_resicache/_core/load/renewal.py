@@ -1,4 +1,10 @@
-"""Gives an invalidated entry new tokens instead of loading it again, if its plan's `Rechecker` vouches for it."""
+"""Gives an invalidated entry new tokens instead of loading it again, if its plan's `Rechecker` vouches for it.
+
+The caller holds the lease, as for any miss. It reads the entry and its companion, and stops unless the entry suits its
+own request and context. The rechecker then takes new tokens, and the old payload is committed with those and with its
+remaining life. If a write gets in the way, it starts again, up to `MOST_TRIES` in all. After any other failure the
+caller loads, with the same lease.
+"""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Decides when pending invalidations are replayed: before a command on their key, from a thread, and at exit."""
+"""Decides when pending invalidations are replayed: before a command on their key, from a thread, and at exit.
+
+A command waits only for its own keys. If it waited for an empty journal, a long replay or one dead shard would stop
+every request.
+"""
 
 import math
 import threading

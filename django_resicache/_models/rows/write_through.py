@@ -1,4 +1,7 @@
-"""Write-through: loads rows again as soon as their write is committed."""
+"""Write-through: loads rows again as soon as their write is committed.
+
+It reads the committed row. Storing the saved instance would let the slower of two writers leave the older row.
+"""
 
 import dataclasses
 from collections import defaultdict

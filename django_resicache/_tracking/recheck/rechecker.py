@@ -2,6 +2,9 @@
 
 The order matters as it does for a render: every new token is taken before any statement runs. A write that comes later
 then leaves the page with a dead token, and its commit is refused.
+
+A write spends a view's credit once, however many pages it changed. Otherwise one new menu item would use it all up, and
+the pages rendered after it would have no companion for the next write.
 """
 
 import functools

@@ -3,6 +3,9 @@
 A tag is *pinned* if the page got it in any other way too: from an inner value, a cached row or query, earlier
 middleware, or a statement that can't be repeated. Nothing can show that its end changed nothing, so the page is then
 rendered.
+
+For example, a view lists the authors, and shows a cached count that read the same table. An equal list says nothing of
+the count, so that table's tag is pinned.
 """
 
 from collections.abc import Collection, Sequence
