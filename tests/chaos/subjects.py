@@ -91,14 +91,14 @@ class Subject:
 
 SUBJECTS = {
     "resicache": Subject(),
-    "local": Subject(staleness=1),
+    "local": Subject(staleness=1),  # With `LOCAL`, whose `MAX_SILENCE` is 1 s.
     "django-redis": Subject(ours=False),
     "no-revocation": Subject(patch=_remove_revocation),
     "no-journal": Subject(patch=_remove_journal),
     "no-marks": Subject(patch=_remove_marks),
     "no-outbox": Subject(patch=_remove_outbox),
     "no-identity": Subject(patch=_remove_identity_check),
-    "no-quiet-time": Subject(patch=_remove_quiet_time),
-    "late-tokens": Subject(patch=_take_tokens_late),
+    "no-quiet-time": Subject(patch=_remove_quiet_time),  # It stores as usual just after a failover.
+    "late-tokens": Subject(patch=_take_tokens_late),  # A re-check takes its tokens after its queries.
     "local-deaf": Subject(patch=_remove_announcements, staleness=1),
 }
