@@ -63,7 +63,7 @@ def test_only_a_yes_purges(backend, monkeypatch, capsys, answer):
     assert backend.get("k") is None
 
 
-@pytest.mark.parametrize("target", [[], ["--url", "no-slash"], ["--tag", ""]])
+@pytest.mark.parametrize("target", [[], ["--url", "ftp://host/"], ["--tag", ""]])
 def test_a_wrong_target_removes_nothing(backend, target):
     backend.set("k", "v")
     with pytest.raises(CommandError) as raised:
@@ -77,3 +77,8 @@ def test_an_outage_is_never_taken_for_success(make_cache, relay, target):
     with cut_off(relay), pytest.raises(CommandError) as raised:
         resicache("purge", *target, "--noinput")
     assert raised.value.returncode == 3
+
+
+@pytest.mark.parametrize("target", [["k"], ["--tag", "t"], ["--url", "/"], ["--all-pages"]])
+def test_a_purge_that_finds_nothing_says_so(backend, target):
+    assert resicache("purge", *target, "--noinput").startswith("Nothing is stored for")

@@ -41,3 +41,15 @@ def test_purge_drops_one_url(site, decorator):
     assert site.text("/tea") == "1"
     resicache("purge", "--url", "http://testserver/tea", "--noinput")
     assert (site.text("/tea"), site.text("/coffee")) == ("3", "2")
+
+
+def test_a_near_url_is_suggested_and_a_pasted_one_is_understood(site):
+    site.serve(cache_page(60))
+    site.get("/item/1/")
+    said = resicache("purge", "--url", "/Item/1", "--noinput")
+    assert said.strip() == "Nothing is stored for URL /Item/1 (on all hosts). Did you mean /item/1/?"
+    with pytest.raises(CommandError, match=r"Did you mean /item/1/\?"):
+        resicache("inspect", "/item/1/?page=1")
+    assert len(resicache_json("inspect", "item/1/")) == 1
+    assert "Purged" in resicache("purge", "--url", " localhost:8000/item/1/#top", "--noinput")
+    assert site.text("/item/1/") == "2"

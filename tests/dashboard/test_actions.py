@@ -1,7 +1,13 @@
 """Previews, purges and the admin's log."""
 
-import pytest
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+from django.db import connections
+from django.http import HttpResponse
+from django.urls import path
+
+from django_resicache.decorators import cache_page
 from tests.support.site import is_hit
 
 from .conftest import ROOT, text
@@ -36,7 +42,7 @@ def test_a_purge_is_previewed_confirmed_and_logged(backend, client, editor, log,
 @pytest.mark.parametrize(
     ("kind", "subject", "answer"),
     [
-        ("url", "shelf", "must be absolute"),
+        ("url", "ftp://shelf", "starts with"),
         ("url", " ", "is required"),
         ("tag", "a\0", "Null characters"),
         ("tag", "x" * 1001, "1000 characters"),
@@ -76,3 +82,84 @@ def test_a_purge_that_redis_refuses_is_not_called_done(make_cache, start_server,
     server.client.execute_command("ACL", "SETUSER", "default", "-@write", "-@scripting")
     assert "may be incomplete" in text(editor.post(ACTIONS, {"kind": "pages", "confirm": "1"}, follow=True))
     assert log.get().change_message.startswith("Tried to purge")
+
+
+def purged(client, kind, subject):
+    return text(client.post(ACTIONS, {"kind": kind, "subject": subject, "confirm": "1"}, follow=True))
+
+
+@pytest.mark.topologies("single", "cluster")
+@pytest.mark.parametrize(
+    ("kind", "subject"),
+    [("url", "/shelf/"), ("key", "k"), ("tag", "shelves"), ("model", "shop.Product"), ("pages", "")],
+)
+def test_a_purge_that_finds_nothing_is_not_called_purged(backend, editor, log, kind, subject):
+    assert "Nothing is stored for" in text(editor.get(ACTIONS, {"kind": kind, "subject": subject}))
+    page = purged(editor, kind, subject)
+    assert "Nothing was stored for" in page
+    assert "Purged" not in page
+    assert log.get().change_message.startswith("Found nothing stored for")
+
+
+def test_a_url_without_its_slash_leads_to_the_stored_one(backend, client, editor):
+    client.get("/shelf/")
+    response = editor.post(ACTIONS, {"kind": "url", "subject": "/shelf", "confirm": "1"}, follow=True)
+    assert "Did you mean /shelf/? That one is stored." in text(response)
+    assert is_hit(client.get("/shelf/"))
+    assert "This purges URL /shelf/" in text(editor.get(response.context["near"][0]["href"]))
+
+
+def test_a_purge_that_finds_nothing_still_wins_against_a_render_under_way(backend, urls, client, editor):
+    answers = []
+
+    def slow(request):
+        if not answers:  # From another thread, as another request would.
+            answers.append(pool.submit(purged, editor, "url", "/slow/").result())
+        return HttpResponse()
+
+    urls.append(path("slow/", cache_page(600)(slow)))
+    with ThreadPoolExecutor(1) as pool:
+        client.get("/slow/")
+        pool.submit(connections.close_all)
+    assert "Nothing was stored" in answers[0]
+    assert [is_hit(client.get("/slow/")) for _ in range(2)] == [False, True]
+
+
+def test_a_key_that_is_looked_up_is_previewed_purged_and_logged_with_its_session_id_masked(backend, editor, log):
+    key = f"django.contrib.sessions.cache{SESSION_ID}"
+    masked = f"django.contrib.sessions.cache{SESSION_ID[:6]}*"
+    backend.set_many({key: "a secret value", "other": 1})
+    assert "Purge this key" in editor.get(ROOT + "lookup/", {"q": key}).text
+    preview = text(editor.get(ACTIONS, {"kind": "key", "subject": key}))
+    assert "its user is logged out" in preview
+    assert "give the whole id" in purged(editor, "key", masked)
+    assert backend.has_key(key)
+
+    page = purged(editor, "key", key)
+    assert f"Purged key {masked}" in page
+    assert backend.get_many([key, "other"]) == {"other": 1}
+    logged = repr(list(log.values()))
+    assert f"Purged key {masked}" in logged
+    assert SESSION_ID not in preview + page + logged
+    assert "secret" not in preview
+
+
+def test_another_tenants_key_is_not_purged_by_its_name_in_redis(make_cache, editor):
+    tenant = ["north"]
+    params = {"KEY_FUNCTION": lambda key, prefix, version: f"{tenant[0]}:{version}:{key}"}
+    cache = make_cache("default", params=params, CLEAR_PATTERN="*")
+    cache.set("plans", 1)
+    tenant[0] = "south"
+    assert "Nothing was stored" in purged(editor, "key", "north:1:plans")
+    tenant[0] = "north"
+    assert cache.get("plans") == 1
+
+
+@pytest.mark.parametrize("kind", ["url", "key", "tag"])
+def test_a_purge_refused_in_an_outage_keeps_what_was_typed(make_cache, start_server, editor, kind):
+    server = start_server()
+    make_cache("default", location=server.url).get("key")
+    server.kill()
+    response = editor.post(ACTIONS, {"kind": kind, "subject": "/typed/", "confirm": "1"})
+    assert "Nothing was purged" in text(response)
+    assert f'id="rc-{kind}" name="subject" value="/typed/"' in response.text

@@ -226,7 +226,7 @@ def test_a_tenant_sees_and_purges_only_its_own(make_cache, client, editor):
 
     tenant.name = "south"
     assert "No stored copy" in text(editor.get(ROOT + "lookup/?q=/shelf/"))
-    assert "Nothing has reported" in text(editor.post(ROOT + "actions/", {"kind": "pages"}))
+    assert "Nothing is stored" in text(editor.post(ROOT + "actions/", {"kind": "pages"}))
     assert "With a KEY_FUNCTION" in text(editor.get(ROOT + "names/"))
     editor.post(ROOT + "actions/", {"kind": "pages", "confirm": "1"})
 

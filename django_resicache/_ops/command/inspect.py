@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from django_resicache._ops.operations import listing
+from django_resicache._ops.operations import listing, near_urls
 from django_resicache._ops.operations.inspection import KeyReport
 from django_resicache._ops.operations.wording import duration
 
@@ -33,7 +33,9 @@ def run(session: Invocation, *, key: str, url: bool, value: bool, key_version: i
             _show(session, report, with_value=value)
     if not found.exists:
         message = "There is no such page." if found.is_page else "There is no such entry."
-        if found.is_page and key.startswith("/"):
+        if found.near:
+            message += f" {near_urls.sentence(session.keyspace, found.near)}"
+        elif found.url and found.url.startswith("/"):
             message += " A page of Django's own cache_page needs the whole URL."
         raise CommandError(message, returncode=NOT_FOUND)
 

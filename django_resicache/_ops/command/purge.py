@@ -6,11 +6,9 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from django_resicache._ops.operations import purge
+from django_resicache._ops.operations import near_urls, purge
 
 from .terminal import CANCELLED, USAGE, Invocation
-
-_PAGE_HINT = " A page needs --url, and one of Django's own cache_page the whole URL."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -68,19 +66,28 @@ def run(
     if session.as_json:
         session.json({"dry_run": dry_run, "targets": [asdict(survey) for survey in surveys]})
     else:
-        for survey in surveys:
-            _show(session, survey, dry_run=dry_run)
+        for target, survey in zip(targets, surveys, strict=True):
+            _show(session, target, survey, dry_run=dry_run)
 
 
 def _summary(survey: purge.Survey) -> str:
+    if survey.entries == 0:
+        return f"{survey.target}: nothing is stored"
     count = "all its entries" if survey.entries is None else f"{survey.entries:,} found"
     return f"{survey.target}: {count}"
 
 
-def _show(session: Invocation, survey: purge.Survey, *, dry_run: bool) -> None:
+def _hint(session: Invocation, target: purge.Target, survey: purge.Survey) -> str:
+    if survey.near:
+        return near_urls.sentence(session.keyspace, survey.near)
+    if target.url and target.url.startswith("/"):
+        return "A page of Django's own cache_page needs the whole URL."
+    return "A page needs --url." if not target.url and "/" in survey.target else ""
+
+
+def _show(session: Invocation, target: purge.Target, survey: purge.Survey, *, dry_run: bool) -> None:
     if survey.entries == 0:
-        hint = _PAGE_HINT if "/" in survey.target else ""
-        session.say(f"Nothing is stored for {survey.target}.{hint}")
+        session.say(f"Nothing is stored for {survey.target}. {_hint(session, target, survey)}".strip())
     elif dry_run:
         session.say(f"Would purge {_summary(survey)}.")
         for key in survey.sample:

@@ -1,17 +1,19 @@
 """Listing entries, and inspecting one entry or one page. Session ids in the reports are masked."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from django_resicache._core.envelope import Undecodable
 from django_resicache._runtime.drivers import run
 from django_resicache._store.copies import MOST_COPIES, Copy
 
-from . import inspection, labels
+from . import inspection, labels, near_urls, pasted_urls
 from .entry_tags import Wording
 from .inspection import KeyReport
 from .keyspace import Keyspace
+from .near_urls import NearUrl
+from .url_views import match_of
 
 LONGEST_VALUE = 2000
 
@@ -21,8 +23,13 @@ class Inspected:
     """An entry has one report, even if it is missing. A page has one for each of its newest 50 stored copies."""
 
     reports: list[KeyReport]
-    is_page: bool
     exists: bool
+    url: str | None = None  # A page's, as it was understood. It is not masked.
+    near: list[NearUrl] = field(default_factory=list)  # For a page with no copy.
+
+    @property
+    def is_page(self) -> bool:
+        return self.url is not None
 
 
 def matching(
@@ -52,20 +59,41 @@ def inspect(
     with_value: bool = False,
     may_scan: bool = False,
 ) -> Inspected:
-    """Report on a key. If there is none, and it looks like a URL, report on that page's copies.
+    """Report on a key. If there is none, and it may be a URL, report on that page's copies.
 
     `is_url` takes it for a URL in any case. `may_scan` also finds copies that are not listed, such as those of Django's
     own `cache_page`, in a time that grows with the number of keys. The other arguments are those of `matching`.
 
     Raises:
-        ValueError: It is to be a URL, but is neither absolute nor a path.
+        ValueError: It is to be a URL, but can't be read as one.
     """
     name = key.encode() if raw else keyspace.final_key(key, key_version)
     (report,) = _describe(keyspace, [name], keyspace.copies_among([name]), with_value=with_value)
-    if is_url or (not report.is_in_use and key.startswith(("/", "http://", "https://"))):
-        copies = copies_at(keyspace, key, with_value=with_value, may_scan=may_scan)
-        return Inspected(copies, is_page=True, exists=bool(copies))
-    return Inspected([report], is_page=False, exists=report.is_in_use)
+    if is_url or (not report.is_in_use and _may_be_url(key)):
+        url = pasted_urls.parse(key)
+        copies = copies_at(keyspace, url, with_value=with_value, may_scan=may_scan)
+        return Inspected(copies, bool(copies), url, near=[] if copies else near_urls.find(keyspace, url))
+    return Inspected([report], exists=report.is_in_use)
+
+
+def _may_be_url(text: str) -> bool:
+    """A bare word such as "about" counts if the site has that URL. Text such as "report:2024/05" is taken for a key."""
+    if pasted_urls.is_surely_url(text):
+        return True
+    try:
+        url = pasted_urls.parse(text)
+    except ValueError:
+        return False
+    path = url.partition("?")[0]
+    if not path.startswith("/"):  # It has a host.
+        return True
+    return ":" not in path and ("/" in path[1:] or any(map(match_of, (path, f"{path}/"))))
+
+
+def stored_under(keyspace: Keyspace, name: bytes) -> list[KeyReport]:
+    """The entry with this name in Redis, if there is one."""
+    reports = _describe(keyspace, [name], keyspace.copies_among([name]), with_value=False)
+    return [report for report in reports if report.state != "missing"]
 
 
 def copies_at(keyspace: Keyspace, url: str, *, with_value: bool = False, may_scan: bool = False) -> list[KeyReport]:

@@ -1,22 +1,23 @@
 """Removing entries by key, pattern, tag, URL or model, or all pages.
 
 Build a `Target` with one of the `by_` functions, `survey` it to show what would go, and then call its `remove`.
-A survey may scan every key. A `preview` never does.
+A survey may scan every key. A `preview` never does. Call `remove` even if nothing is stored: it stops a load under way.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from django_resicache._backend.arguments import ExactCalls
 from django_resicache._pages.keys import ALL_PAGES, url_tags
-from django_resicache._redis.executor import EXACT_WRITE
+from django_resicache._redis.executor import EXACT_WRITE, PRIMARY_READ, Command, checked
 from django_resicache._runtime.drivers import run
 from django_resicache._store import tags as tag_store
 from django_resicache._store.sources import source_of
 
-from . import figures, inspection, labels, listing, model_tags, stats
+from . import figures, inspection, labels, listing, model_tags, near_urls, pasted_urls, stats
 from .inspection import KeyReport
 from .keyspace import Keyspace
+from .near_urls import NearUrl
 
 SAMPLE_SIZE = 10
 
@@ -30,9 +31,15 @@ class Target:
     description: str
     entries: Callable[[], Batches]
     remove: Callable[[], None]
-    is_costly_to_list: bool = False
+    # For a target that only a scan can list: whether any of its tags exists. If none does, no valid entry has one.
+    has_tags: Callable[[], bool] | None = None
     url: str | None = None
+    key: bytes | None = None
     concerns: Callable[[figures.Named], bool] | None = None  # Whether it may cover entries of that name.
+
+    def is_empty(self) -> bool:
+        """Whether nothing is stored for it. A tag outlives its entries, so False is no proof of the opposite."""
+        return not (self.has_tags() if self.has_tags else any(self.entries()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +47,7 @@ class Preview:
     """What can be told of a target in a bounded time, with session ids masked. The purge may cover more."""
 
     target: str
-    copies: list[KeyReport]  # For a URL: its newest copies.
+    copies: list[KeyReport]  # For a URL, its newest copies. For a key, its entry.
     # For a tag, a model or all pages: the views, functions and so on that have stored such entries since yesterday.
     # Tags that differ only in an id are not told apart. It is empty with STATS off.
     names: list[figures.Named]
@@ -53,10 +60,13 @@ class Survey:
     target: str
     entries: int | None
     sample: list[str]
+    near: list[NearUrl] = field(default_factory=list)  # For a URL at which nothing is stored.
 
 
 def preview(keyspace: Keyspace, target: Target) -> Preview:
     copies = listing.copies_at(keyspace, target.url) if target.url else []
+    if target.key:
+        copies = listing.stored_under(keyspace, target.key)
     names = []
     if target.concerns:
         stats.report_from_request(keyspace)
@@ -65,24 +75,27 @@ def preview(keyspace: Keyspace, target: Target) -> Preview:
 
 
 def survey(keyspace: Keyspace, target: Target, *, always_count: bool) -> Survey:
-    """Count a target's entries. Unless `always_count` is set, a target that is costly to list is not counted."""
+    """Count a target's entries. Unless `always_count` is set, those that only their tags tell apart are not counted."""
     description = keyspace.masked(target.description)
-    if target.is_costly_to_list and not always_count:
-        return Survey(description, entries=None, sample=[])
+    if target.has_tags and not always_count:
+        return Survey(description, entries=0 if target.is_empty() else None, sample=[])
     total = 0
     sample: list[str] = []
     for names in target.entries():
         total += len(names)
         sample += [keyspace.masked(inspection.text_of(name)) for name in names[: SAMPLE_SIZE - len(sample)]]
-    return Survey(description, entries=total, sample=sample)
+    near = near_urls.find(keyspace, target.url) if target.url and not total else []
+    return Survey(description, total, sample, [replace(one, url=keyspace.masked(one.url)) for one in near])
 
 
 def by_key(keyspace: Keyspace, key: str, *, key_version: int | None = None) -> Target:
-    batches = [[keyspace.final_key(key, key_version)]]
+    name = keyspace.final_key(key, key_version)
+    batches = [[name]]
     return Target(
         f"key {key}",
         entries=lambda: _where(keyspace, batches, lambda report: report.state != "missing"),
         remove=lambda: _delete(keyspace, batches),
+        key=name,
     )
 
 
@@ -103,7 +116,7 @@ def by_tag(keyspace: Keyspace, tag: str) -> Target:
         f"tag {tag}",
         entries=lambda: _carrying(keyspace, tag_keys),
         remove=lambda: _invalidate(keyspace, tag_keys),
-        is_costly_to_list=True,
+        has_tags=lambda: _any_exists(keyspace, tag_keys),
         concerns=lambda named: label in named.depends_on,
     )
 
@@ -124,7 +137,7 @@ def by_model(keyspace: Keyspace, name: str) -> Target:
         f"model {model._meta.label}",
         entries=carriers,
         remove=remove,
-        is_costly_to_list=True,
+        has_tags=lambda: any(_any_exists(Keyspace(alias), keys) for alias, keys in model_tags.by_alias(model).items()),
         concerns=lambda named: not sources.isdisjoint(named.depends_on),
     )
 
@@ -138,8 +151,9 @@ def all_pages(keyspace: Keyspace) -> Target:
     )
 
 
-def by_url(keyspace: Keyspace, url: str, *, may_scan: bool = False) -> Target:
+def by_url(keyspace: Keyspace, pasted: str, *, may_scan: bool = False) -> Target:
     """Only `may_scan` reaches the copies of Django's own `cache_page`."""
+    url = pasted_urls.parse(pasted)
     tag_keys = keyspace.engine.tags(url_tags(url))
 
     def copies() -> Batches:
@@ -159,6 +173,11 @@ def by_any_tag(keyspace: Keyspace) -> Target:
         return _where(keyspace, _all_entries(keyspace), lambda report: bool(report.tags))
 
     return Target("tagged entries", entries=tagged, remove=lambda: _delete(keyspace, tagged()))
+
+
+def _any_exists(keyspace: Keyspace, tag_keys: Iterable[bytes]) -> bool:
+    commands: list[Command] = [((key,), (b"EXISTS", key)) for key in tag_keys]
+    return bool(commands) and any(checked(run(keyspace.runtime.topology.send(commands, PRIMARY_READ))))
 
 
 def _carrying(keyspace: Keyspace, tag_keys: Iterable[bytes]) -> Batches:
