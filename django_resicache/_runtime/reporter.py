@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from redis.exceptions import RedisError
@@ -40,6 +41,13 @@ def tracking_of(options: Options) -> str:
     return ", ".join(options.track) + ignored
 
 
+def pid_namespace() -> int:
+    """Containers can share a host's name but not its process ids. This tells them apart, and is 0 outside Linux."""
+    with suppress(OSError):
+        return Path("/proc/self/ns/pid").stat().st_ino
+    return 0
+
+
 class Reporter:
     def __init__(
         self,
@@ -50,7 +58,7 @@ class Reporter:
         state: Callable[[], dict[str, Any]],
         options: Options,
     ) -> None:
-        self._tracking = tracking_of(options)
+        self._constants = {"tracking": tracking_of(options), "pid_namespace": pid_namespace()}
         self._executor, self._names, self._events, self._state = executor, names, events, state
         self._lock = threading.Lock()  # One report at a time, or a count could be sent twice.
         self._counts, self._microseconds = dict.fromkeys(events.counts, 0), dict.fromkeys(events.counts, 0)
@@ -91,7 +99,7 @@ class Reporter:
             ending = self._has_ended = ending or self._has_ended
             counts = self._events.counts.copy()
             microseconds = self._microseconds_now()
-            state, last = self._state() | {"tracking": self._tracking}, self._reported
+            state, last = self._state() | self._constants, self._reported
             if last is None:
                 due = even_if_idle
             else:

@@ -19,6 +19,7 @@ class Totals(NamedTuple):
     counts: dict[str, int]
     seconds: dict[str, float]
     processes: dict[str, dict[str, Any]]  # Each one's state, with `silent_for` in seconds.
+    age_s: float | None  # Since the latest report, if there is one.
 
 
 def report(
@@ -45,7 +46,8 @@ def read(executor: Executor, key: bytes) -> Steps[Totals]:
     flat, clock = checked((yield from executor.send([((key,), (b"HGETALL", key)), ((key,), (b"TIME",))], PRIMARY_READ)))
     fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
     now_ms = int(clock[0]) * 1000 + int(clock[1]) // 1000
-    totals = Totals((now_ms - int(fields.get("since", now_ms))) / 1000, {}, {}, {})
+    age_s = (now_ms - int(fields["latest"])) / 1000 if "latest" in fields else None
+    totals = Totals((now_ms - int(fields.get("since", now_ms))) / 1000, {}, {}, {}, age_s)
     for field, value in fields.items():
         kind, _, name = field.partition(":")
         if kind == "c":

@@ -15,7 +15,8 @@ from rich.table import Table
 
 from django_resicache._core import parsing
 from django_resicache._core.events import CATALOGUE
-from django_resicache._ops.operations import stats
+from django_resicache._ops.operations import health, servers, stats
+from django_resicache._ops.operations.health import Health
 from django_resicache._ops.operations.stats import Stats
 from django_resicache._ops.operations.wording import duration
 from django_resicache._runtime.reporter import INTERVAL_S
@@ -39,10 +40,16 @@ def run(session: Invocation, *, watch: float | None, reset: bool, **_: Any) -> N
         stats.reset(session.keyspace)
     if watch is not None:
         _watch(session, interval_s=watch)
-    elif session.as_json:
-        session.json(_as_json(stats.collect(session.keyspace)))
+        return
+    now, redis = _collect(session)
+    if session.as_json:
+        session.json(_as_json(now, redis))
     else:
-        session.show(_render(session, stats.collect(session.keyspace), before=None))
+        session.show(_render(session, now, redis, before=None))
+
+
+def _collect(session: Invocation) -> tuple[Stats, Health]:
+    return stats.collect(session.keyspace), health.of(servers.probe(session.keyspace))
 
 
 def _watch(session: Invocation, interval_s: float) -> None:
@@ -53,7 +60,7 @@ def _watch(session: Invocation, interval_s: float) -> None:
             show = partial(stack.enter_context(Live(console=session.console, auto_refresh=False)).update, refresh=True)
         while True:
             try:
-                now = stats.collect(session.keyspace)
+                now, redis = _collect(session)
             except RedisError as error:  # People watch during an incident, so keep going.
                 if session.as_json:
                     session.json({"error": str(error)}, indent=None)
@@ -61,15 +68,18 @@ def _watch(session: Invocation, interval_s: float) -> None:
                     show(plain(f"Redis failed: {error}", "red"))
             else:
                 if session.as_json:
-                    session.json(_as_json(now), indent=None)
+                    session.json(_as_json(now, redis), indent=None)
                 else:
-                    show(_render(session, now, before))
+                    show(_render(session, now, redis, before))
                 before = now
             time.sleep(interval_s)
 
 
-def _as_json(now: Stats) -> dict[str, object]:
+def _as_json(now: Stats, redis: Health) -> dict[str, object]:
     return {
+        "is_storing": redis.is_storing,
+        "faults": [fault.text for fault in redis.faults],
+        "age": now.age_s,
         "period": now.period_s,
         "hit_rate": now.hit_rate,
         "events": now.events,
@@ -81,6 +91,7 @@ def _as_json(now: Stats) -> dict[str, object]:
                 "open_breakers": state.open_breakers,
                 "journal_depth": state.journal_depth,
                 "silent_for": state.silent_for_s,
+                "is_overdue": state.is_overdue,
             }
             for name, state in now.processes.items()
         },
@@ -102,7 +113,7 @@ def _rate(event: str, now: Stats, before: Stats | None) -> str | None:
     return f"{count / period_s:,.1f}" if period_s >= shortest_s else None
 
 
-def _render(session: Invocation, now: Stats, before: Stats | None) -> Group:
+def _render(session: Invocation, now: Stats, redis: Health, before: Stats | None) -> Group:
     counts, means = now.events, now.mean_s
 
     def table(kind: str, mean: str, names: list[str]) -> Table:
@@ -118,10 +129,12 @@ def _render(session: Invocation, now: Stats, before: Stats | None) -> Group:
     tasks = [name for name in shown if name.startswith("task_")]
     hit_rate = "no reads" if now.hit_rate is None else f"hit rate {now.hit_rate:.1%}"
     summary = (
-        f'Cache "{session.keyspace.alias}" over {duration(now.period_s)}: {hit_rate}; processes {len(now.processes)}, '
+        f'Cache "{session.keyspace.alias}" over {duration(now.period_s)}: {hit_rate}; processes {now.reporting}, '
         f"open breakers {now.open_breakers}, journal depth {now.journal_depth}."
     )
     parts: list[RenderableType] = [
+        plain(f"{redis.summary} {health.age_of_figures(now.age_s)}", "green" if redis.is_storing else "red"),
+        *(plain(f"{fault.text} {fault.remedy}", "red") for fault in redis.faults),
         plain(summary),
         table("Event", "Mean time", [name for name in shown if name not in tasks]),
     ]
@@ -138,7 +151,7 @@ def _render(session: Invocation, now: Stats, before: Stats | None) -> Group:
     troubled = [
         (name, state.open_breakers, state.journal_depth, duration(state.silent_for_s))
         for name, state in now.processes.items()
-        if state.open_breakers or state.journal_depth
+        if state.open_breakers or state.journal_depth or state.is_overdue
     ]
     if troubled:
         parts.append(

@@ -6,6 +6,7 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 
 from django_resicache._ops.operations.figures import GOOD_HIT_RATE, Named
+from django_resicache._ops.operations.health import NO_ADVICE
 
 from . import formats
 from .visit import Visit
@@ -28,12 +29,13 @@ _COLUMNS: dict[str, tuple[str, Callable[[Named], str | float]]] = {
 
 def row(visit: Visit, one: Named) -> dict[str, object]:
     name = visit.keyspace.masked(one.name)
+    is_outdated = not (visit.state.is_storing or one.changed)
     return {
         "name": name,
         "kind": one.kind,
         "url": visit.url("name", kind=one.kind, name=name),
-        "advice": formats.sentence(one.advice),
-        "status": _status(one),
+        "advice": formats.sentence(NO_ADVICE if is_outdated else one.advice),
+        "status": "skipped" if is_outdated else _status(one),
         "hit_rate": formats.share(one.hit_rate),
         "hit_width": formats.bar_width(one.hit_rate),
         "hits": formats.count(one.hits),

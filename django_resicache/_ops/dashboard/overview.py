@@ -72,7 +72,7 @@ def _readings(visit: Visit, totals: stats.Stats | None) -> list[Reading]:
         breakers, journal = totals.open_breakers, totals.journal_depth
         changed, verified = totals.events["value_changed"], totals.events["verified"]
         readings = [
-            Reading("Processes", "ok", f"{len(totals.processes):,} reporting"),
+            _processes(totals),
             Reading("Breakers", "error" if breakers else "ok", f"{breakers:,} open" if breakers else "All closed"),
             Reading("Journal", "warning" if journal else "ok", f"{journal:,} undelivered" if journal else "Empty"),
         ]
@@ -86,6 +86,14 @@ def _readings(visit: Visit, totals: stats.Stats | None) -> list[Reading]:
     if not (totals and visit.all_answer):
         return [*readings, Reading("Write-behind", "skipped", "Not known now")]
     return readings + (list(map(_queue, totals.write_behind)) or [Reading("Write-behind", "ok", "Nothing pending")])
+
+
+def _processes(totals: stats.Stats) -> Reading:
+    if totals.overdue:
+        return Reading(
+            "Processes", "warning", f"{totals.reporting:,} reporting, {totals.overdue:,} no longer heard from"
+        )
+    return Reading("Processes", "ok", f"{totals.reporting:,} reporting")
 
 
 def _outbox(size: outbox.OutboxSize) -> Reading:
@@ -114,7 +122,7 @@ def _tasks(totals: stats.Stats) -> list[tuple[str, str, bool]]:
 def _memory(server: ServerState) -> dict[str, str]:
     used, limit = server.used_bytes, server.limit_bytes
     if server.error:
-        return {"name": server.name, "text": "Not answering"}
+        return {"name": server.name, "text": "Not answering" if server.is_silent else "It refuses us"}
     if used is None:
         return {"name": server.name, "text": "It refuses INFO"}
     if limit is None:

@@ -16,7 +16,8 @@ from django.urls import reverse
 from redis.exceptions import RedisError
 
 from django_resicache import _aliases
-from django_resicache._ops.operations import figures, servers, stats
+from django_resicache._ops.operations import figures, health, servers, stats
+from django_resicache._ops.operations.health import Health
 from django_resicache._ops.operations.keyspace import Keyspace
 
 from .model import PURGE, VIEW
@@ -61,8 +62,22 @@ class Visit:
     def servers(self) -> list[servers.ServerState]:
         """Operations wait for `SOCKET_TIMEOUT`, so a page first finds out whether they would get an answer."""
         states = self.attempt(lambda: servers.probe(self.keyspace)) or []
-        self.problems += [f"Redis is not answering at {one.name}. {one.error}" for one in states if one.error]
+        if any(state.error for state in states):
+            self.problems.append("This page leaves out what it can't read from Redis.")
         return states
+
+    @cached_property
+    def state(self) -> Health:
+        return health.of(self.servers)
+
+    def _age_of_figures(self) -> str:
+        if not self.servers or self.is_stats_off:
+            return ""
+        if not self.holder_answers(self.keyspace.runtime.reporter.key):
+            return "Its figures can't be read."
+        if self.state.is_storing:
+            stats.report_from_request(self.keyspace)
+        return self.attempt(lambda: health.age_of_figures(stats.age_of_figures_s(self.keyspace))) or ""
 
     @property
     def all_answer(self) -> bool:
@@ -124,6 +139,8 @@ class Visit:
             ],
             "caches": [(alias, self.url(self._tab, cache=alias), alias == self.alias) for alias in self.aliases],
         }
+        if self.aliases:
+            frame |= {"health": self.state, "age_of_figures": self._age_of_figures()}
         return TemplateResponse(
             request, f"admin/resicache/{template}.html", self._site.each_context(request) | frame | context
         )

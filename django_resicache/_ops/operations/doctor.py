@@ -3,11 +3,11 @@
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import router
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import RedisError
 
 from django_resicache._backend import loads
 from django_resicache._backend.arguments import ExactCalls
@@ -20,7 +20,8 @@ from django_resicache._models.cached_models import registry
 from django_resicache._models.write_behind.deferring import eviction_problem
 from django_resicache._models.write_behind.flushing import backlogs
 from django_resicache._redis.errors import is_misconfiguration
-from django_resicache._redis.executor import PRIMARY_READ, ask, checked
+from django_resicache._redis.executor import PRIMARY_READ, ask
+from django_resicache._redis.refusals import refusal_in
 from django_resicache._redis.scripts import Script
 from django_resicache._redis.server import Server
 from django_resicache._runtime.celery.broker import Broker
@@ -30,9 +31,9 @@ from django_resicache._runtime.reporter import tracking_of
 from django_resicache._store import entries, stats
 from django_resicache.checks import check_alias
 
-from . import budget, outbox
+from . import budget, health, outbox, processes
 from .keyspace import Keyspace
-from .servers import ServerState, parse_info
+from .servers import ServerState, check_pong, state_of
 from .wording import duration
 
 TRY_CLOCK = Script("django_resicache._store", "try_clock")
@@ -43,8 +44,6 @@ PINGS = 20
 MOST_NAMED = 5
 OVERDUE_OUTBOX_S = 5
 _PROBE_GRACE_MS = 30_000  # The TTL that the worker is asked to set.
-_CONNECTION_ADVICE = "Check LOCATION, that the server is running, and the firewall."
-_ACL_ADVICE = f"Grant the commands and the key pattern listed in {manual.TOPOLOGIES}"
 _CLOCK_ADVICE = f"Grant +time. If a managed service refuses it, see Managed services in {manual.TOPOLOGIES}"
 
 Status = Literal["ok", "warning", "error", "skipped"]
@@ -102,15 +101,14 @@ def diagnose(keyspace: Keyspace, *, worker_timeout_s: float) -> Diagnosis:
 
 
 def glance(keyspace: Keyspace, states: Sequence[ServerState]) -> list[Finding]:
-    """The checks that only read, and wait for no worker. `states` is from `servers.probe`."""
+    """The checks that store nothing, and wait for no worker. `states` is from `servers.probe`."""
     findings = list(_settings(keyspace))
     if not states:  # The settings are too wrong to name a server.
         return findings
     findings += _outbox(keyspace)
     for state in states:
-        if state.error:
-            findings.append(Finding("connection", "error", f"{state.name} does not answer.", _CONNECTION_ADVICE))
-        else:
+        findings.append(_storing(state))
+        if not state.error:
             findings += _configuration(keyspace, state.name, state.info)
     if not any(state.error for state in states):
         findings += _tracking(keyspace)
@@ -118,12 +116,16 @@ def glance(keyspace: Keyspace, states: Sequence[ServerState]) -> list[Finding]:
     return findings
 
 
+def _storing(state: ServerState) -> Finding:
+    if fault := health.fault_of(state):
+        status: Status = "warning" if fault.may_pass else "error"
+        return Finding("connection" if state.error else "storing", status, fault.text, fault.remedy)
+    return Finding("storing", "ok", f"{state.name} takes writes.")
+
+
 def _failure(check: str, error: RedisError, where: str = "") -> Finding:
-    advice = _CONNECTION_ADVICE
-    if is_misconfiguration(error):
-        advice = f"Check the user, password and database number; for Redis Cluster, set CLUSTER. {_ACL_ADVICE}"
-    elif isinstance(error, ResponseError):
-        advice = "Check that LOCATION names the primary, and that it has free memory."
+    refusal = refusal_in(error)
+    advice = health.REMEDIES[refusal] if refusal else health.CONNECTION_ADVICE
     return Finding(check, "error", f"{where}{type(error).__name__}: {error}", advice)
 
 
@@ -155,14 +157,11 @@ def _outbox(keyspace: Keyspace) -> Iterator[Finding]:
 
 
 def _server(keyspace: Keyspace, server: Server, *, is_primary: bool) -> Iterator[Finding]:
-    def command(*args: bytes) -> Any:
-        return checked(run(server.send([args], PRIMARY_READ)))[0]
-
     times = []
     try:
         for _ in range(PINGS):
             began = time.perf_counter()
-            command(b"PING")
+            check_pong(*run(server.send([(b"PING",)], PRIMARY_READ)))
             times.append(time.perf_counter() - began)
     except RedisError as error:
         if is_misconfiguration(error):
@@ -174,11 +173,9 @@ def _server(keyspace: Keyspace, server: Server, *, is_primary: bool) -> Iterator
     advice = "Every hit pays this. Move Redis nearer, or use LOCAL." if latency > SLOW_PING_S else ""
     yield Finding("latency", "warning" if advice else "ok", f"{server.name}: {duration(latency)} a round trip.", advice)
     if is_primary:
-        try:  # INFO has all that CONFIG would tell, and managed servers allow it.
-            info = parse_info(command(b"INFO"))
-        except ResponseError:
-            info = {}
-        yield from _configuration(keyspace, server.name, info)
+        state = state_of(keyspace, server, PRIMARY_READ)
+        yield _storing(state)
+        yield from _configuration(keyspace, server.name, state.info)
 
 
 def _configuration(keyspace: Keyspace, name: str, info: dict[str, str]) -> Iterator[Finding]:
@@ -254,7 +251,9 @@ def _rights(keyspace: Keyspace) -> Iterator[Finding]:
         found = "A server restarted or failed over, and stores no loaded value until its old ones have been removed."
         yield Finding("scripting and rights", "warning", found, "Ask again after that.")
     elif len(answers) > 1 and engine.protects:
-        yield Finding("scripting and rights", "error", "A loaded value was not stored; the log says why.", _ACL_ADVICE)
+        yield Finding(
+            "scripting and rights", "error", "A loaded value was not stored; the log says why.", health.ACL_ADVICE
+        )
     else:
         yield Finding("scripting and rights", "ok", "Exact and protected calls, tags and scans work.")
     if runtime.local is not None and (server := runtime.topology.primary_of(key)):
@@ -274,9 +273,9 @@ def _tracking(keyspace: Keyspace) -> Iterator[Finding]:
         if own:
             yield Finding("TRACK", "skipped", "Processes don't report their settings.", "Turn STATS on.")
         return
-    processes = run(stats.read(runtime.topology, runtime.reporter.key)).processes
+    listed_now = processes.without_exited(run(stats.read(runtime.topology, runtime.reporter.key)).processes)
     differing: dict[str, list[str]] = {}
-    for name, state in sorted(processes.items()):
+    for name, state in sorted(listed_now.items()):
         if (theirs := state.get("tracking", "")) != own:
             differing.setdefault(theirs, []).append(name)
     for theirs, names in differing.items():

@@ -10,7 +10,7 @@ from django_resicache._models.write_behind.flushing import backlogs
 from django_resicache._runtime.drivers import run
 from django_resicache._store import stats
 
-from . import outbox
+from . import outbox, processes
 from .keyspace import Keyspace
 
 
@@ -19,6 +19,11 @@ class ProcessState:
     open_breakers: int
     journal_depth: int
     silent_for_s: float
+
+    @property
+    def is_overdue(self) -> bool:
+        """It has been killed, is stuck, or can't write to Redis."""
+        return self.silent_for_s > processes.OVERDUE_AFTER_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +47,15 @@ class Stats:
     processes: dict[str, ProcessState]
     write_behind: list[QueueSize]
     outbox: list[outbox.OutboxSize]
+    age_s: float | None  # Since any process reported.
+
+    @property
+    def reporting(self) -> int:
+        return sum(not state.is_overdue for state in self.processes.values())
+
+    @property
+    def overdue(self) -> int:
+        return len(self.processes) - self.reporting
 
     @property
     def hit_rate(self) -> float | None:
@@ -78,6 +92,10 @@ def reset(keyspace: Keyspace) -> None:
         run(stats.reset(runtime.topology, key))
 
 
+def age_of_figures_s(keyspace: Keyspace) -> float | None:
+    return run(stats.read(keyspace.runtime.topology, keyspace.runtime.reporter.key)).age_s
+
+
 def collect(keyspace: Keyspace, *, with_queues: bool = True) -> Stats:
     """Read what the processes have reported. The write-behind queues may be on other servers than that."""
     totals = run(stats.read(keyspace.runtime.topology, keyspace.runtime.reporter.key))
@@ -88,10 +106,11 @@ def collect(keyspace: Keyspace, *, with_queues: bool = True) -> Stats:
         mean_s={name: total_s / counts[name] for name, total_s in totals.seconds.items() if counts.get(name)},
         processes={
             name: ProcessState(state["open_breakers"], state["journal_depth"], silent_for_s=state["silent_for"])
-            for name, state in totals.processes.items()
+            for name, state in processes.without_exited(totals.processes).items()
         },
         write_behind=list(_queue_sizes(keyspace.alias)) if with_queues else [],
         outbox=outbox.sizes(keyspace),
+        age_s=totals.age_s,
     )
 
 

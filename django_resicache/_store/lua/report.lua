@@ -5,6 +5,7 @@
 local time = redis.call('TIME')
 local now, process = time[1] * 1000 + math.floor(time[2] / 1000), 'p:' .. ARGV[1]
 redis.call('HSETNX', KEYS[1], 'since', string.format('%d', now))
+redis.call('HSET', KEYS[1], 'latest', string.format('%d', now))
 for i = 5, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[i], ARGV[i + 1]) end
 
 if ARGV[2] == '' then
