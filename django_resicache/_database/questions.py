@@ -4,6 +4,11 @@ A question must leave the site's transaction as it found it. On PostgreSQL any f
 and its COMMIT then rolls back without an error. A first query also fixes the snapshot and the isolation level.
 
 So `ask` returns None when it can't tell, and its caller must then assume the worst: depend on more, or store less.
+
+Without the catalogue, every write ends all tracked tables and cached models, and every read depends on them all. On
+PostgreSQL nothing that read the database is then stored, since row-level security can't be ruled out. If only `pg_proc`
+and `pg_settings` are revoked, plain tables are cached as usual. Without the database's name or schema, nothing from it
+is stored, and `update_later` writes at once.
 """
 
 import logging

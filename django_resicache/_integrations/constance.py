@@ -1,4 +1,8 @@
-"""django-constance's Redis backend is a tag, which `config_updated` ends. Its database backend needs nothing."""
+"""django-constance's Redis backend is a tag, which `config_updated` ends. Its database backend needs nothing.
+
+With `CachingRedisBackend`, what read a setting is stored again only after `CONSTANCE_REDIS_CACHE_TIMEOUT`, since a
+process may show the old value until then.
+"""
 
 import functools
 from collections.abc import Callable

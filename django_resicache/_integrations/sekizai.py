@@ -1,4 +1,7 @@
-"""Keeps a fragment that adds to one of sekizai's blocks from being stored, since a hit would add nothing."""
+"""Keeps a fragment that adds to one of sekizai's blocks from being stored, since a hit would add nothing.
+
+Holes work after `{% render_block %}`, but not inside `{% addtoblock %}`.
+"""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,10 @@
-"""A `{% cache %}` fragment: a protected load that varies on the request as a page does, and may hold holes."""
+"""A `{% cache %}` fragment: a protected load that varies on the request as a page does, and may hold holes.
+
+Requests are watched only once a process has met a cached page or fragment. So on a site that has only fragments, the
+request that compiles a process's first one renders them without the cache, as do any that are already running.
+
+In a `shared=True` view, a fragment is shared as its page is, and is not stored if it reads the user.
+"""
 
 from collections.abc import Sequence
 from contextvars import ContextVar

@@ -1,4 +1,8 @@
-"""Early expiration in the background: reloads that outlive their request, on a bounded pool."""
+"""Early expiration in the background: reloads that outlive their request, on a bounded pool.
+
+A reload gets its caller's context variables and asgiref `Local`s, but not `threading.local` values. If that would
+change the key or the schema, the caller reloads instead. A reload that finds the queue full is left to a later hit.
+"""
 
 import asyncio
 import threading

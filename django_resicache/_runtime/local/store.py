@@ -1,4 +1,9 @@
-"""Puts the in-process tier in front of protected reads, and keeps it linked to the servers."""
+"""Puts the in-process tier in front of protected reads, and keeps it linked to the servers.
+
+A key's first call loads it, the second reads Redis, and only later ones are answered here. Calls inside a loader or a
+cached view always go to Redis, and so do the rows of a model with write-behind fields. A lost connection, a failover, a
+flush, or the process's own `clear` or `delete_pattern` drops all copies.
+"""
 
 import threading
 import time

@@ -2,6 +2,9 @@
 
 A table's *write counts* are a text that changes soon after any write to it. Only PostgreSQL has such a thing. A table
 with no counts, now or at the last look, is taken to have changed.
+
+So a table that has no counts is ended at every look. If that is as often as `REPLICA_LAG`, nothing that is read from it
+on a replica is stored. The tables that a write to a listed one may reach, as by a trigger, are ended with it.
 """
 
 from collections.abc import Collection, Mapping

@@ -5,6 +5,12 @@ then leaves the page with a dead token, and its commit is refused.
 
 A write spends a view's credit once, however many pages it changed. Otherwise one new menu item would use it all up, and
 the pages rendered after it would have no companion for the next write.
+
+A page is rendered instead if its request is already in a transaction, reaches another database, schema or time zone
+than the render did, or reads a replica that may lack the write. `ATOMIC_REQUESTS` begins after the re-check.
+
+Pages that share a query, such as a menu's, share one run of it in each process, unless the connection has an execute
+wrapper of the site's.
 """
 
 import functools
