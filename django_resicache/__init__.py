@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from . import _integrations
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = ["add_tags"]
 

@@ -59,8 +59,8 @@ class Stage:
     def _options(self, **environment):
         return {"cwd": Path(__file__).parent, "env": self._environment | environment, "stdin": subprocess.DEVNULL}
 
-    def manage(self, *arguments):
-        subprocess.run([sys.executable, "manage.py", *arguments], check=True, **self._options())
+    def manage(self, *arguments, stdout=None):
+        subprocess.run([sys.executable, "manage.py", *arguments], check=True, stdout=stdout, **self._options())
 
     def start(self, name, command, **environment):
         log = self._folder / f"{name}.log"
@@ -99,6 +99,10 @@ class Service:
         self.wait_for(lambda: self.times_logged(text), f"logs {text}")
 
 
+class UnexpectedStatus(Exception):
+    pass
+
+
 class Reply(NamedTuple):
     body: str
     ms: float
@@ -124,7 +128,7 @@ class Shop:
             connection.request(method, path, form, FORM if form else {})
             response = connection.getresponse()
             if response.status != status:
-                raise RuntimeError(f"{method} {path} gave {response.status}")
+                raise UnexpectedStatus(f"{method} {path} gave {response.status}")
             body, ms = response.read().decode(), (time.monotonic() - began) * 1000
             return Reply(body, ms, response.getheader("Cache-Status"), int(response.getheader("X-Queries", 0)))
 
@@ -174,6 +178,9 @@ def show_refusal(stage, shop, worker):
 
 def show_pages(shop):
     print("\n4. Cached pages, a cached function, and a new price that shows in them all")
+
+    shop.request("/")
+    print("   the middleware stores a page at its second equal render, and / has had its first")
 
     def get(path):
         reply = shop.request(path)
@@ -241,7 +248,9 @@ def show_entry(stage, shop):
     stage.manage("resicache", "inspect", "report:tea")
 
 
-def tour(stage, plain, shop, worker):
+def tour(stage, shop, worker):
+    plain = Shop(stage, "django-redis", DJANGO_SETTINGS_MODULE="config.django_redis_settings")
+    plain.service.wait_for(plain.listens, "listens")
     show_burst([plain, shop])
     time.sleep(2)  # So that the second report's window opens after the first one's.
     shop.request("/reports/coffee/")
@@ -251,54 +260,53 @@ def tour(stage, plain, shop, worker):
     show_background(shop)
     show_models(stage, shop)
     show_entry(stage, shop)
-    print("\nTo see the dashboard, run: make demo ARGS=--stay")
+    print("\nTo try the shop and its dashboard in a browser, run: make demo ARGS=--stay")
 
 
 def stay(stage, shop):
     """Send made-up visitors until the user stops the demo."""
-    print(f"\nThe dashboard is at {shop.url}/admin/django_resicache/dashboard/")
-    print("This link logs you in, once: ", end="", flush=True)
+    stage.manage("resicache", "bloom", "rebuild", stdout=subprocess.DEVNULL)
+    stage.start("flusher", "manage.py resicache flush --every 5")
+    print(f"\n1. Open the shop: {shop.url}/")
+    print("2. In another tab, log in with this link, which works once: ", end="", flush=True)
     stage.manage(
         "shell", "--verbosity=0", "--command", f"from shop import login_links; print({shop.url!r} + login_links.new())"
     )
-    print("Visitors keep coming. Stop with Ctrl-C.")
+    print("3. Change a price there, and press Save. Reload the shop: it is cached, and yet it has the new price.")
+    print(f"4. See what the cache did: {shop.url}/admin/django_resicache/dashboard/")
+    print("\nMade-up visitors keep coming. Stop with Ctrl-C.")
     paths, weights = zip(*VISITS.items(), strict=True)
     with suppress(KeyboardInterrupt):
         while True:
             slug, category = random.choice(("sencha", "assam", "decaf", "espresso")), random.choice(("tea", "coffee"))
-            if random.random() < 0.005:
-                shop.request(f"/products/{slug}/price/", "POST", form=f"price={random.uniform(5, 12):.2f}")
             path = random.choices(paths, weights)[0].format(slug=slug, category=category)
-            shop.request(path, "POST" if path.endswith("/viewed/") else "GET")
+            with suppress(UnexpectedStatus):  # The user may have deleted or renamed the product.
+                shop.request(path, "POST" if path.endswith("/viewed/") else "GET")
             time.sleep(random.uniform(0, 0.1))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stay", action="store_true", help="skip the tour, and stay up with traffic for the dashboard")
+    parser.add_argument(
+        "--stay", action="store_true", help="skip the tour, and keep the shop up, with made-up visitors"
+    )
     stays = parser.parse_args().stay
     began = time.monotonic()
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with ExitStack() as stack:
-        print("Starting Redis, a Celery worker, and the shop on each backend")
+        print("Starting Redis, a Celery worker, and the shop")
         stage = Stage(stack)
         worker = stage.start("worker", "-m celery -A config worker -P solo -l INFO --without-mingle --without-gossip")
         stage.manage("migrate", "--verbosity=0")
         stage.manage("loaddata", "products", "--verbosity=0")
-        other_database = stage.redis_url.removesuffix("/0") + "/1"
-        plain = Shop(
-            stage, "django-redis", SHOP_CACHE_BACKEND="django_redis.cache.RedisCache", SHOP_REDIS_URL=other_database
-        )
         shop = Shop(stage, "django-resicache")
-        for each in (plain, shop):
-            each.service.wait_for(each.listens, "listens")
+        shop.service.wait_for(shop.listens, "listens")
         worker.wait_for_log("ready.")
         if stays:
-            stage.manage("resicache", "bloom", "rebuild")
             stay(stage, shop)
         else:
-            tour(stage, plain, shop, worker)
+            tour(stage, shop, worker)
     print(f"\nStopped everything, after {time.monotonic() - began:.0f} s.")
 
 

@@ -44,7 +44,7 @@ def temporary_redis():
         return
 
     port = free_port()
-    command = [program, "--port", str(port), "--bind", HOST, "--save", ""]
+    command = [program, "--port", str(port), "--bind", HOST, "--save", "", "--appendonly", "yes"]  # For write-behind.
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server,

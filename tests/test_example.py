@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+from itertools import takewhile
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
@@ -11,12 +13,14 @@ from tests import ROOT
 
 from .support.servers import any_redis, skip_without_binary
 
+CAPTURED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+
 
 @pytest.fixture(scope="module")
 def demo():
     skip_without_binary()
     command = [sys.executable, "-m", "example_project.demo"]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(command, cwd=ROOT, **CAPTURED, start_new_session=True) as process:
         try:
             output, _ = process.communicate(timeout=250)
         finally:
@@ -96,6 +100,23 @@ def test_the_demo_stops_what_it_started(demo):
         os.killpg(demo[1], 0)  # Signal 0 only asks whether the demo's process group has members.
 
 
+def test_stay_prints_a_way_into_the_shop_and_its_admin_and_no_warning():
+    skip_without_binary()
+    command = [sys.executable, "-m", "example_project.demo", "--stay"]
+    with subprocess.Popen(command, cwd=ROOT, **CAPTURED) as process:
+        try:
+            printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, process.stdout))
+            _, *steps = filter(None, printed.splitlines())
+            assert [step[:2] for step in steps] == ["1.", "2.", "3.", "4."], printed
+            browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+            urls = re.findall(r"http://\S+", printed)
+            for url, text in zip(urls, ("Buy Sencha", "Select product to change", 'id="resicache"'), strict=True):
+                with browser.open(url, timeout=60) as response:
+                    assert text in response.read().decode()
+        finally:
+            process.terminate()
+
+
 def test_the_shops_own_tests_pass():
     """They need the shop's settings, and so a process of their own."""
     with any_redis() as redis:
@@ -106,6 +127,7 @@ def test_the_shops_own_tests_pass():
         result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=250)
     assert result.returncode == 0, result.stderr
     assert re.search(r"Ran [1-9]", result.stderr)
+    assert "System check identified no issues" in result.stdout + result.stderr
 
 
 def test_the_shop_never_guesses_a_redis():

@@ -1,5 +1,3 @@
-from inspect import unwrap
-
 from django.core.cache import cache, caches
 from django.http import JsonResponse
 from django.urls import path
@@ -18,7 +16,7 @@ async def async_report(request, category):
 
 
 urlpatterns = [
-    path("", decorator(reports.TIMEOUT)(unwrap(views.catalog))),
+    path("", decorator(reports.TIMEOUT)(views.catalog)),
     path("reports/<slug:category>/", views.report, name="report"),
     path("async-reports/<slug:category>/", async_report),
     path("products/<slug:slug>/", views.product, name="product"),

@@ -12,8 +12,7 @@ if not (REDIS_URL := os.environ.get("SHOP_REDIS_URL")):
 
 CACHES = {
     "default": {
-        # The demo runs a second copy of the shop on django-redis, which differs in this line alone.
-        "BACKEND": os.environ.get("SHOP_CACHE_BACKEND", "django_resicache.cache.ResiCache"),
+        "BACKEND": "django_resicache.cache.ResiCache",
         "LOCATION": REDIS_URL,
         "KEY_PREFIX": "shop",
         "OPTIONS": {
@@ -55,7 +54,16 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "django_resicache.middleware.PageCacheMiddleware",  # Last. It caches every page that is safe to cache.
 ]
+RESICACHE_PAGES = {
+    # These show the cache's other layers, which a cached page would hide.
+    "/api/*": False,
+    "/bestsellers/*": False,
+    "/reports/*": False,
+    # A visitor from a campaign gets the same copy as everybody else.
+    "*": {"ignore_params": ["utm_*", "gclid", "fbclid"]},
+}
 CONTEXT_PROCESSORS = [
     "django.template.context_processors.request",
     "django.contrib.auth.context_processors.auth",

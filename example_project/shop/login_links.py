@@ -20,4 +20,4 @@ def log_in(request, token):
     if not default_token_generator.check_token(user, token):  # A token covers the time of the last login.
         raise PermissionDenied
     login(request, user)
-    return redirect("admin:django_resicache_dashboard_changelist")
+    return redirect("admin:shop_product_changelist")

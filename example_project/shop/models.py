@@ -1,4 +1,6 @@
+from django.core.validators import MinValueValidator
 from django.db import models
+from django.urls import reverse
 
 from django_resicache.models import CachedManager
 
@@ -7,7 +9,7 @@ class Product(models.Model):
     slug = models.SlugField(unique=True)
     name = models.CharField(max_length=100)
     category = models.SlugField()
-    price = models.DecimalField(max_digits=8, decimal_places=2)
+    price = models.DecimalField(max_digits=8, decimal_places=2, validators=[MinValueValidator(0)])
     sold = models.PositiveIntegerField(default=0)
     views = models.PositiveIntegerField(default=0)
     last_viewed = models.DateTimeField(null=True, blank=True)
@@ -20,5 +22,12 @@ class Product(models.Model):
         bloom=True,
     )
 
+    class Meta:
+        # The validator covers the admin and forms. This covers `save()` and `update()` too.
+        constraints = (models.CheckConstraint(condition=models.Q(price__gte=0), name="price_is_not_negative"),)
+
     def __str__(self):
         return self.name
+
+    def get_absolute_url(self):
+        return reverse("product", args=[self.slug])

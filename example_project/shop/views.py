@@ -12,12 +12,9 @@ from . import rankings, reports
 from .forms import PriceForm
 from .models import Product
 
-TRACKING = ["utm_*", "gclid", "fbclid"]
 
-
-@cache_page(60, ignore_params=TRACKING)
 def catalog(request):
-    """All visitors share one copy, logged in or not. Their name, basket, token and nonce are filled in each time."""
+    """The middleware caches it. Visitors share one copy, with their own name, basket, token and nonce filled in."""
     return render(request, "shop/catalog.html", {"products": Product.objects.order_by("category", "name")})
 
 
@@ -31,15 +28,15 @@ def buy(request, slug):
     return redirect("catalog")
 
 
-@cache_page(60, ignore_params=TRACKING)
+@cache_page(300, ignore_params=["utm_*"])
 async def product(request, slug):
-    return JsonResponse(await aget_object_or_404(Product.objects.values("name", "category", "price"), slug=slug))
+    """A view with a decorator has its own options, and the middleware leaves it alone."""
+    return render(request, "shop/product.html", {"product": await aget_object_or_404(Product, slug=slug)})
 
 
-@cache_page(60)
 def details(request, slug):
     """A common mistake, for the dashboard to find: a response that sets a cookie is never stored."""
-    response = JsonResponse(get_object_or_404(Product.objects.values("name", "price", "sold"), slug=slug))
+    response = render(request, "shop/product.html", {"product": get_object_or_404(Product, slug=slug)})
     response.set_cookie("history", slug)
     return response
 

@@ -70,7 +70,7 @@ def start_shop():
         yield lambda settings_module: stack.enter_context(running_shop(settings_module))
 
 
-@pytest.fixture(scope="module", params=["settings", "whole_site_settings"], ids=["decorator", "middleware"])
+@pytest.fixture(scope="module", params=["settings", "swapped_settings"], ids=["shop", "swapped"])
 def shop(request, start_shop):
     """A module's tests share it, so none may count on the prices or sales that another has left."""
     return start_shop(f"{__package__}.{request.param}")

@@ -30,12 +30,7 @@ def hit(shop, new_tab):
     guest = new_tab(shop).request
 
     def is_stored():
-        """With time to spare, so that it can't expire before the tab asks."""
-        status = guest.get("/").headers["cache-status"]
-        if (left := re.search(r"; hit; ttl=(\d+)", status)) and int(left[1]) < 40:
-            shop.run("from django_resicache.decorators import purge_page; purge_page('/')")
-            return False
-        return left
+        return "; hit" in guest.get("/").headers["cache-status"]
 
     def open_catalog(tab):
         eventually(is_stored, DEADLINE_S)
@@ -147,10 +142,33 @@ def test_a_browser_revalidates_its_copy_and_sees_an_edit_at_once(shop, visitor):
     def price():
         tab.goto("/counters/")  # Going to the URL that is already open would be a reload, which always asks.
         tab.goto(url)
-        return re.search(r'"price": "([\d.]+)"', tab.inner_text("body"))[1]
+        return tab.inner_text("#price")
 
     assert [price(), price()] == ["9.50", "9.50"]
     assert sorted(shop.statuses(url, 2)) == [200, 304]  # The server's threads may log in any order.
     set_price(visitor(), "decaf", "7.75")
     assert [price(), price()] == ["7.75", "7.75"]
     assert sorted(shop.statuses(url, 4)) == [200, 200, 304, 304]
+
+
+def test_a_newcomer_logs_in_once_by_link_changes_a_price_and_sees_it_on_a_reload(shop, visitor, hit, tmp_path):
+    file = tmp_path / "link"
+    shop.run(f"import pathlib; from shop import login_links; pathlib.Path({str(file)!r}).write_text(login_links.new())")
+    front, admin = visitor(), visitor()
+    hit(front)
+    admin.goto(file.read_text())
+    admin.get_by_role("row", name="Assam").get_by_role("spinbutton").fill("7.25")
+    click(admin, "Save")
+    front.reload()
+    assert "Assam, 7.25" in front.inner_text("body")
+    front.get_by_role("link", name="Assam").click()
+    expect(front.locator("#price")).to_have_text("7.25")
+    assert visitor().goto(file.read_text()).status == 403
+
+
+def test_every_page_is_styled_and_fits_a_phone(shop, new_tab):
+    tab = new_tab(shop, is_mobile=True, viewport={"width": 320, "height": 600})
+    for url in ("/", "/products/espresso/", "/login/"):
+        tab.goto(url)
+        expect(tab.locator("nav")).to_have_css("display", "flex")
+        assert tab.evaluate("document.documentElement.scrollWidth") == 320, url
