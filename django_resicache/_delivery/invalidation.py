@@ -108,6 +108,7 @@ def deliver_later(runtime: Runtime, invalidation: Invalidation) -> None:
     names = invalidation.names
     runtime.journal.record(Failed.INVALIDATE, names, time.monotonic())
     runtime.written(names)
+    runtime.endings.note_write(invalidation.tags)
 
 
 def _deliver(runtime: Runtime, invalidation: Invalidation, steps: Steps[None]) -> Steps[None]:
@@ -115,6 +116,7 @@ def _deliver(runtime: Runtime, invalidation: Invalidation, steps: Steps[None]) -
         yield from journalled(runtime, Failed.INVALIDATE, invalidation.names, steps)
     except RedisError as error:
         runtime.store.report_or_raise(error)
+    runtime.endings.note_write(invalidation.tags)
 
 
 def _delete(runtime: Runtime, invalidation: Invalidation) -> Steps[None]:

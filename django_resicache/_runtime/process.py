@@ -18,6 +18,7 @@ from django_resicache._core.codec import Codec
 from django_resicache._core.digests import digest
 from django_resicache._core.envelope import TOKEN_SIZE
 from django_resicache._core.events import Events
+from django_resicache._core.load.endings import Endings
 from django_resicache._core.load.flights import Flights
 from django_resicache._core.load.hints import TagHints
 from django_resicache._core.load.kept import KeptEntries
@@ -113,12 +114,15 @@ class Runtime:
         self.kept = KeptEntries()
         self.verifier = Verifier(options.verify) if options.verify else None
         self.tallies = Tallies(source_of)
+        self.endings = Endings()
         self.background = Background(self.events)
         self.heartbeat = Heartbeat(self.store)
         self.keep_alive = self.heartbeat.keep_alive
         self.publisher = Publisher(config.alias, options, self.executor, self.events)
         self.shorten_later = self.publisher.submit
-        self.reporter = Reporter(self.topology, self.names, self.events, self.tallies, self.state, options)
+        self.reporter = Reporter(
+            self.topology, self.names, self.events, self.tallies, self.endings, self.state, options
+        )
 
     def _note_outage(self) -> None:
         self.journal.note_outage()

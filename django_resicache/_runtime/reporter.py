@@ -17,14 +17,16 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from django_resicache._core.events import Events
-from django_resicache._core.load.tally import Tallies, Tally
+from django_resicache._core.load.endings import Endings
+from django_resicache._core.load.tally import Tallies, Tally, Topic
 from django_resicache._core.steps import Steps
 from django_resicache._core.worker import Worker
 from django_resicache._redis.errors import certainly_did_not_run
 from django_resicache._redis.executor import Executor
-from django_resicache._store import figures, stats
+from django_resicache._store import figures, lately, stats
 from django_resicache._store.names import STATS, Names
 
+from .blame import Blame
 from .drivers import run
 from .options import Options
 
@@ -32,6 +34,7 @@ INTERVAL_S = 5.0
 IDLE_INTERVAL_S = 60.0  # A process with nothing new still reports this often, to show that it is alive.
 NOTES_LAST_S = 3600.0  # Then a process forgets those that it has sent, to make room for what happens now.
 MOST_INCREMENTS = 1000  # In one script, during which Redis does nothing else.
+_ADVISING = ("hits", "misses", "stores", "verified", Topic.NOT_STORED.value, Topic.INVALIDATED.value)
 _CHARTED = ("hit", "miss", "load")
 
 
@@ -55,6 +58,7 @@ class Reporter:
         names: Names,
         events: Events,
         tallies: Tallies,
+        endings: Endings,
         state: Callable[[], dict[str, Any]],
         options: Options,
     ) -> None:
@@ -62,7 +66,7 @@ class Reporter:
         self._executor, self._names, self._events, self._state = executor, names, events, state
         self._lock = threading.Lock()  # One report at a time, or a count could be sent twice.
         self._counts, self._microseconds = dict.fromkeys(events.counts, 0), dict.fromkeys(events.counts, 0)
-        self._tallies = tallies
+        self._tallies, self._endings, self._blame = tallies, endings, Blame(executor, endings)
         self._figures: dict[tuple[str, str], int] = {}  # As they were last sent.
         self._notes_began_s = time.monotonic()
         self._shared_outside_requests: bytes | None = None
@@ -79,6 +83,10 @@ class Reporter:
     @property
     def figures_key(self) -> bytes:
         return self.key + b":figures"
+
+    @property
+    def lately_key(self) -> bytes:
+        return self.key + b":lately"
 
     def start(self) -> None:
         self._started_at_s = time.monotonic()
@@ -115,6 +123,7 @@ class Reporter:
                 if not _may_have_arrived(lambda: steps(self._executor, self.key)):
                     return  # They go with the next report.
                 self._counts, self._microseconds, self._reported = counts, microseconds, (time.monotonic(), state)
+            _may_have_arrived(lambda: self._blame.report(self.key + b":writes"))
             self._report_figures(counts)
 
     @contextmanager
@@ -126,10 +135,12 @@ class Reporter:
             return counts, self._microseconds_now(), self._figures_now(counts)
 
         with self._lock:
-            before = totals()
+            before, cases = totals(), self._endings.cases
+            self._endings.cases = {}
             try:
                 yield
             finally:
+                self._endings.cases = cases
                 sent: tuple[dict[Any, int], ...] = self._counts, self._microseconds, self._figures
                 for as_sent, earlier, now in zip(sent, before, totals(), strict=True):
                     for name, total in now.items():
@@ -153,11 +164,16 @@ class Reporter:
             if not _may_have_arrived(functools.partial(self._add_figures, batch)):
                 return
             self._figures.update({(name, field): now[name, field] for name, field, _ in batch})
+        _may_have_arrived(lambda: self._add_lately(increments))
         if time.monotonic() - self._notes_began_s > NOTES_LAST_S:
             self._forget_notes()
 
     def _add_figures(self, increments: list[figures.Increment]) -> Steps[None]:
         return figures.add(self._executor, self.figures_key, increments)
+
+    def _add_lately(self, increments: list[figures.Increment]) -> Steps[None]:
+        advising = [(name, field, by, "") for name, field, by in increments if name and field.startswith(_ADVISING)]
+        return lately.add(self._executor, self.lately_key, advising + self._blame.take_latest())
 
     def _forget_notes(self) -> None:
         self._notes_began_s = time.monotonic()

@@ -23,10 +23,12 @@ from django_resicache._core.load.ports import (
     Release,
     Unavailable,
 )
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.steps import Steps, then
 from django_resicache._core.validity import Stored
 from django_resicache._redis.errors import CircuitOpenError, is_misconfiguration, is_out_of_memory
 from django_resicache._redis.executor import PROTECTED_READ, PROTECTED_WRITE, Command, Executor, ask, checked
+from django_resicache._redis.refusals import refusal_in
 from django_resicache._redis.scripts import Args, Script
 from django_resicache._redis.topologies.slots import is_cross_slot
 
@@ -60,6 +62,12 @@ class Followed(NamedTuple):
     is_collection: bool  # It is a set or a hash, for example, whose writes end no tag.
 
 
+def reason_for(error: BaseException) -> Reason:
+    """Why a load that met this error is not stored."""
+    refusal = refusal_in(error)
+    return Reason("refused", refusal.value) if refusal else Reason("outage")
+
+
 def _protected(
     method: "Callable[Concatenate[LeaseStore, P], Steps[T]]",
 ) -> "Callable[Concatenate[LeaseStore, P], Steps[T]]":
@@ -69,7 +77,7 @@ def _protected(
             return (yield from method(store, *args, **kwargs))
         except RedisError as error:
             store.report_or_raise(error)
-            raise Unavailable(f"{type(error).__name__}: {error}") from error
+            raise Unavailable(f"{type(error).__name__}: {error}", reason_for(error)) from error
 
     return steps
 

@@ -364,7 +364,7 @@ def test_a_first_miss_is_not_blamed_on_what_the_page_varies_on(site):
     site.serve(cache_page(60), by_organization)
     for _ in range(4):
         site.get()
-    assert only("view").advice.startswith("Stored. Its misses are the first")
+    assert only("view").advice.startswith("Stored. Its misses found no entry")
 
 
 def test_a_reload_in_the_background_is_no_miss(backend):

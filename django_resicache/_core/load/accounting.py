@@ -1,5 +1,7 @@
 """Works out why a load was not stored, and adds each load to its name's tally."""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 
 from django_resicache._core.envelope import FACT
@@ -27,10 +29,12 @@ def note_load(progress: Progress, states: Sequence[KeyState], scope: Scope, load
         return
     _note_misses(tally, states)
     tally.note_load(loaded.seconds, len(states))
+    endings, call_s = progress.services.endings, time.monotonic() - progress.began
     for state in states:
-        if state.key in progress.invalidated_by:
-            tally.note_tags(Topic.INVALIDATED, progress.invalidated_by.pop(state.key))
+        if ended := progress.invalidated_by.pop(state.key, None):
+            endings.note_miss(tally, state.key, ended, math.inf, call_s)
         if state.stored_size:
+            endings.note_stored(state.key, call_s)
             tally.note_stored(state.stored_size)
         else:
             progress.reason = why_not_stored(progress, state, scope, loaded.results)
@@ -66,4 +70,4 @@ def why_not_stored(progress: Progress, state: KeyState, scope: Scope, results: M
         return Reason("marked", culprit) if state.is_marked else Reason("restart")
     if scope.deadline.left_ms() == 0:
         return Reason("expired")
-    return Reason("overtaken", culprit)  # With no culprit, the key itself was written or deleted.
+    return Reason("overtaken", culprit)  # With no culprit, its lease has gone.

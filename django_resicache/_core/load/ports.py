@@ -13,6 +13,7 @@ from django_resicache._core.policy import Policy
 from django_resicache._core.steps import Effect, Steps
 from django_resicache._core.validity import Stored, TokensByTag
 
+from .endings import Endings
 from .flights import Flights
 from .hints import TagHints
 from .reasons import Reason
@@ -25,7 +26,11 @@ SCATTER_MS = 2000  # The least time for which nobody waits, once a lease is rele
 
 
 class Unavailable(Exception):
-    """Redis can't serve a protected call now."""
+    """Redis can't serve a protected call now. `reason` tells a refusal from an outage."""
+
+    def __init__(self, message: str, reason: Reason) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class Read(NamedTuple):
@@ -284,6 +289,8 @@ class Services(Protocol):
     def hints(self) -> TagHints: ...
     @property
     def tallies(self) -> Tallies: ...
+    @property
+    def endings(self) -> Endings: ...
     @property
     def verifier(self) -> Verifier | None: ...
 

@@ -22,7 +22,11 @@ WORDING: dict[str, tuple[str, str, str]] = {
         "reads a logged-in user or their session, at `{}`",
         "Move that part into {% uncached %}, or pass vary_on.",
     ),
-    "authorization": ("is asked for with `Authorization`", "", "Use shared=True behind the access checks, or vary_on."),
+    "authorization": (
+        "is asked for with `Authorization`",
+        "",
+        "Pass vary_on. If all who pass its access checks get the same page, use shared=True behind them.",
+    ),
     "token": ("checks a token for itself", "", "Put cache_page on the class or its method, not around dispatch."),
     "vary-on": ("changes what vary_on returns", "", ""),
     "csrf-token": (
@@ -69,7 +73,7 @@ WORDING: dict[str, tuple[str, str, str]] = {
     "budget": (
         "finds PAGE_BUDGET spent",
         "",
-        "Raise it, or list parameters that make needless copies in ignore_params.",
+        "Raise it, or list in ignore_params any parameters that don't change the page.",
     ),
     "method": ("is asked for with HEAD", "", ""),
     "body": ("is asked for with a body", "", ""),
@@ -93,8 +97,8 @@ WORDING: dict[str, tuple[str, str, str]] = {
     ),
     "marked": ("loads while a write is being committed", "loads while a write to {} is being committed", ""),
     "too-young": (
-        "reads a replica or a snapshot that may lack a recent write",
-        "reads a replica or a snapshot that may lack a recent write to {}",
+        "reads rows that are not known to be the latest, as from a replica or a snapshot",
+        "reads rows of {} that are not known to be the latest, as from a replica or a snapshot",
         "",
     ),
     "too-many": ("reads more than can be tracked", "reads too many {} to be tracked", "Cache smaller parts."),
@@ -105,16 +109,16 @@ WORDING: dict[str, tuple[str, str, str]] = {
         "",
     ),
     "expired": ("uses a value that expires before the load ends", "", ""),
-    "restart": ("ran while Redis was being swept after a restart", "", ""),
+    "restart": ("ran while Redis was being swept after a restart", "", "That ends by itself."),
     "overtaken": (
-        "is invalidated around the time that it loads",
-        "a write to {} comes around the time that it loads",
-        "If such writes needn't show at once, list them in TRACK_IGNORE.",
+        "is invalidated, or lost by Redis, while it loads",
+        "uses {}, which is invalidated, or lost by Redis, while it loads",
+        "The next load that is not disturbed is stored.",
     ),
     "busy": (
-        "is invalidated before its first hit, again and again",
+        "is gone before its first hit, again and again",
         "",
-        "See what invalidates it. If such writes needn't show at once, list them in TRACK_IGNORE.",
+        "See what invalidated it, and whether Redis evicts keys.",
     ),
     "untracked": (
         "uses a result that was not stored",
@@ -122,13 +126,20 @@ WORDING: dict[str, tuple[str, str, str]] = {
         "See why the cached calls inside it, or in earlier middleware, are not stored.",
     ),
     "dry-run": ("was only being explained", "", ""),
-    "outage": ("ran while Redis was away", "", ""),
+    "outage": ("ran while Redis was away", "", "Run resicache doctor if that goes on."),
+    "refused": (
+        "ran while Redis was refusing commands",
+        "ran while Redis was refusing commands, because {}",
+        "Run resicache doctor if that goes on.",
+    ),
 }
+
+OF_REDIS = ("outage", "refused", "restart")  # These say nothing about the site's code.
 
 # Each of these means that a load lacks a token for something that it read. It takes no more tokens after that.
 LACKS_A_TOKEN = frozenset(
     {"budget", "busy", "context", "marked", "outage", "overtaken", "protect-off", "recursion", "restart", "timeout"}
-    | {"too-many", "unknown-source", "untracked"}
+    | {"refused", "too-many", "unknown-source", "untracked"}
 )
 
 

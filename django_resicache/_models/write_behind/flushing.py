@@ -169,6 +169,7 @@ def _forget_cached_rows(backlog: ModelBacklog, batch: Batch) -> None:
         if table.alias == backlog.table.alias and table.shares_pk(backlog.table.queue_model):
             # Not the tags that tracked loads share, if `TRACK` ignores some of the table's columns.
             shared = table.tags_to_read(engine, place)[-1]
-            ended = [value_tag(shared, table.pk, text, place.alias) for text in texts]
             is_named = is_exact(table.pk, place.alias)
-            run(tags.invalidate(engine.runtime.executor, ended if is_named else [shared.any], EXACT_WRITE))
+            ended = [value_tag(shared, table.pk, text, place.alias) for text in texts] if is_named else [shared.any]
+            run(tags.invalidate(engine.runtime.executor, ended, EXACT_WRITE))
+            engine.runtime.endings.note_write(ended)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +10,7 @@ from django.core.management import CommandError
 
 from django_resicache._core import parsing
 from django_resicache._core.parsing import did_you_mean
-from django_resicache._ops.operations import figures, stats
+from django_resicache._ops.operations import figures, health, servers, stats
 from django_resicache._ops.operations.figures import Named
 from django_resicache._ops.operations.wording import duration
 
@@ -29,13 +29,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(session: Invocation, *, name: str | None, limit: int | None, **_: Any) -> None:
     stats.report_own_counts(session.keyspace)
     found = figures.collect(session.keyspace)
+    state = health.of(servers.probe(session.keyspace))
+    if not state.is_storing:
+        names = [one if one.changed else replace(one, advice=health.NO_ADVICE) for one in found.names]
+        found = replace(found, names=names)
     matching = [one for one in found.names if (name or "").lower() in f"{one.kind} {one.name}".lower()]
     if name and not matching:
         hint = did_you_mean(name, [one.name for one in found.names])
         raise CommandError(f"No name contains {name!r}.{hint}", returncode=NOT_FOUND)
     if session.as_json:
-        names = [asdict(one) for one in matching[:limit]]
-        session.json(asdict(found, dict_factory=_with_dates_as_text) | {"names": names})
+        rows = [asdict(one, dict_factory=_with_dates_as_text) for one in matching[:limit]]
+        session.json(asdict(found, dict_factory=_with_dates_as_text) | {"names": rows})
         return
     if not matching:
         session.say("No cached view, fragment, function or model has been reported since yesterday.")
@@ -84,7 +88,9 @@ def _details(one: Named) -> Iterator[tuple[str, str]]:
     for label in one.depends_on:
         yield "Depends on", label
     for source in one.invalidated_by:
-        yield "Invalidated by", f"{source.label}, {source.count:,} times"
+        row = f" by the row {source.row}" if source.row else ""
+        latest = f", last{row} at {source.written_at:%Y-%m-%d %H:%M:%S} UTC" if source.written_at else ""
+        yield "Invalidated by", f"{source.label}, {source.count:,} times{latest}"
     if one.verified:
         yield "Verified", f"{one.verified:,} hits"
     for place in one.changed:

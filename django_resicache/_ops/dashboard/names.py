@@ -5,7 +5,8 @@ from collections.abc import Callable
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 
-from django_resicache._ops.operations.figures import GOOD_HIT_RATE, Named
+from django_resicache._ops.operations.advice import WORKING_WELL
+from django_resicache._ops.operations.figures import Named
 from django_resicache._ops.operations.health import NO_ADVICE
 
 from . import formats
@@ -50,7 +51,7 @@ def row(visit: Visit, one: Named) -> dict[str, object]:
 def _status(one: Named) -> str:
     if one.changed:
         return "error"
-    if (one.hit_rate or 0) >= GOOD_HIT_RATE:
+    if one.advice == WORKING_WELL:
         return "ok"
     return "warning" if one.could_save_s else "skipped"
 
@@ -103,7 +104,7 @@ def show_one(visit: Visit) -> HttpResponse:
         row=row(visit, one),
         refusals=[(formats.sentence(each.text), each.remedy, formats.count(each.count)) for each in one.not_stored],
         invalidations=[
-            (each.label, formats.count(each.count), formats.bar_width(each.count / one.invalidated_by[0].count))
+            (each, formats.count(each.count), formats.bar_width(each.count / one.invalidated_by[0].count))
             for each in one.invalidated_by
         ],
     )

@@ -61,7 +61,8 @@ class Wording:
             return "a function's invalidate()", False
         if tag.startswith("entry "):
             return tag, True
-        return f"tag {tag}", not tag.startswith(("resicache.", "template.cache."))
+        label = labels.of_source(f"tag {tag}")
+        return label, labels.is_telling(label)
 
     def _model_of(self, table: str) -> str:
         if table not in self._models:

@@ -8,12 +8,11 @@ from django_resicache._core.load import reasons
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.tally import Topic
 from django_resicache._runtime.drivers import run
-from django_resicache._store import figures
+from django_resicache._store import figures, lately
 
-from . import labels
+from . import advice, invalidations, labels
+from .invalidations import Cause
 from .keyspace import Keyspace
-
-GOOD_HIT_RATE = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +54,11 @@ class Named:
     could_save_s: float  # The same for the misses, less those that are as intended.
     mean_size: int | None  # In bytes.
     verified: int  # Hits that were loaded again and compared.
-    advice: str
+    advice: str  # It rests on the name's last five to ten minutes of use.
     not_stored: list[Refusal]
     varies_on: list[Variation]
     depends_on: list[str]  # Such as "model shop.Item" or "tag product:*".
-    invalidated_by: list[Counted]  # The same labels, with the loads that each made necessary.
+    invalidated_by: list[Cause]
     changed: list[Counted]  # The places where a value changed although nothing had invalidated it.
 
 
@@ -87,7 +86,8 @@ class Figures:
 def collect(keyspace: Keyspace) -> Figures:
     """Read what the processes have reported. Call `stats.report_own_counts` first."""
     totals = run(figures.read(keyspace.runtime.topology, keyspace.runtime.reporter.figures_key))
-    names = [_named(keyspace, name, counts) for name, counts in totals.by_name.items()]
+    latest = run(lately.read(keyspace.runtime.topology, keyspace.runtime.reporter.lately_key))
+    names = [_named(keyspace, name, counts, latest.get(name)) for name, counts in totals.by_name.items()]
     return Figures(
         since=datetime.fromtimestamp(totals.since_s, timezone.utc),
         names=sorted(names, key=lambda one: (-one.could_save_s, -one.saved_s, one.name)),
@@ -109,7 +109,7 @@ def _points(totals: figures.FigureTotals, *, steps: int, minutes: int) -> list[P
 
 
 def refusal(reason: Reason, count: int = 1) -> Refusal:
-    if reason.code == "overtaken":
+    if reason.code in ("overtaken", "marked", "too-young"):
         reason = reason._replace(cause=labels.of_source(reason.cause))
     return Refusal(*reason, count, reasons.wording(reason), reasons.remedy(reason))
 
@@ -123,18 +123,13 @@ def variations(places: dict[str, str]) -> list[Variation]:
     return [Variation(label, place) for label, place in by_label.items()]
 
 
-def _named(keyspace: Keyspace, full_name: str, counts: Counter[str]) -> Named:
-    notes: dict[str, list[tuple[str, str, int]]] = {topic.value: [] for topic in Topic}
-    for field, count in counts.most_common():
-        if "\t" in field:
-            topic, subject, detail = keyspace.masked(field).split("\t")
-            notes.setdefault(topic, []).append((subject, detail, count))
-
+def _named(keyspace: Keyspace, full_name: str, counts: Counter[str], latest: lately.Lately | None) -> Named:
+    notes = _notes(keyspace, counts)
     hits, misses = max(0, counts["hits"]), counts["misses"]  # A call is counted before it turns out to be a miss.
     needed = misses - counts["verified"]  # Those loads were by choice.
     mean_s = counts["load_us"] / counts["loads"] / 1e6 if counts["loads"] else None
     refusals = [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]]
-    invalidated_by = _by_label(notes[Topic.INVALIDATED])
+    invalidated_by = invalidations.causes(notes[Topic.INVALIDATED], latest.texts if latest else {})
     changed = [Counted(place, count) for place, _, count in notes[Topic.CHANGED]]
     varies_on = variations({item: place for item, place, _ in reversed(notes[Topic.VARIES])})
     kind, _, name = full_name.partition(" ")
@@ -149,47 +144,36 @@ def _named(keyspace: Keyspace, full_name: str, counts: Counter[str]) -> Named:
         could_save_s=max(0, needed - sum(one.count for one in refusals if not one.remedy)) * (mean_s or 0),
         mean_size=counts["size"] // counts["stores"] if counts["stores"] else None,
         verified=counts["verified"],
-        advice=_advice(hits + counts["verified"], needed, refusals, invalidated_by, changed, varies_on),
+        advice=_advice(keyspace, advice.counts_that_apply(counts, latest), changed, varies_on),
         not_stored=refusals,
         varies_on=sorted(varies_on, key=lambda one: (not one.read_at, one.item)),
-        depends_on=sorted(one.label for one in _by_label(notes[Topic.DEPENDS]) if labels.is_telling(one.label)),
+        depends_on=sorted(filter(labels.is_telling, {labels.of_source(note[0]) for note in notes[Topic.DEPENDS]})),
         invalidated_by=invalidated_by,
         changed=changed,
     )
 
 
-def _by_label(sources: list[tuple[str, str, int]]) -> list[Counted]:
-    counts = Counter[str]()
-    for source, _, count in sources:
-        counts[labels.of_source(source)] += count
-    return [Counted(*pair) for pair in counts.most_common()]
+def _notes(keyspace: Keyspace, counts: Counter[str]) -> dict[str, list[tuple[str, str, int]]]:
+    """By topic: each note's subject, detail and count, the commonest first."""
+    notes: dict[str, list[tuple[str, str, int]]] = {topic.value: [] for topic in Topic}
+    for field, count in counts.most_common():
+        if "\t" in field and count > 0:
+            topic, subject, detail = keyspace.masked(field).split("\t")
+            notes.setdefault(topic, []).append((subject, detail, count))
+    return notes
 
 
-def _advice(
-    hits: int,
-    misses: int,
-    refusals: list[Refusal],
-    invalidated_by: list[Counted],
-    changed: list[Counted],
-    varies_on: list[Variation],
-) -> str:
-    """A wrong value comes first, and then whatever explains most misses."""
+def _advice(keyspace: Keyspace, counts: Counter[str], changed: list[Counted], varies_on: list[Variation]) -> str:
+    """A wrong value comes first. It is rarely caught, so it lasts as long as the figures do."""
     if changed:
-        return f"Changed with no invalidation, at {changed[0].label}. Tag what it reads, or shorten its timeout."
-    if hits >= GOOD_HIT_RATE * (hits + misses):
-        return "Working well."
-    if helped := [one for one in refusals if one.remedy]:  # A crawler's 404s must not hide these.
-        misses -= sum(one.count for one in refusals if not one.remedy)
-        refusals = helped
-    refused, invalidated = (sum(one.count for one in group) for group in (refusals, invalidated_by))
-    cold = misses - refused - invalidated
-    if refusals and refused >= max(invalidated, cold):
-        return f"Not stored: {refusals[0].text}. {refusals[0].remedy}".strip()
-    if invalidated_by and invalidated >= cold:
-        return f"Invalidated mostly by {invalidated_by[0].label}."
-    if hits > cold:
-        return "Stored. Its misses are the first for their URL or arguments, or come after the timeout."
+        return advice.for_changed_value(changed[0].label)
+    notes, split_by = _notes(keyspace, counts), ""
     if splitting := next((one for one in varies_on if labels.differs_by_visitor(one.item)), None):
-        place = f", read at `{splitting.read_at}`" if splitting.read_at else ""
-        return f"Stored, but apart for each value of {splitting.item}{place}."
-    return "Stored, but most calls are the first for their URL or arguments, or come after the timeout."
+        split_by = splitting.item + (f", read at `{splitting.read_at}`" if splitting.read_at else "")
+    return advice.for_misses(
+        max(0, counts["hits"]) + counts["verified"],
+        counts["misses"] - counts["verified"],
+        [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]],
+        invalidations.causes(notes[Topic.INVALIDATED], {}),
+        split_by,
+    )

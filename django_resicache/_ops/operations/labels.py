@@ -1,7 +1,11 @@
 """Words that people know, for a tag's source and for an item that a result varies on."""
 
-from django.apps import apps
+from collections.abc import Collection
 
+from django.apps import apps
+from django.db.models import Model
+
+from django_resicache._core.load.endings import UNKNOWN as UNKNOWN
 from django_resicache._functions.decorator import PREFIX as FUNCTION_PREFIX
 from django_resicache._pages.keys import PREFIX as PAGE_PREFIX
 from django_resicache._pages.request.reads import header_name
@@ -10,6 +14,7 @@ from django_resicache._pages.request.visitor import MESSAGES, MESSAGES_IN_COOKIE
 from django_resicache._store.sources import ANY_TABLE, SITE_TAG, TABLE
 
 PURGE, INVALIDATE = "a purge", "its own invalidate()"
+DELETION, OUR_RECORD = "a deletion of the fragment's key", "a record of the cache's own"
 
 _ITEMS = {
     **dict.fromkeys((USER, *LOGIN), "the user"),
@@ -21,10 +26,19 @@ _ITEMS = {
 
 def of_table(table: str) -> str:
     """Its model, if it has one."""
-    for model in apps.get_models(include_auto_created=True):
-        if model._meta.db_table == table and not model._meta.proxy:
-            return f"model {model._meta.label}"
-    return TABLE + table
+    model = _model_of(table)
+    return f"model {model._meta.label}" if model else TABLE + table
+
+
+def _model_of(table: str) -> type[Model] | None:
+    models = apps.get_models(include_auto_created=True)
+    return next((model for model in models if model._meta.db_table == table and not model._meta.proxy), None)
+
+
+def of_row(source: str, pairs: Collection[str]) -> str:
+    """Of these, such as "id=7" and "shelf_id=2", the one that is the table's primary key. Empty if none is."""
+    model = _model_of(source.removeprefix(TABLE))
+    return next((pair for pair in pairs if model and pair.partition("=")[0] == model._meta.pk.column), "")
 
 
 def of_source(source: str) -> str:
@@ -32,12 +46,16 @@ def of_source(source: str) -> str:
         return of_table(source.removeprefix(TABLE))
     if source.startswith(SITE_TAG + PAGE_PREFIX.rstrip(".")):
         return PURGE
-    return INVALIDATE if source.startswith(SITE_TAG + FUNCTION_PREFIX) else source
+    if source.startswith(SITE_TAG + FUNCTION_PREFIX):
+        return INVALIDATE
+    if source.startswith(SITE_TAG + "template.cache."):
+        return DELETION
+    return OUR_RECORD if source.startswith(SITE_TAG + "resicache.") else source
 
 
 def is_telling(source_label: str) -> bool:
     """False for what nearly every entry depends on."""
-    return source_label not in (PURGE, INVALIDATE, ANY_TABLE)
+    return source_label not in (PURGE, INVALIDATE, ANY_TABLE, DELETION, OUR_RECORD)
 
 
 def of_item(item: str) -> str:

@@ -88,7 +88,7 @@ def report_from_request(keyspace: Keyspace) -> None:
 def reset(keyspace: Keyspace) -> None:
     """Start the counts from zero."""
     runtime = keyspace.runtime
-    for key in (runtime.reporter.key, runtime.reporter.figures_key):
+    for key in (runtime.reporter.key, runtime.reporter.figures_key, runtime.reporter.lately_key):
         run(stats.reset(runtime.topology, key))
 
 

@@ -115,6 +115,7 @@ class Watch:
             return False
         finally:
             runtime.written(names)
+            runtime.endings.note_write(names)
         return True
 
     def _record(self, what: str, value: str, life_ms: int) -> None:
