@@ -15,6 +15,27 @@ for name, codenames in dict(editor=["view_dashboard", "purge_cache"], viewer=["v
     user = User.objects.create_user(name, password={PASSWORD!r}, is_staff=True)
     user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
 """
+LONG_NAME = "shop.views." + "a_very_long_name_" * 6
+LONG_NAME_REPORTS = f"""
+from django_resicache._ops.operations import keyspace, stats
+from django_resicache.decorators import cached
+
+cached(name={LONG_NAME!r}, tags={LONG_NAME!r})(lambda: 1)()
+stats.report_own_counts(keyspace.Keyspace("default"))
+"""
+# Gives each address with a port, time of day and duration that stands on more than one line.
+BROKEN_ACROSS_LINES = r"""() => {
+    const texts = document.createTreeWalker(document.getElementById("resicache"), NodeFilter.SHOW_TEXT), broken = [];
+    while (texts.nextNode()) {
+        for (const found of texts.currentNode.data.matchAll(/[\d.]+:\d+|\d[\d.]*\s(ms|s|min|h)\b/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, found.index);
+            range.setEnd(texts.currentNode, found.index + found[0].length);
+            if (new Set([...range.getClientRects()].map(box => box.top)).size > 1) broken.push(found[0]);
+        }
+    }
+    return broken;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +111,8 @@ def test_users_without_the_permission_are_refused(staff):
     assert viewer.goto(ROOT + "actions/").status == 403
 
 
-def test_a_purge_by_keyboard_with_no_script(staff):
+def test_a_purge_by_keyboard_with_no_script(shop, staff):
+    shop.run("from django.core.cache import cache; cache.set('dishes', 1, tags='menu')")
     tab = staff("editor", java_script_enabled=False)
 
     def tab_to(target):
@@ -131,3 +153,51 @@ def test_the_demos_link_logs_in_once(shop, new_tab, tmp_path):
     shop.run(f"import pathlib; from shop import login_links; pathlib.Path({str(file)!r}).write_text(login_links.new())")
     assert new_tab(shop).goto(file.read_text()).url == shop.url + ROOT
     assert new_tab(shop).goto(file.read_text()).status == 403
+
+
+@pytest.mark.parametrize("width", [320, 768, 1024])
+def test_a_long_name_widens_no_page_and_no_port_or_time_breaks(shop, staff, guest, width):
+    shop.run(LONG_NAME_REPORTS)
+    guest.get("/")
+    tab = staff("editor", viewport={"width": width, "height": 700})
+    for page in (
+        "",
+        "names/",
+        f"names/detail/?kind=function&name={LONG_NAME}",
+        "lookup/?q=/",
+        f"actions/?kind=tag&subject={LONG_NAME}",
+    ):
+        tab.goto(ROOT + page)
+        tab.evaluate("document.querySelectorAll('#resicache details').forEach(one => one.open = true)")
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width, page
+        assert tab.evaluate(BROKEN_ACROSS_LINES) == [], page
+    click(tab, "Yes, purge")
+    expect(tab.get_by_text(f"Purged tag {LONG_NAME}")).to_be_visible()
+    assert tab.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize(("field", "typed"), [("A URL", "ftp://shop/tea/"), ("A tag", "x" * 2001)], ids=["URL", "tag"])
+def test_a_refused_purge_keeps_what_was_typed(staff, field, typed):
+    tab = staff("editor")
+    tab.goto(ROOT + "actions/")
+    box = tab.get_by_role("textbox", name=field)
+    box.fill(typed)
+    with tab.expect_navigation():
+        box.press("Enter")
+    expect(tab.get_by_role("form", name=field).get_by_role("alert")).to_be_visible()
+    expect(box).to_have_value(typed)
+
+
+def test_a_mistyped_url_leads_to_the_stored_one_and_back_asks_nothing(staff, guest):
+    url, tab = "/products/espresso/", staff("editor")
+    eventually(lambda: "; hit" in guest.get(url).headers["cache-status"], DEADLINE_S)
+    tab.goto(ROOT + "actions/")
+    tab.get_by_role("textbox", name="A URL").fill("products/espresso")
+    with tab.expect_navigation():
+        tab.keyboard.press("Enter")
+    expect(tab.get_by_text("Nothing is stored for URL /products/espresso ")).to_be_visible()
+    follow(tab, url)
+    click(tab, "Yes, purge")
+    expect(tab.get_by_text(f"Purged URL {url}")).to_be_visible()
+    assert tab.go_back().request.method == "GET"  # For a POST's page, Chromium shows an error that asks to resubmit.
+    expect(tab.get_by_role("heading", name="Nothing to purge")).to_be_visible()

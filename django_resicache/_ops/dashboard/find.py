@@ -79,6 +79,7 @@ def _view_of(visit: Visit, url: str) -> dict[str, object]:
         "name": view.name,
         "obstacle": formats.sentence(view.obstacle),
         "doubt": formats.sentence(view.doubt),
+        "seems_uncovered": view.seems_uncovered,
         "has_figures": figures is not None,
         "rows": [
             {

@@ -14,7 +14,8 @@ def count(number: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    return "0 s" if seconds == 0 else wording.duration(seconds) or UNKNOWN
+    text = "0 s" if seconds == 0 else wording.duration(seconds) or UNKNOWN
+    return text.replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def share(fraction: float | None) -> str:

@@ -14,6 +14,7 @@ from django.utils.module_loading import import_string
 from django_resicache._pages import rules
 from django_resicache._pages.decorator import has_own_cache_page
 from django_resicache._pages.refused_views import has_never_cache
+from django_resicache._pages.row_names import is_row_of
 from django_resicache.middleware import PageCacheMiddleware
 
 from .figures import Named
@@ -25,11 +26,12 @@ class UrlView:
 
     name: str | None  # None if no URL pattern matches.
     obstacle: str = ""  # What keeps its pages out of this cache, if the code or the settings show that.
-    doubt: str = ""  # What may keep them out, for when the view has no figures that tell more.
+    doubt: str = ""  # What may keep them out.
+    seems_uncovered: bool = False  # No page cache is seen for it. Another decorator may hide a `cache_page`.
 
     def rows_among(self, names: list[Named]) -> list[Named]:
         """The view's figures. A view that serves many kinds of page has a row for each template."""
-        return [one for one in names if one.kind == "view" and self.name in (one.name, one.name.partition(" (")[0])]
+        return [one for one in names if one.kind == "view" and self.name and is_row_of(self.name, one.name)]
 
 
 def describe(url: str, alias: str) -> UrlView:
@@ -40,11 +42,8 @@ def describe(url: str, alias: str) -> UrlView:
     if has_own_cache_page(match.func):
         return UrlView(name)
     middleware = _page_middleware()
-    if middleware is None:  # Another decorator may hide a `cache_page`.
-        return UrlView(
-            name,
-            doubt="No `cache_page` of django-resicache's is seen on it, and `PageCacheMiddleware` is not installed.",
-        )
+    if middleware is None:
+        return UrlView(name, seems_uncovered=True)
     for rule in rules.from_settings():
         if rules.options_for([rule], name, _path_info(url)) is None:
             return UrlView(name, obstacle=f"`{rules.where(rule.glob)}` is `False`, so the middleware leaves it alone.")
