@@ -1,6 +1,7 @@
 """A request as it reached `cache_page`: its values of the items that a page may vary on."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.contrib.messages import get_messages
@@ -16,6 +17,7 @@ from django_resicache._dependencies import earlier
 from django_resicache._runtime.site_thread import on_site_thread
 
 from . import privacy, session_reads
+from .earlier_attributes import ATTRIBUTE, EarlierAttributes
 from .reads import COOKIE, Reads, header_name
 from .session_reads import SESSION
 from .stand_ins import unwatched
@@ -64,6 +66,10 @@ class Visitor:
         # CORS middleware reads it only after the render, and then names it in `Vary`. Few requests for pages have one.
         self._origin = [self._meta["HTTP_ORIGIN"]] if "HTTP_ORIGIN" in self._meta else []
 
+    @cached_property
+    def attributes(self) -> EarlierAttributes:
+        return EarlierAttributes(self.request, self.reads)
+
     def _earlier_reads(self) -> dict[str, list[str]]:
         return self.reads.earlier_that_count()
 
@@ -83,7 +89,8 @@ class Visitor:
         lines = self.reads.lines | session_reads.lines_of(self._session)
         lines[USER] = lines.get(session_reads.USER_ID, "")
         lines[MESSAGES] = lines.get(MESSAGES_IN_COOKIE) or lines.get(MESSAGES_IN_SESSION, "")
-        return {item: lines.get(item, "") for item in items}
+        # Many packages look for an attribute that nothing sets, which is not worth a report.
+        return {item: lines.get(item, "") for item in items if not item.startswith(ATTRIBUTE) or self._value(item)}
 
     def personal_reason(self) -> Reason:
         """For a page that has turned out to be one user's. It names a line whose read found something."""
@@ -161,11 +168,14 @@ class Visitor:
     def _value(self, item: str) -> Any:
         if item.startswith(_PERSONAL):
             return self._personal[item]
+        if item.startswith(ATTRIBUTE):
+            return self.attributes.digest_of(item.removeprefix(ATTRIBUTE))
         return self._cookies.get(item.removeprefix(COOKIE)) if item.startswith(COOKIE) else self._meta.get(item)
 
     def sent_own(self, items: Iterable[str]) -> bool:
         """Whether it has one of these that may tell visitors apart, such as a cookie, a token or an address."""
-        return any(self._value(item) is not None for item in set(items) - OF_THE_SITE - _NEGOTIATED)
+        sent = (item for item in set(items) - OF_THE_SITE - _NEGOTIATED if not item.startswith(ATTRIBUTE))
+        return any(self._value(item) is not None for item in sent)
 
     def cookies_read(self) -> dict[str, list[str]]:
         """By item, the `repr` of each value that was found. Middleware may have changed one after reading it."""
