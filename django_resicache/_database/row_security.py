@@ -6,7 +6,7 @@ function that reads such a setting counts too.
 
 from typing import Any
 
-from . import questions, reach, schema
+from . import location, questions, reach, schema
 from .sql import Statement
 from .vendors import vendor_of
 
@@ -32,7 +32,23 @@ def settings_of(connection: Any) -> tuple[tuple[str, str | None], ...]:
     connection.cursor().close()  # Connects, and lets a tenant backend make its settings.
     if (known := schema.links_of(connection)) is None or not known.knows_settings:
         raise questions.CannotTell(connection, "which settings its row-level security reads")
-    sql = vendor_of(connection).settings_sql
-    if not (rows := questions.ask(connection, sql, [known.policy_settings], through_wrappers=True)):
+    return _values_of(connection, known.policy_settings)
+
+
+def named_by(connection: Any, statement: Statement) -> frozenset[str]:
+    """The settings that a query of the site's reads in its own text. An empty name stands for one that is computed."""
+    if not (vendor_of(connection).has_row_security and statement.settings_read):
+        return frozenset()
+    return frozenset() if statement.change or location.is_own_question(statement.text) else statement.settings_read
+
+
+def setting_of(connection: Any, name: str) -> str | None:
+    """As `settings_of`, for one setting."""
+    connection.cursor().close()
+    return _values_of(connection, [name])[0][1]
+
+
+def _values_of(connection: Any, names: list[str]) -> tuple[tuple[str, str | None], ...]:
+    if not (rows := questions.ask(connection, vendor_of(connection).settings_sql, [names], through_wrappers=True)):
         raise questions.CannotTell(connection, "the session's settings")
-    return tuple(zip(known.policy_settings, rows[0][0], strict=True))
+    return tuple(zip(names, rows[0][0], strict=True))

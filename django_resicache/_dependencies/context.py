@@ -10,7 +10,8 @@ from django.utils import timezone, translation
 from django.utils.translation import trans_real
 
 from django_resicache._core import patches
-from django_resicache._core.load.scope import scopes
+from django_resicache._core.load.reasons import Reason
+from django_resicache._core.load.scope import refuse_all, running_scopes, scopes
 from django_resicache._core.patches import Feature
 from django_resicache._database import hooks, location, questions, row_security
 from django_resicache._database.sql import Statement
@@ -41,6 +42,11 @@ def _database(alias: str) -> tuple[str, str]:
     return names
 
 
+def _setting(item: str) -> str | None:
+    name, _, alias = item.partition(" in ")
+    return row_security.setting_of(connections[alias], name)
+
+
 LANGUAGE = FactKind("language", lambda item: translation.get_language())
 TIME_ZONE = FactKind("time zone", _time_zone)
 TENANT = FactKind("tenant", tenants.current, needs_site_thread=True)
@@ -51,6 +57,7 @@ DATABASE = FactKind("database", _database, needs_site_thread=True, is_costly=Tru
 ROW_SECURITY = FactKind(
     "row security", lambda alias: row_security.settings_of(connections[alias]), needs_site_thread=True, is_costly=True
 )
+SETTING = FactKind("setting", _setting, needs_site_thread=True, is_costly=True)
 
 
 def always_at_hand() -> list[bytes]:
@@ -105,6 +112,12 @@ def _note_database(watcher: hooks.Watcher, statement: Statement, params: object)
         TENANT.note(module)
     if any(scope.facts.observes for scope in scopes.get()) and row_security.applies_to(connection, statement):
         ROW_SECURITY.note(connection.alias)
+    for name in row_security.named_by(connection, statement):
+        if name:
+            SETTING.note(f"{name} in {connection.alias}")
+        else:
+            observing = [scope for scope in running_scopes() if scope.facts.observes]
+            refuse_all(observing, Reason("context", "current_setting() of a name that the query doesn't spell"))
 
 
 def _observed_route(kind: FactKind, choose: Callable[..., str]) -> Callable[..., str]:

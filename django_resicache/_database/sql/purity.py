@@ -49,6 +49,12 @@ _PHRASES = {
         re.I,
     ),
 }
+_SETTING = re.compile(r"""\bcurrent_setting"?\s*\((?:\s*'([\w.$]+)'(?:::text)?\s*[,)])?""", re.I)
+
+
+def settings_read(sql: str) -> frozenset[str]:
+    """The names that it gives to `current_setting`. An empty one stands for a name that it doesn't spell."""
+    return frozenset(_SETTING.findall(sql))
 
 
 def impurity_of(sql: str, functions: Iterable[str]) -> Impurity:

@@ -83,6 +83,11 @@ class Statement:
         return found | Impurity.OTHER if self.takes_locks or self.change else found
 
     @cached_property
+    def settings_read(self) -> frozenset[str]:
+        """The PostgreSQL settings that its own text reads. An empty name stands for one that is computed."""
+        return purity.settings_read(self.text)
+
+    @cached_property
     def may_run_twice(self) -> bool:
         """Whether a try that is undone leaves no trace. A sequence would move: in a function, a view or a default."""
         impurity = purity.impurity_of(self.text, self.functions)
