@@ -85,7 +85,8 @@ def test_the_settings_are_accepted(page):
 
 
 def test_every_test_that_a_guarantee_names_exists():
-    assert not found(r"`(test_\w+)`", [DOCS / "guarantees.md"]) - found(r"def (test_\w+)", ROOT.glob("tests/**/*.py"))
+    named = found(r"`(test_\w+)`", [DOCS / "guarantees.md", DOCS / "architecture.md"])
+    assert not named - found(r"def (test_\w+)", ROOT.glob("tests/**/*.py"))
 
 
 def django_settings_read():
