@@ -9,7 +9,7 @@ from django.apps import apps
 from django.conf import settings as django_settings
 from django.contrib import admin
 from django.contrib.auth.models import Permission, User
-from django.db import connection
+from django.db import connections
 from django.http import HttpResponse
 from django.test import Client, override_settings
 from django.urls import path
@@ -43,8 +43,12 @@ def history(request):
 class OneDatabase:
     """Purging a model asks every database that may have its table."""
 
+    def __init__(self, alias):
+        self.alias = alias
+        self.db_for_read = self.db_for_write = lambda model, **hints: alias
+
     def allow_migrate(self, database, app_label, **hints):
-        return database == "default"
+        return database == self.alias
 
 
 @pytest.fixture(scope="package")
@@ -64,10 +68,12 @@ def backend(make_cache):
 
 
 @pytest.fixture(autouse=True)
-def urls(admin_installed, transactional_db, settings):
-    """The site's URL patterns, to which a test may add."""
+def urls(request, admin_installed, transactional_db, settings):
+    """The site's URL patterns, to which a test may add. If it takes `database`, the whole admin runs on that."""
+    alias = request.getfixturevalue("database") if "database" in request.fixturenames else "default"
+    connection = connections[alias]
     settings.MIDDLEWARE = MIDDLEWARE
-    settings.DATABASE_ROUTERS = [OneDatabase()]
+    settings.DATABASE_ROUTERS = [OneDatabase(alias)]
     settings.STATIC_URL = "/static/"
     settings.TEMPLATES = [{**settings.TEMPLATES[0], "APP_DIRS": True, "OPTIONS": {"context_processors": PROCESSORS}}]
     module = ModuleType("urls")

@@ -14,7 +14,7 @@ from tests.support.commands import resicache_json
 from tests.support.servers import eventually
 from tests.support.site import is_hit
 
-from .conftest import ROOT, text
+from .conftest import PAGES, ROOT, text
 
 OPTIONS = {"STATS": True, "TRACK": ["shop", "auth.Group"]}
 DETAILS = ROOT + "names/detail/?kind=function&name=f"
@@ -64,14 +64,14 @@ def test_a_write_is_named_with_its_row_and_time(backend, editor, database, reads
 
 
 @pytest.mark.databases("default", "postgres")
-def test_the_pages_show_the_row_and_the_time(backend, editor, database, settings):
-    routers, function = settings.DATABASE_ROUTERS, cached(name="f")(lambda: Group.objects.count())
+def test_the_pages_show_the_row_and_the_time(backend, editor, database):
+    function = cached(name="f")(lambda: Group.objects.count())
     function()
     group = Group.objects.create(name="editors")
     function()
-    settings.DATABASE_ROUTERS = routers[:0]  # The member of staff is in the default database.
     assert f"What invalidated it model auth.Group 1 Last by the row id={group.pk}, at " in text(editor.get(DETAILS))
-    assert "Redis is up and storing" in text(editor.get(ROOT))
+    for page in PAGES:
+        assert "Redis is up and storing" in text(editor.get(ROOT + page))
 
 
 def test_a_write_to_several_rows_names_none(backend):
@@ -127,7 +127,7 @@ def test_a_restart_blames_no_write(make_cache, start_server, client, editor):
     found = named("shelf")
     assert {cause.label for cause in found.invalidated_by} <= {"no known write"}
     assert {refusal.code for refusal in found.not_stored} <= {"outage", "restart"}
-    assert "ago, so what was cached before then is gone" in text(editor.get(ROOT))
+    assert "ago, so what was loaded before then is gone" in text(editor.get(ROOT))
     client.get("/shelf/")
     assert "Redis" not in named("shelf").advice
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from redis.exceptions import ResponseError
 
 from django_resicache._ops.operations import doctor, processes, stats
 from django_resicache._ops.operations.keyspace import Keyspace
@@ -129,3 +130,12 @@ def test_a_worker_that_has_gone_is_not_reporting(backend, server, client, editor
     client.get("/shelf/")
     assert "Processes 2 reporting, 1 no longer heard from" in text(editor.get(ROOT))
     assert stats.collect(Keyspace("default")).reporting == 2
+
+
+def test_a_server_with_no_room_for_a_page_is_full(make_cache, start_server, editor):
+    server = start_server("--maxmemory", "4mb")
+    make_cache("default", location=server.url, **OPTIONS)
+    assert "Redis is up and storing" in text(editor.get(ROOT))
+    with pytest.raises(ResponseError, match="maxmemory"):
+        [server.client.set(number, bytes(50_000)) for number in range(100)]
+    assert "because it is full" in text(editor.get(ROOT))

@@ -85,7 +85,7 @@ def age_of_figures(age_s: float | None) -> str:
 def _losses(server: ServerState) -> list[str]:
     notes = []
     if (up_s := int(server.info.get("uptime_in_seconds", RECENT_START_S))) < RECENT_START_S:
-        notes.append(f"{server.name} started {duration(max(1, up_s))} ago, so what was cached before then is gone.")
+        notes.append(f"{server.name} started {duration(max(1, up_s))} ago, so what was loaded before then is gone.")
     if evicted := int(server.info.get("evicted_keys", 0)):
         notes.append(f"Keys that {server.name} has evicted since it started: {evicted:,}.")
     return notes

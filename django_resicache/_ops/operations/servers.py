@@ -16,6 +16,7 @@ from .keyspace import Keyspace
 
 TRY_WRITE = Script("django_resicache._store", "try_write")
 PROBE = MARKER + b"probe"
+PAGE_SIZE = 100_000  # A server that is nearly full takes a small write, but not a page.
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,4 +86,6 @@ def _try_write(keyspace: Keyspace, server: Server, mode: Mode) -> Steps[None]:
     if topology.names_on(server, name) is None:
         yield from topology.locate(server, mode)
     for key in (topology.names_on(server, name) or [])[:1]:  # A cluster's node with no slot has none.
-        checked((yield from server.send([TRY_WRITE([key])], mode)))  # It is safe to repeat, as a read is.
+        checked(
+            (yield from server.send([TRY_WRITE([key], bytes(PAGE_SIZE))], mode))
+        )  # It is safe to repeat, as a read is.
