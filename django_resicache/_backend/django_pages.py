@@ -39,10 +39,10 @@ def _may_use_fragment() -> bool:
     return all(scope.is_page for scope in running_scopes() if scope.tracked)
 
 
-def _end_pages_with_fragment(ttl_ms: int) -> None:
+def _end_pages_with_fragment(key: bytes, ttl_ms: int) -> None:
     for scope in running_scopes():
         if scope.tracked and scope.is_page and ttl_ms > 0:  # Otherwise it never expires.
-            scope.deadline.end_in(ttl_ms / 1000)
+            scope.deadline.end_in(ttl_ms / 1000, key)
 
 
 def _subject(name: str) -> str:
@@ -68,7 +68,7 @@ def get(runtime: Runtime, name: str, key: bytes, default: Any) -> Steps[Any]:
     if entry and not entry.flags & ABSENT and not (yield from _must_render(runtime, key, entry, tail_of(found[0].raw))):
         runtime.events.emit("hit", key)
         if name.startswith(_FRAGMENT):
-            _end_pages_with_fragment(entry.ttl_ms)
+            _end_pages_with_fragment(key, entry.ttl_ms)
         return entry.value
     runtime.events.emit("miss", key)
     _misses.set((*_misses.get()[-_DEEPEST_NESTING:], (_subject(name), time.monotonic())))
@@ -102,7 +102,7 @@ def put(runtime: Runtime, name: str, key: bytes, value: Any, timeout_ms: int | N
             timeout_ms, entry.load_ms
         )
     if name.startswith(_FRAGMENT):
-        _end_pages_with_fragment(entry.timeout_ms)
+        _end_pages_with_fragment(key, entry.timeout_ms)
     raw = runtime.codec.seal(key, entry)
     write = entries.write_one(runtime.executor, entries.SET, key, entry.timeout_ms, raw, mode=PROTECTED_WRITE)
     try:

@@ -170,9 +170,9 @@ def _follow_entries(read_at: float, runtime: Runtime, versions: tuple[tuple[byte
         for key, raw, ttl_ms in found:
             entry = runtime.codec.open(key, raw or b"")
             entry.ttl_ms = ttl_ms
-            hand_up_entry(loads, runtime, entry)
+            hand_up_entry(loads, runtime, key, entry)
             if ttl_ms >= 0 and (page := counted_page()):
-                page.deadline.end_in(ttl_ms / 1000)
+                page.deadline.end_in(ttl_ms / 1000, key)
             if entry.flags & BEHIND_MARK:
                 refuse_all(loads, Reason("marked"))
         run(tokens.keep_bounded(loads))

@@ -56,7 +56,7 @@ def depend_on(
                 scope.found_key_tags.add(alias_prefix(runtime) + followed.tag)
         if followed.stored.ttl_ms >= 0:
             for scope in loads:
-                scope.deadline.end_in(followed.stored.ttl_ms / 1000)
+                scope.deadline.end_in(followed.stored.ttl_ms / 1000, followed.stored.key)
     for entry in entries.values():
         hand_up(loads, runtime, entry.tokens)
         if entry.flags & BEHIND_MARK:

@@ -33,7 +33,7 @@ def _life_s(url: str) -> float | None:
 
 def _end_loads(signed_at: float, life_s: float) -> None:
     for scope in running_scopes():
-        scope.deadline.end_in(signed_at + life_s / 2 - time.monotonic())
+        scope.deadline.end_in(signed_at + life_s / 2 - time.monotonic(), "a signed URL")
 
 
 def _bounding(make_url: Callable[..., Any]) -> Callable[..., Any]:

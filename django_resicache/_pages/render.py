@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpResponseBase, QueryDict
 
@@ -189,7 +190,7 @@ class Render:
                 late.append(unstable)
             reason = yield from self._store_unless(late)
             status.amend(answer, reason)
-            self._tell(reason, page.vary)
+            self._tell(reason, page.vary, others=late[1:], life_ms=timeout_ms)
 
         self._attributes.watch_the_others()
         if not final_response.await_it(asked.request, settle):
@@ -216,7 +217,7 @@ class Render:
         if not status.is_dry_run():
             return (yield from self._pending.settle(first))
         # Its own transaction may make a token seem too young, so that is not held against it.
-        first = first or (None if self.scope.has_all_tokens else Reason("untracked"))
+        first = first or self.scope.why_token_is_missing()
         yield from self._pending.settle(first or Reason("dry-run"))
         return first
 
@@ -254,7 +255,7 @@ class Render:
             for reason in reasons:
                 self.scope.refuse(reason)
             yield from self._pending.give_up(reasons[0])
-            self._tell(reasons[0])
+            self._tell(reasons[0], others=reasons[1:])
 
     def failed(self, error: BaseException) -> Steps[Any]:
         """Gives the stored page, if it may stand in. Otherwise raises the error."""
@@ -271,8 +272,15 @@ class Render:
                 return (yield from stored_page.serve(self._asked.request, page.older_by(spent_ms)))
         raise error
 
-    def _tell(self, reason: Reason | None, items: Iterable[str] | None = None) -> None:
-        """Report what became of the render. `items` are those that the page varies on, if it came so far."""
+    def _tell(
+        self,
+        reason: Reason | None,
+        items: Iterable[str] | None = None,
+        *,
+        others: Sequence[Reason] = (),
+        life_ms: int | None = None,
+    ) -> None:
+        """Report what became of the render. If it came so far, the page varies on `items` and lasts `life_ms`."""
         visitor, tally = self._asked.visitor, self._asked.tally
         if self.on_outcome:
             # A write explains a difference, so such a render says no more against its view than a first one does.
@@ -286,7 +294,17 @@ class Render:
             lines = visitor.lines_that_read(visitor.items_read() if items is None else items)
             facts = {fact_item(fact): "" for fact in self.scope.facts.read}
             tags = [*self._pending.named_tags, *self.scope.own_tokens()]
-            status.tell(status.Miss(tally.name, reason, lines | facts | clock_lines, tags))
+            life = None if life_ms is None else self._shortened_life(life_ms)
+            status.tell(status.Miss(tally.name, reason, lines | facts | clock_lines, tags, [*others], life))
+
+    def _shortened_life(self, life_ms: int) -> status.Life | None:
+        """None if the page lasts as long as its options say."""
+        if life_ms >= (self._asked.options.timeout_ms or settings.CACHE_MIDDLEWARE_SECONDS * 1000):
+            return None
+        left_ms = self.scope.deadline.left_ms()
+        is_by_deadline = left_ms is not None and left_ms <= life_ms
+        cause = self.scope.deadline.cause() if is_by_deadline else "its own `max-age` or `Expires`"
+        return status.Life(life_ms / 1000, cause, self.clock.soonest_line())
 
 
 @contextmanager

@@ -32,7 +32,7 @@ class Rule(NamedTuple):
 
 def options_for(rules: Iterable[Rule], view_name: str, path_info: str) -> dict[str, Any] | None:
     """Each option from the first matching rule that sets it. None if any matching rule is False."""
-    paths = {path_info, _without_language(path_info)}
+    paths = {path_info, without_language(path_info)}
     found: dict[str, Any] = {}
     for rule in rules:
         if rule.matches(view_name, paths):
@@ -42,7 +42,7 @@ def options_for(rules: Iterable[Rule], view_name: str, path_info: str) -> dict[s
     return found
 
 
-def _without_language(path: str) -> str:
+def without_language(path: str) -> str:
     prefix, _, rest = path.removeprefix("/").partition("/")
     languages = {settings.LANGUAGE_CODE.lower(), *(code.lower() for code, _ in settings.LANGUAGES)}
     return f"/{rest}" if prefix.lower() in languages else path

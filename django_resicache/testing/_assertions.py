@@ -11,7 +11,7 @@ from django.test.signals import setting_changed
 from django_resicache import _aliases
 from django_resicache._core.load.verifier import Verifier
 from django_resicache._core.steps import Either, Steps
-from django_resicache._ops.operations import explain, figures
+from django_resicache._ops.operations import explain, figures, visits
 from django_resicache._pages.http import status
 from django_resicache._pages.http.status import Miss
 from django_resicache._runtime.drivers import arun, run
@@ -60,10 +60,10 @@ async def aassert_hit(client: AsyncClient, url: str, *, warm: bool = True, **kwa
 
 def _get_hit(client: Any, url: str, warm: bool, kwargs: dict[str, Any]) -> Steps[Any]:
     with _verifying(None):  # A hit that is verified is rendered, and so is a miss.
-        for _ in range(1 + explain.MOST_RENDERS if warm else 1):
+        for _ in range(1 + visits.MOST_RENDERS if warm else 1):
             with status.listening() as misses:
                 response = yield Either(*[lambda: client.get(url, **kwargs)] * 2)
-            miss = explain.deciding(misses)
+            miss = visits.deciding(misses)
             if miss is None and "resicache; hit" in response.get("Cache-Status", ""):
                 return response
     raise AssertionError(f"{url} answered {response.status_code}, and not from the cache: {_why(miss, warm)}")

@@ -162,7 +162,7 @@ def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Ste
 def _finish_scope(progress: Progress, scope: Scope) -> Steps[None]:
     yield from progress.plan.loader.finish_scope(scope, progress.enclosing)
     if scope.database.may_have_missed_mark:
-        scope.deadline.last_for(UNGUARDED_LIFE_S)
+        scope.deadline.last_for(UNGUARDED_LIFE_S, "a recent restart of Redis")
     hand_up_deadline(progress.enclosing, scope.deadline)
     if not scope.has_all_tokens:
         progress.refuse_enclosing()
@@ -305,7 +305,7 @@ def _store(
             yield from counters.leave_for_incr(progress, state, result, named)
         progress.answer(state, result.value, absent=result.absent)
         life_ms = (fills[state].ttl_ms or None) if state in fills else progress.life_ms(result)
-        progress.limit_page(life_ms)
+        progress.limit_page(state.key, life_ms)
         if result.payload is None:
             progress.end_flight(state, Ending.UNSHAREABLE)
         else:

@@ -364,7 +364,7 @@ class Fetch(Progress):
                 if self.accepts(entry):
                     self.answer_from(state, entry)
                     hand_up_deadline(self.enclosing, ending.deadline)
-                    self.limit_page(ending.life_ms)
+                    self.limit_page(state.key, ending.life_ms)
                     if ending.tokens is None:
                         refuse_all(
                             self.enclosing, Reason("marked") if is_held_back else Reason("untracked", self.plan.name)

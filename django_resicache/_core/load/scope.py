@@ -188,12 +188,12 @@ def hand_up(enclosing: Sequence[Scope], owner: Alias, tokens: Tokens, facts: Tok
                 scope.facts.read.setdefault(name, digest)
 
 
-def hand_up_entry(enclosing: Sequence[Scope], owner: Alias, entry: Entry) -> None:
+def hand_up_entry(enclosing: Sequence[Scope], owner: Alias, key: bytes, entry: Entry) -> None:
     """These loads have been given the value of this entry, which was read with its TTL."""
     hand_up(enclosing, owner, entry.tokens, entry.facts)
     if entry.flags & BOUNDED and entry.ttl_ms >= 0:
         for scope in enclosing:
-            scope.deadline.end_in(entry.ttl_ms / 1000)
+            scope.deadline.end_in(entry.ttl_ms / 1000, key)
 
 
 def hand_up_deadline(enclosing: Sequence[Scope], deadline: Deadline) -> None:

@@ -132,16 +132,16 @@ class Progress:
         self.answer(state, entry.value, absent=bool(entry.flags & ABSENT))
         self.versions[state.key] = entry.version or bytes(entry.payload)
         if self.enclosing:
-            hand_up_entry(self.enclosing, self.services, entry)
-            self.limit_page(entry.ttl_ms if entry.ttl_ms >= 0 else None)
+            hand_up_entry(self.enclosing, self.services, state.key, entry)
+            self.limit_page(state.key, entry.ttl_ms if entry.ttl_ms >= 0 else None)
         self.end_flight(state)
         if state.waited:
             self.events.emit("merged", state.key)
 
-    def limit_page(self, life_ms: int | None) -> None:
+    def limit_page(self, key: bytes, life_ms: int | None) -> None:
         """Nobody chose the timeout of the middleware's page, so it must not outlive a value that it was given."""
         if self._page and life_ms is not None:
-            self._page.deadline.end_in(life_ms / 1000)
+            self._page.deadline.end_in(life_ms / 1000, key)
 
     def life_ms(self, result: Result) -> int | None:
         """How long this result may be kept, before jitter. None is for ever."""

@@ -32,7 +32,7 @@ def fetch_unprotected(progress: Progress, already_read: Read | None) -> Steps[di
     for state in missing:
         result = loaded.results[state.key]
         progress.answer(state, result.value, absent=result.absent)
-        progress.limit_page(progress.life_ms(result))
+        progress.limit_page(state.key, progress.life_ms(result))
         # A bare value can record neither its tags, nor its facts, nor that it stands for nothing.
         if result.flags & OBSERVED and scope.facts.read:
             continue

@@ -28,21 +28,33 @@ class NoMail(BaseEmailBackend):
 
 
 @contextmanager
-def harmless() -> Iterator[None]:
-    """Every database is rolled back, no mail is sent, and nothing is counted in `stats`."""
+def harmless(prepare: Callable[[], None]) -> Iterator[None]:
+    """Every database is rolled back, no mail is sent, and nothing is counted in `stats`.
+
+    `prepare` runs first. Its writes are rolled back too, but are not held against the keys that the site then sets.
+    """
     with ExitStack() as stack:
-        for alias in _aliases.ours():
-            stack.enter_context(_aliases.engine_of(alias).runtime.reporter.leaving_out())
+        stack.enter_context(uncounted())
         stack.enter_context(_without_mail())
         tainted = _TaintedKeys()
         stack.callback(tainted.delete)
         for cache in caches.all():
             stack.enter_context(tainted.watching(cache))
-        for connection in [connections[alias] for alias in connections]:
-            if not vendor_of(connection).is_placeholder:
-                stack.enter_context(transaction.atomic(using=connection.alias))
-                stack.callback(transaction.set_rollback, True, using=connection.alias)
-                stack.enter_context(connection.execute_wrapper(tainted.note_statement))
+        databases = [connections[alias] for alias in connections if not vendor_of(connections[alias]).is_placeholder]
+        for connection in databases:
+            stack.enter_context(transaction.atomic(using=connection.alias))
+            stack.callback(transaction.set_rollback, True, using=connection.alias)
+        prepare()
+        for connection in databases:
+            stack.enter_context(connection.execute_wrapper(tainted.note_statement))
+        yield
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    with ExitStack() as stack:
+        for alias in _aliases.ours():
+            stack.enter_context(_aliases.engine_of(alias).runtime.reporter.leaving_out())
         yield
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from django.conf import settings
 
+from django_resicache._core.load.deadline import Cause
 from django_resicache._core.load.reasons import LACKS_A_TOKEN, Reason
 
 from . import headers
@@ -25,6 +26,14 @@ _BOUND_BY_CLOCK = "_resicache_clock"  # An attribute of a response, and so store
 _PLAIN_CHARACTERS = " !#$&'()*+/:<=>?@[]^`{|}"  # Any other is percent-encoded.
 
 
+class Life(NamedTuple):
+    """How long a page is kept, where that is less than its timeout."""
+
+    seconds: float
+    cause: Cause
+    line: str  # The line of code whose read of the clock ends it first, if there is one.
+
+
 @dataclass(slots=True)
 class Miss:
     """What became of a request that was no hit."""
@@ -33,6 +42,8 @@ class Miss:
     reason: Reason | None  # None if its page was stored, or in a dry run, would have been.
     varies_on: dict[str, str] = field(default_factory=dict)  # Items, each with the line of code that read it.
     tags: list[bytes] = field(default_factory=list)
+    other_reasons: list[Reason] = field(default_factory=list)  # Each would keep it from being stored too.
+    life: Life | None = None
 
 
 @dataclass(slots=True)

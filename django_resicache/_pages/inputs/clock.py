@@ -18,6 +18,7 @@ from django_resicache._pages.code_lines import line_of_caller
 
 from .counting import counted_page
 
+CAUSE = "the clock"  # Of a deadline.
 SHORTEST_LIFE_S = 1
 # Finding a read's line takes far longer than the read. After this many, only one that ends the page sooner is traced.
 MOST_TRACED = 50
@@ -62,13 +63,17 @@ class ClockReads:
         reads = reversed(self.lives_s.copy().items())
         return {f"fact:clock:(lasts {_wording(life_s)})": line for line, life_s in reads}
 
+    def soonest_line(self) -> str:
+        """The line whose read ends the page first. Empty if there was no read."""
+        return min(self.lives_s, key=self.lives_s.__getitem__, default="")
+
     def shorten(self, deadline: Deadline) -> None:
         """Call it when the render has ended. The second counts from the commit, or a slow page is never stored."""
         left_s = self._first_change - time.monotonic()
         if left_s <= SHORTEST_LIFE_S:
-            deadline.last_for(SHORTEST_LIFE_S)
+            deadline.last_for(SHORTEST_LIFE_S, CAUSE)
         else:
-            deadline.end_in(left_s)
+            deadline.end_in(left_s, CAUSE)
 
 
 _running: ContextVar[ClockReads | None] = ContextVar("resicache_clock_reads", default=None)

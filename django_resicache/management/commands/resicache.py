@@ -11,13 +11,13 @@ from django.db import Error as DatabaseError
 from redis.exceptions import RedisError
 
 from django_resicache._core.parsing import did_you_mean
-from django_resicache._ops.command import bloom, doctor, explain, flush, inspect, keys, names, purge, stats, top
+from django_resicache._ops.command import bloom, crawl, doctor, explain, flush, inspect, keys, names, purge, stats, top
 from django_resicache._ops.command.terminal import MISCONFIGURED, UNREACHABLE, USAGE, Invocation
 from django_resicache._redis.errors import is_misconfiguration
 
 SUBCOMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (keys, inspect, stats, names, explain, top, purge, doctor, flush, bloom)
+    for module in (keys, inspect, stats, names, crawl, explain, top, purge, doctor, flush, bloom)
 }
 
 
