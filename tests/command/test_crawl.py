@@ -233,6 +233,13 @@ def test_a_sites_text_cannot_act_on_the_terminal(mount, settings):
     assert crawl()["hit_share"] == 1
 
 
+def test_what_a_view_prints_stays_out_of_the_json(mount, capsys):
+    mount(path("", page(lambda request: print("debugging"))))
+    call_command("resicache", "crawl", "--json")
+    output = capsys.readouterr()
+    assert (json.loads(output.out)["hits"], "debugging" in output.err) == (1, True)
+
+
 def test_a_crawl_that_finds_no_page_fails(mount):
     mount()
     with pytest.raises(CommandError, match="No page answered 200") as raised:
@@ -318,6 +325,12 @@ def test_it_never_leaves_the_site(mount):
     for url in ("http://elsewhere.example/", "//elsewhere.example/"):
         with pytest.raises(CommandError, match="not in ALLOWED_HOSTS"):
             resicache("crawl", url)
+
+
+def test_a_site_under_a_script_name_is_followed(mount, settings):
+    settings.FORCE_SCRIPT_NAME = "/shop"
+    mount(path("", page(to=["/shop/tea/"])), path("tea/", page()))
+    assert [one["verdict"] for one in pages("/shop/").values()] == ["hit", "hit"]
 
 
 def test_endless_links_end(mount):
@@ -430,7 +443,7 @@ def test_explain_asks_with_a_user_headers_and_cookies_and_prints_no_value(mount)
 
 def test_explain_keeps_a_session_that_it_was_given(mount, site, settings):
     settings.SESSION_ENGINE = "django.contrib.sessions.backends.cache"
-    mount(*site_of(me=page(greet)))
+    mount(*site_of(me=page(greet, lambda request: request.session.update({"seen": True}))))
     ann = site.visitor("ann")
     assert "logged-in user" in printed("explain", "/me/", "--cookie", f"sessionid={ann.client.session.session_key}")
     assert "ann" in ann.text("/me/")

@@ -64,7 +64,6 @@ def test_the_crawl_changes_nothing_and_foretells_which_pages_are_hits(site, visi
 
 def test_the_printed_rules_make_their_pages_hits(site):
     text = site.cached.call(resicache_crawl, "--user", "ann")
-    print(site.cached.call(resicache_crawl), text)
     pasted = {"RESICACHE_PAGES": {}}
     exec("".join(re.findall(r"^RESICACHE_PAGES = \{$.*?^\}$", text, re.S | re.M)), pasted)
     before = by_path(site.cached.call(with_rules, {}, "--user", "ann"))

@@ -1,8 +1,10 @@
 """Follow the site's links and sitemap, roll that back, and say which pages would be hits, and why the others not."""
 
 import json
+import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
@@ -30,7 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Invocation, *, urls: list[str], limit: int, user: str | None, **_: Any) -> None:
-    found = crawl.crawl(session.keyspace, urls, Identity(user), limit=limit)
+    with redirect_stdout(sys.stderr):  # What a view prints is no part of the report.
+        found = crawl.crawl(session.keyspace, urls, Identity(user), limit=limit)
     if session.as_json:
         session.json(_as_json(found))
     else:

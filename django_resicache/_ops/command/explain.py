@@ -1,7 +1,9 @@
 """Request a page, roll that back, and say whether it would be stored, and what it depends on."""
 
 import re
+import sys
 from argparse import ArgumentParser
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
@@ -28,7 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(
     session: Invocation, *, url: str, user: str | None, header: list[str] | None, cookie: list[str] | None, **_: Any
 ) -> None:
-    found = explain(session.keyspace, url, _identity(user, header or [], cookie or []))
+    with redirect_stdout(sys.stderr):  # What a view prints is no part of the report.
+        found = explain(session.keyspace, url, _identity(user, header or [], cookie or []))
     if session.as_json:
         session.json({"would_be_stored": not found.not_stored} | asdict(found))
     else:

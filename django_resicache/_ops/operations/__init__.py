@@ -10,7 +10,8 @@ Start with `keyspace.Keyspace`, one alias's keys, which most operations take as 
 - `servers`: which servers answer, found out quickly, and their memory.
 - `doctor`: checks of the settings, the servers and a worker.
 - `purge`: count entries and remove them. `model_tags` has the tags that stand for a model.
-- `explain`: what the cache would do with one page. `dry_run` takes its request back.
+- `explain` and `crawl`: what the cache would do with one page, or a site. `visits` makes their requests, and
+  `dry_run` takes those back.
 - `flush` and `bloom`: the models' write-behind queues and Bloom filters.
 - `masking`: hides the session ids in keys.
 

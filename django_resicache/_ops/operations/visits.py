@@ -11,6 +11,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from django.conf import settings
 from django.contrib import auth
+from django.contrib.sessions.backends.base import SessionBase
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import request_finished
 from django.db import close_old_connections
@@ -86,7 +87,7 @@ class Browser:
         self._login = {} if identity.username is None else _login_of(identity.username)
         self._client = Client(enforce_csrf_checks=True, raise_request_exception=False, REMOTE_ADDR=_ADDRESS)
         self._cookies: dict[str, str] = {}
-        self._session_keys: set[str | None] = set()  # Those that this visit has used.
+        self._session_keys: set[str] = set()  # Those that this visit has made.
         stand_ins.start()  # The page's fragments would do so only after this process's first request has been built.
         with override_settings(**({} if page_rules is None else {rules.SETTING: page_rules})):
             # Ours hooks other caches' classes, and the dry run must call those hooks.
@@ -128,7 +129,7 @@ class Browser:
             except Exception as error:  # The site's 500 page has failed too, or it has DEBUG_PROPAGATE_EXCEPTIONS.
                 return Visit(500, miss=deciding(misses), error=type(error).__name__)
         request = response.wsgi_request
-        self._session_keys.add(getattr(getattr(request, "session", None), "session_key", None))
+        self._note_new_session(getattr(request, "session", None), sent=" ".join([url, *headers.values()]))
         if response.streaming:
             _close(response)
         raised = response.exc_info[0].__name__ if response.exc_info else ""
@@ -146,10 +147,14 @@ class Browser:
             self._session_keys.add(session.session_key)
             self._cookies[settings.SESSION_COOKIE_NAME] = session.session_key
 
+    def _note_new_session(self, session: object, sent: str) -> None:
+        """One that the request named, in whatever way, was there before, and may be a real visitor's."""
+        if isinstance(session, SessionBase) and session.modified and (key := session.session_key) and key not in sent:
+            self._session_keys.add(key)
+
     def _delete_sessions(self) -> None:
-        """No rollback reaches a session in a cache or a file. One that the caller gave as a cookie is theirs."""
-        made = self._session_keys - {None, self._identity.cookies.get(settings.SESSION_COOKIE_NAME)}
-        self._session_keys = set()
+        """No rollback reaches a session in a cache or a file."""
+        made, self._session_keys = self._session_keys, set()
         for key in made:
             with dry_run.uncounted():
                 import_module(settings.SESSION_ENGINE).SessionStore().delete(key)
@@ -157,7 +162,7 @@ class Browser:
 
 def _login_of(username: str) -> dict[str, str]:
     """What Django keeps in the session of this user once they have logged in."""
-    users = auth.get_user_model()
+    users: Any = auth.get_user_model()
     try:
         user = users._default_manager.get_by_natural_key(username)
     except users.DoesNotExist:
