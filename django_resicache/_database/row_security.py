@@ -36,10 +36,10 @@ def settings_of(connection: Any) -> tuple[tuple[str, str | None], ...]:
 
 
 def named_by(connection: Any, statement: Statement) -> frozenset[str]:
-    """The settings that a query of the site's reads in its own text. An empty name stands for one that is computed."""
-    if not (vendor_of(connection).has_row_security and statement.settings_read):
+    """The settings that a query of the site's reads in its own text. An empty name is one that we can't ask for."""
+    if not statement.settings_read or statement.change or location.is_own_question(statement.text):
         return frozenset()
-    return frozenset() if statement.change or location.is_own_question(statement.text) else statement.settings_read
+    return statement.settings_read if vendor_of(connection).has_row_security else frozenset([""])
 
 
 def setting_of(connection: Any, name: str) -> str | None:

@@ -117,7 +117,7 @@ def _note_database(watcher: hooks.Watcher, statement: Statement, params: object)
             SETTING.note(f"{name} in {connection.alias}")
         else:
             observing = [scope for scope in running_scopes() if scope.facts.observes]
-            refuse_all(observing, Reason("context", "current_setting() of a name that the query doesn't spell"))
+            refuse_all(observing, Reason("context", "a variable of the database session"))
 
 
 def _observed_route(kind: FactKind, choose: Callable[..., str]) -> Callable[..., str]:

@@ -14,6 +14,7 @@ from django_resicache._core.patches import Feature
 from django_resicache._core.steps import Steps
 
 from .request import session_reads
+from .request.earlier_attributes import EarlierAttributes
 from .request.reads import Reads
 from .request.visitor import USER, Visitor
 
@@ -30,6 +31,10 @@ class SharedVisitor(Visitor):
         session_reads.forget(self._session, session_reads.LOGIN)
         # Other values, such as a currency, may be on the request by now. Those who have the same share a copy.
         self._earlier_in_session = session_reads.items_read(self._session)
+
+    @functools.cached_property
+    def attributes(self) -> EarlierAttributes:
+        return EarlierAttributes(self.request, self.reads, view_request=self._view_request)
 
     def _earlier_reads(self) -> dict[str, list[str]]:
         found = self.reads.earlier_that_count(with_access_checks=False)
@@ -78,6 +83,7 @@ class SharedFragmentVisitor(Visitor):
     def __init__(self, page: SharedVisitor) -> None:
         self._page, self.page_key = page, page.page_key
         super().__init__(page.request, page.reads, may_be_personal=True)
+        self.attributes = page.attributes
 
     def _earlier_reads(self) -> dict[str, list[str]]:
         return self._page._earlier_reads()

@@ -114,6 +114,19 @@ def test_vary_on_gives_each_tenant_one_copy(mount):
     assert [is_hit(get(token)) for token in range(4)] == [False, False, True, True]
 
 
+@pytest.mark.parametrize("holder", [lambda request: request, lambda request: request._request], ids=["api", "django"])
+def test_a_tenant_that_a_permission_has_set_keeps_copies_apart(mount, holder):
+    class SetsTenant(permissions.IsAuthenticated):
+        def has_permission(self, request, view):
+            holder(request).tenant = Group(pk=request.user.pk % 2)
+            return True
+
+    get = mount(permission_classes=[SetsTenant], list=lambda self, request: Response(request.tenant.pk))
+    responses = [get(token) for token in range(4)]
+    assert [response.json() for response in responses] == [0, 1, 0, 1]
+    assert [is_hit(response) for response in responses] == [False, False, True, True]
+
+
 def test_members_share_a_page_behind_login_required(site):
     site.serve(lambda view: login_required(shared(view)), lambda request: template_response(request, "news"))
     assert [is_hit(site.visitor(name).get()) for name in ("ann", "bob")] == [False, True]

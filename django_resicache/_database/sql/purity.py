@@ -50,11 +50,13 @@ _PHRASES = {
     ),
 }
 _SETTING = re.compile(r"""\bcurrent_setting"?\s*\((?:\s*'([\w.$]+)'(?:::text)?\s*[,)])?""", re.I)
+_USER_VARIABLE = re.compile(r"[\s(,=<>]@[\w`]")  # MySQL's. In an email address, a letter comes first.
 
 
 def settings_read(sql: str) -> frozenset[str]:
-    """The names that it gives to `current_setting`. An empty one stands for a name that it doesn't spell."""
-    return frozenset(_SETTING.findall(sql))
+    """The names that it gives to `current_setting`. An empty one stands for a computed name, or a user variable."""
+    names = frozenset(_SETTING.findall(sql))
+    return names | {""} if "@" in sql and _USER_VARIABLE.search(sql) else names
 
 
 def impurity_of(sql: str, functions: Iterable[str]) -> Impurity:

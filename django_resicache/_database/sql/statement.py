@@ -84,7 +84,7 @@ class Statement:
 
     @cached_property
     def settings_read(self) -> frozenset[str]:
-        """The PostgreSQL settings that its own text reads. An empty name stands for one that is computed."""
+        """The session's settings that its own text reads. An empty name stands for one that we can't ask for."""
         return purity.settings_read(self.text)
 
     @cached_property

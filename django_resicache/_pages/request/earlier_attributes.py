@@ -12,7 +12,7 @@ import logging
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
@@ -52,44 +52,42 @@ _WATCHERS = "_resicache_attribute_watchers"  # An attribute of a request, so tha
 
 
 class EarlierAttributes:
-    """One request's, as they were when its page was looked up."""
+    """One request's, as they were when its page was looked up.
 
-    def __init__(self, request: HttpRequest, reads: Reads) -> None:
-        self._request, self._reads = request, reads
+    `view_request` is what an API framework gives the view in its place. A permission may set attributes on that too.
+    """
+
+    def __init__(self, request: HttpRequest, reads: Reads, *, view_request: object = None) -> None:
+        self._requests = (request,) if view_request is None or view_request is request else (view_request, request)
+        self._reads = reads
         self._digests: dict[str, str | None] = {}
         self._before_view: dict[str, object] | None = None
 
     def digest_of(self, name: str) -> str | None:
         """None if the request lacks it."""
         if name not in self._digests:
-            attributes = vars(self._request) if self._before_view is None else self._before_view
-            self._digests[name] = _digest(attributes[name]) if name in attributes else None
+            value = self._current(name) if self._before_view is None else self._before_view.get(name, _ABSENT)
+            self._digests[name] = None if value is _ABSENT else _digest(value)
         return self._digests[name]
+
+    def _current(self, name: str) -> object:
+        for request in self._requests:
+            if name in (attributes := vars(request)):
+                return attributes[name]
+        return _ABSENT
 
     @contextmanager
     def watched(self) -> Iterator[None]:
         """Surrounds the view, and later its template."""
-        request = self._request
-        own_class: type = type(request)
-        attributes = vars(request)
         if self._before_view is None:  # The view may change any of them.
-            skipped = _skipped_names(own_class)
-            self._before_view = {
-                name: value for name, value in attributes.copy().items() if name[:1] != "_" and name not in skipped
-            }
+            self._before_view = {name: self._current(name) for one in self._requests for name in _watched_names(one)}
             for name in self._before_view:
                 self.digest_of(name)
-        outer = attributes.get(_WATCHERS, ())
-        attributes[_WATCHERS] = (*outer, self)
-        if not outer:
-            request.__class__ = _watching_class(own_class)
-        try:
+        with ExitStack() as stack:
+            stack.callback(self._forget_those_added_to, self._before_view)
+            for request in self._requests:
+                stack.enter_context(_reporting_to(self, request))
             yield
-        finally:
-            attributes[_WATCHERS] = outer
-            if not outer and type(request) is _watching_class(own_class):
-                request.__class__ = own_class
-            self._forget_those_added_to(self._before_view)
 
     def _forget_those_added_to(self, before_view: Mapping[str, object]) -> None:
         """A view fetches a list or a dict in order to add to it, as with a log's fields beside the request's id.
@@ -101,14 +99,42 @@ class EarlierAttributes:
             if is_read_collection and _digest(value) != self._digests[name]:
                 self._reads.rendered.discard(ATTRIBUTE + name)
 
-    def note_read(self, name: str, value: object, frame: FrameType) -> None:
-        is_the_views_own = value is not (self._before_view or {}).get(name, _ABSENT)
+    def note_read(self, name: str, frame: FrameType) -> None:
+        is_the_views_own = self._current(name) is not (self._before_view or {}).get(name, _ABSENT)
         if is_the_views_own or ATTRIBUTE + name in self._reads.rendered:
             return
         reader = frame.f_globals.get("__name__") or "unknown"
         is_for_logging = any(caller.f_globals is vars(logging) for caller, _ in traceback.walk_stack(frame))
-        if not (is_for_logging or is_uncounted(reader) or reader.startswith("django_resicache.")):
+        is_ours = reader.startswith("django_resicache.")
+        if not (is_for_logging or is_ours or is_uncounted(reader) or self._is_frameworks_own(name, reader)):
             self._reads.note(ATTRIBUTE + name, None, reader)
+
+    def _is_frameworks_own(self, name: str, reader: str) -> bool:
+        """An API framework keeps its parsers and its choice of format on its request. Those follow from the headers."""
+        if len(self._requests) == 1 or name not in vars(wrapper := self._requests[0]):
+            return False
+        return reader.partition(".")[0] == type(wrapper).__mro__[-2].__module__.partition(".")[0]
+
+
+@contextmanager
+def _reporting_to(watcher: EarlierAttributes, request: object) -> Iterator[None]:
+    own_class: type = type(request)
+    attributes = vars(request)
+    outer = attributes.get(_WATCHERS, ())
+    attributes[_WATCHERS] = (*outer, watcher)
+    if not outer:
+        request.__class__ = _watching_class(own_class)
+    try:
+        yield
+    finally:
+        attributes[_WATCHERS] = outer
+        if not outer and type(request) is _watching_class(own_class):
+            request.__class__ = own_class
+
+
+def _watched_names(request: object) -> list[str]:
+    own_class: type = type(request)
+    return [name for name in vars(request).copy() if name[:1] != "_" and name not in _skipped_names(own_class)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -119,14 +145,13 @@ def _skipped_names(request_class: type) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _watching_class(request_class: Any) -> type[HttpRequest]:
+def _watching_class(request_class: Any) -> type:
     skipped, get = _skipped_names(request_class), request_class.__getattribute__
 
-    def read(request: HttpRequest, name: str) -> Any:
+    def read(request: object, name: str) -> Any:
         if name not in skipped and name[:1] != "_":
-            attributes = get(request, "__dict__")
-            for watcher in attributes.get(_WATCHERS, ()):
-                watcher.note_read(name, attributes.get(name, _ABSENT), sys._getframe(1))
+            for watcher in get(request, "__dict__").get(_WATCHERS, ()):
+                watcher.note_read(name, sys._getframe(1))
         return get(request, name)
 
     patches.note(Feature.PAGES, "the class of a request, while the middleware's page or a shared one is rendered")
