@@ -11,8 +11,9 @@ from tests import ROOT
 from tests.conftest import BACKEND
 from tests.support.timings import PATIENT_S
 
-COMMITS = {"0.1.0": "a60aca6", "0.2.0": "7c493d5"}
+COMMITS = {"0.1.0": "a60aca6", "0.2.0": "7c493d5", "0.3.0": "de80ebd"}
 SINCE_TRACKING = list(COMMITS)[1:]  # These have TRACK, QUERIES, holes, fragments and the outbox.
+SINCE_RECHECKS = list(COMMITS)[2:]  # These have re-checks and the pages' budget.
 APP = "tests.upgrade.site"
 # Each is an alias. "cluster" and "restricted" differ in their LOCATION too.
 OPTIONS = {

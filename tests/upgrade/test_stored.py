@@ -6,13 +6,13 @@ import pytest
 
 from tests.support.servers import eventually
 
-from .releases import ALIASES
+from .releases import ALIASES, COMMITS
 
 pytestmark = pytest.mark.usefixtures("nothing_logged")
 every_alias = pytest.mark.parametrize("alias", ALIASES)
 EXACT = {"text": "long " * 500, "digits": "5", "number": 5, "none": None, "nested": {"a": [1.5, True]}}
 # Whose function results, pages and rows are served. The changelog says why those of 0.1.0 are loaded again.
-SERVED = {"0.1.0": "new", "0.2.0": "old"}
+SERVED = dict.fromkeys(COMMITS, "old") | {"0.1.0": "new"}
 KEY_ENDINGS = {
     "deleted": "delete('deleted')",
     "invalidated": "invalidate('invalidated')",

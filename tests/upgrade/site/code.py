@@ -7,7 +7,10 @@ import sys
 from unittest import mock
 
 import redis
+from django.apps import apps
 from django.conf import settings
+from django.contrib import admin
+from django.contrib.auth.models import User
 from django.contrib.sessions.backends.cache import SessionStore
 from django.core.cache import cache, caches
 from django.core.cache.utils import make_template_fragment_key
@@ -21,6 +24,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
 from django.utils import translation
+from django.utils.html import strip_tags
 from django.views.decorators.cache import cache_page as djangos_cache_page
 from django_redis import get_redis_connection
 
@@ -30,7 +34,7 @@ from django_resicache.decorators import cache_page, cached, purge_page
 from django_resicache.models import flush
 from tests.support.commands import resicache, resicache_json
 
-from .models import Post, Product, Review, Stock, Ticket
+from .models import Article, Post, Product, Review, Stock, Ticket
 
 HOUR = 3600
 
@@ -87,6 +91,16 @@ def shelf_page(request, shelf):
     return render(request, "shelf.html", {"reviews": reviews(shelf)})
 
 
+def undecorated_page(request, shelf):
+    """For the middleware, which stores only a page that is the same twice."""
+    return HttpResponse(",".join(Review.objects.filter(shelf=shelf).values_list("text", flat=True)))
+
+
+@cache_page(HOUR, cache="signed")
+def large_page(request):
+    return HttpResponse(os.urandom(100_000))
+
+
 def fragment(shelf):
     return render_to_string("fragment.html", {"shelf": shelf, "reviews": lambda: reviews(shelf)})
 
@@ -96,11 +110,31 @@ urlpatterns = [
     path("page/", cache_page(HOUR)(view)),
     path("tagged/", cache_page(HOUR, tags=["tagged page"])(view)),
     path("djangos/", djangos_cache_page(HOUR)(view)),
+    path("undecorated/<int:shelf>/", undecorated_page, name="undecorated"),
+    path("large/", large_page),
 ]
+if apps.is_installed("django.contrib.admin"):
+    urlpatterns.append(path("admin/", admin.site.urls))
 
 
 def get(url, **headers):
     return Client().get(url, **headers).content.decode()
+
+
+def visit(url):
+    """What the cache did, less the time left, and the page."""
+    response = Client().get(url)
+    status = [part for part in response["Cache-Status"].split("; ")[1:] if not part.startswith("ttl=")]
+    return "; ".join(status), response.content[:100].decode(errors="replace")
+
+
+def dashboard(page):
+    """The page's text, as a superuser sees it."""
+    client = Client()
+    client.force_login(User.objects.get_or_create(username="owner", is_staff=True, is_superuser=True)[0])
+    response = client.get(f"/admin/django_resicache/dashboard/{page}")
+    assert response.status_code == 200, response
+    return " ".join(strip_tags(response.content.decode()).split())
 
 
 def row(manager, **lookup):
@@ -138,8 +172,9 @@ def views(pk):
 
 def flush_until(name):
     """End this process as a kill would, when a flush comes to this function. For earlier releases only."""
-    module = {"0.1.0": "_flushing", "0.2.0": "_write_behind.flushing"}[django_resicache.__version__]
-    with mock.patch(f"django_resicache.models.{module}.{name}", side_effect=lambda *args: os._exit(1)):
+    moved = {"0.1.0": "models._flushing", "0.2.0": "models._write_behind.flushing"}
+    module = moved.get(django_resicache.__version__, "_models.write_behind.flushing")
+    with mock.patch(f"django_resicache.{module}.{name}", side_effect=lambda *args: os._exit(1)):
         flush()
 
 

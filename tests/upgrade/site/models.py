@@ -35,5 +35,10 @@ class Review(models.Model):
     text = models.TextField()
 
 
+class Article(models.Model):
+    section = models.SlugField()
+    text = models.TextField()
+
+
 class Ticket(models.Model):
     objects = CachedManager(bloom=1000)
