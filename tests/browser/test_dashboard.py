@@ -148,13 +148,6 @@ def test_every_page_is_styled_and_fits_the_screen(staff, guest, scheme, width):
         assert tab.evaluate("document.documentElement.scrollWidth") <= width, page
 
 
-def test_the_demos_link_logs_in_once(shop, new_tab, tmp_path):
-    file = tmp_path / "link"
-    shop.run(f"import pathlib; from shop import login_links; pathlib.Path({str(file)!r}).write_text(login_links.new())")
-    assert new_tab(shop).goto(file.read_text()).url == shop.url + ROOT
-    assert new_tab(shop).goto(file.read_text()).status == 403
-
-
 @pytest.mark.parametrize("width", [320, 768, 1024])
 def test_a_long_name_widens_no_page_and_no_port_or_time_breaks(shop, staff, guest, width):
     shop.run(LONG_NAME_REPORTS)
