@@ -20,11 +20,6 @@ def save(release, shelf, text):
     release(f"Review(pk={shelf}, shelf_id={shelf}, text={text!r}).save()")
 
 
-def named(release, name):
-    (found,) = [one for one in release("resicache_json('stats')")["figures"]["names"] if one["name"] == name]
-    return found
-
-
 @pytest.fixture(scope="module", params=SINCE_TRACKING)
 def version(request):
     return request.param
@@ -32,6 +27,7 @@ def version(request):
 
 @pytest.fixture(scope="module")
 def left(site, version):
+    """The hits and misses that the earlier release counted, by name."""
     settings = site.settings
     site.add_options(RELEASE="unchanged")
     settings["CACHES"]["default"]["OPTIONS"]["TRACK"] = "__all__"
@@ -50,14 +46,16 @@ def left(site, version):
         site.migrate(old)
         for shelf in SHELVES:
             save(old, shelf, "first")
-        for shelf in SHELVES:
-            assert [visit(old, shelf) for _ in range(3)][-1] == (HIT, "first")
+        visits = [visit(old, shelf) for shelf in SHELVES for _ in range(3)]
+        assert visits[2::3] == [(HIT, "first")] * len(SHELVES)
         if version in SINCE_RECHECKS:
             save(old, UNCHANGED, "first")
-            assert visit(old, UNCHANGED) == (RECHECKED, "first")
+            visits.append(visit(old, UNCHANGED))
+            assert visits[-1] == (RECHECKED, "first")
             assert old("[visit(f'/large/?{n}')[0] for n in range(15)]")[::14] == [STORED, OVER_BUDGET]
-        old("cached_reviews(1), cached_reviews(1), cached_reviews(1)")
-        return {name: named(old, name) for name in ("undecorated", "reviews")}
+        old("[cached_reviews(1) for _ in range(3)], resicache('stats')")  # The command sends the process's counts.
+    hits = sum(status.startswith(HIT) for status, _ in visits)
+    return {"undecorated": [hits, len(visits) - hits], "reviews": [2, 1]}
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +68,7 @@ def test_the_figures_go_on_from_where_they_were(new, left):
     """It comes first, since the other tests add to them."""
     assert visit(new, COUNTED) == (HIT, "first")
     new("cached_reviews(1)")
-    for name, before in left.items():
-        now = named(new, name)
-        assert before["hits"] > 0
-        assert (now["hits"], now["misses"]) == (before["hits"] + 1, before["misses"])
+    assert new("hits_and_misses()") == {name: [hits + 1, misses] for name, (hits, misses) in left.items()}
 
 
 def test_the_dashboard_shows_the_figures_and_a_stored_page(new):
@@ -86,7 +81,8 @@ def test_the_dashboard_shows_the_figures_and_a_stored_page(new):
 def test_a_page_is_rendered_after_its_first_write_and_rechecked_after_later_ones(new):
     """An earlier release's record for re-checks has another format, and must not count."""
     assert visit(new, UNCHANGED) == (HIT, "first")
-    assert visit(new, 0)[1] == ""  # Or the page would be rendered only because this process has not seen its query.
+    # Storing another page teaches this process the query, and Redis our scripts. Either lack would cause a render too.
+    assert [visit(new, 0) for _ in range(2)][-1] == (STORED, "")
     save(new, UNCHANGED, "first")
     assert visit(new, UNCHANGED)[0].startswith("fwd=miss")
     assert [visit(new, UNCHANGED) for _ in range(2)][-1] == (HIT, "first")

@@ -137,6 +137,15 @@ def dashboard(page):
     return " ".join(strip_tags(response.content.decode()).split())
 
 
+def hits_and_misses():
+    """The dashboard's figures by name. For today's code only."""
+    from django_resicache._ops.operations import figures
+    from django_resicache._ops.operations.keyspace import Keyspace
+
+    resicache("stats")
+    return {one.name: [one.hits, one.misses] for one in figures.collect(Keyspace("default")).names}
+
+
 def row(manager, **lookup):
     try:
         return manager.get_cached(**lookup)
