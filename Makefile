@@ -25,7 +25,7 @@ QUICK := tests/core/test_protocol.py tests/runtime/test_options.py tests/store/t
 .PHONY: help demo test test-quick test-servers test-upgrade test-django test-neighbours test-sites test-browser chaos lint docs bench chromium redis postgres mariadb mariadb-server
 
 help:
-	@echo "make demo             run the example shop beside django-redis, with a Celery worker; ARGS=--stay for the dashboard"
+	@echo "make demo             run the example shop beside django-redis, with a Celery worker; ARGS=--stay to browse it"
 	@echo "make test             run the tests, in parallel"
 	@echo "make test-quick       run a part of them that takes seconds, on one Redis and SQLite"
 	@echo "make test-servers     run them on Valkey and the newest Redis"
