@@ -109,6 +109,13 @@ def test_the_readme_lists_every_page():
     assert found(r"^\| \[.*?\]\(docs/(.*?)\)", [ROOT / "README.md"]) == {page.name for page in DOCS.glob("*.md")}
 
 
+def test_the_readme_names_every_floor():
+    pins = subprocess.run([sys.executable, ROOT / ".ci" / "floors"], capture_output=True, text=True, check=True).stdout
+    readme = (ROOT / "README.md").read_text()
+    assert "Django==" in pins
+    assert not [pin for pin in pins.split() if pin.replace("==", " ") not in readme]
+
+
 def test_after_the_rollback_recipe_django_redis_serves_nothing_invalidated(backend, make_cache, server):
     theirs = RedisCache(server.url, {})
     backend.set("session", "kept")
