@@ -8,6 +8,7 @@ from typing import Any
 from django_resicache._core.load.ports import Approval, Listing
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.state import Progress
+from django_resicache._core.load.tally import Tally
 from django_resicache._core.steps import Steps, advance
 
 from .loader import Load, Private
@@ -32,6 +33,10 @@ class DeferredLoad:
         """After `settle`: whether a write is known to have come between the key's previous load and this one."""
         return self._progress.follows_write
 
+    def count_in(self, tally: Tally) -> None:
+        """Before `finish`, `give_up` or `fail`: count the load there. A page's row may depend on its template."""
+        self._progress.plan.tally = tally
+
     def go_offline(self) -> None:
         self._progress.go_offline()
 
@@ -51,7 +56,7 @@ class DeferredLoad:
         yield from advance(self._steps, self._steps.send, self._load.finish(Private(None, reason)))
 
     def abandon(self) -> None:
-        """For a load that holds no lease and has not run. Its call has counted a miss, and counts nothing more."""
+        """For a load that holds no lease and has not run. It adds nothing to its tally."""
         self._steps.close()
 
     def fail(self, error: BaseException) -> Steps[Any]:

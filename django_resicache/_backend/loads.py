@@ -127,5 +127,6 @@ def _plan(engine: Engine, request: LoadRequest, sync: bool) -> tuple[dict[bytes,
         budget=runtime.page_budget if request.is_budgeted else None,
         mirrors_database=mirror is not None,
         is_reloaded_by_writer=mirror is not None and mirror.is_reloaded_by_writer,
+        is_read=mirror is None or mirror.is_read,
         may_be_counter=not (request.tally or request.bulk),
     )

@@ -35,6 +35,7 @@ class Mirror(NamedTuple):
     may_exist: MayExist | None = None  # Before it denies a key, it must give the enclosing loads their tokens.
     extra_read: Command | None = None  # Pipelined in front of the first read, to save a round trip.
     is_reloaded_by_writer: bool = False  # A write's own process loads it again just after the commit.
+    is_read: bool = True  # False if a writer is only loading its rows again.
 
 
 @dataclass(slots=True)

@@ -6,16 +6,17 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from django_resicache._backend.engine import Engine
 from django_resicache._core.events import logger
-from django_resicache._core.load.reasons import Reason
-from django_resicache._core.load.tally import Tally
+from django_resicache._core.load.reasons import Reason, is_on_purpose
 from django_resicache._core.steps import Steps
 from django_resicache._runtime.site_thread import on_site_thread
 
 from . import final_response
-from .http import status
+from .http import freshness, status
 from .request import privacy, self_test, stand_ins
 from .request.reads import Reads
+from .row_names import row_name
 
 
 def admit(request: HttpRequest, *, has_vary_on: bool, shared: bool) -> Steps[Reads | Reason]:
@@ -50,23 +51,33 @@ def log_wholesale_read(reader: str) -> None:
 
 
 class Bypass:
-    """A request whose view is to be called as if there were no cache. It counts as a miss."""
+    """A request whose view is to be called as if there were no cache."""
 
-    def __init__(self, tally: Tally, reason: Reason, *, has_counted_miss: bool = False) -> None:
-        self._tally, self._reason, self._began_s = tally, reason, time.perf_counter()
-        if has_counted_miss:
-            tally.note_unstored(reason)
-        else:
-            tally.note_bypass(reason)
-        status.tell(status.Miss(tally.name, reason))
+    def __init__(self, engine: Engine, request: HttpRequest, reason: Reason) -> None:
+        self._engine, self._reason, self._began_s = engine, reason, time.perf_counter()
+        self._match = getattr(request, "resolver_match", None)
 
     def finish(self, response: Any) -> Any:
         """Gives the view's response, to be sent."""
-        if getattr(response, "is_rendered", True):
-            self._note_time(response)
-        else:
-            response.add_post_render_callback(self._note_time)
+        stated = freshness.stated_refusals(response) if hasattr(response, "streaming") else ()
+        # The admin's page after a save has a message to show, but it is no miss.
+        self._count(response, next(filter(is_on_purpose, stated), self._reason))
         return status.report(response, "fwd=bypass", self._reason)
 
-    def _note_time(self, rendered: object) -> None:
-        self._tally.note_load(time.perf_counter() - self._began_s)
+    def note_error(self, error: Exception) -> None:
+        """The view has raised, so there is no response."""
+        failure = Reason("failed", type(error).__name__)
+        self._count(None, failure if is_on_purpose(failure) else self._reason)
+
+    def _count(self, response: Any, reason: Reason) -> None:
+        tally = self._engine.count_call("view", row_name(self._match, response))
+        tally.note_bypass(reason)
+        status.tell(status.Miss(tally.name, self._reason))
+
+        def note_time(rendered: object) -> None:
+            tally.note_load(time.perf_counter() - self._began_s, reason)
+
+        if getattr(response, "is_rendered", True):
+            note_time(response)
+        else:
+            response.add_post_render_callback(note_time)

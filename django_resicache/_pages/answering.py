@@ -12,7 +12,6 @@ from django_resicache._backend.engine import Engine
 from django_resicache._core.envelope import new_token
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import refuse_all, running_scopes
-from django_resicache._core.load.tally import Tally
 from django_resicache._core.steps import Either, Steps
 from django_resicache._dependencies import earlier
 from django_resicache._runtime.site_thread import on_site_thread
@@ -27,6 +26,7 @@ from .page_request import PageRequest, ViewCall
 from .render import Render
 from .request.reads import Reads
 from .request.visitor import Visitor
+from .row_names import NO_PATTERN
 from .shared import SharedVisitor
 
 Found = HttpResponseBase | Render | Bypass
@@ -46,7 +46,12 @@ def respond(options: PageOptions, view: Callable[..., Any], view_request: Any, a
     if found is None:
         return (yield call_view)
     if isinstance(found, Bypass):
-        return found.finish((yield call_view))
+        try:
+            response = yield call_view
+        except Exception as error:
+            found.note_error(error)
+            raise
+        return found.finish(response)
     if isinstance(found, Render):
         return (yield from found.guarded(found.run_view()))
     return found
@@ -65,19 +70,15 @@ def look_up(options: PageOptions, view: ViewCall) -> Steps[Found | None]:
         # A load around this view would lack its tags.
         refuse_all(running_scopes(), Reason("untracked", "a view that it calls"))
         return None
-    match = getattr(request, "resolver_match", None)
-    tally = engine.count_call("view", match.view_name if match else "(no URL pattern)")
     if not engine.protects:  # A bare value has no tags to purge it by, and no age.
-        return Bypass(tally, Reason("protect-off"))
+        return Bypass(engine, request, Reason("protect-off"))
     reads = yield from admission.admit(request, has_vary_on=options.vary_on is not None, shared=options.shared)
     if isinstance(reads, Reason):
-        return Bypass(tally, reads)
-    return (yield from _find(options, view, request, reads, engine, tally))
+        return Bypass(engine, request, reads)
+    return (yield from _find(options, view, request, reads, engine))
 
 
-def _find(
-    options: PageOptions, view: ViewCall, request: HttpRequest, reads: Reads, engine: Engine, tally: Tally
-) -> Steps[Found]:
+def _find(options: PageOptions, view: ViewCall, request: HttpRequest, reads: Reads, engine: Engine) -> Steps[Found]:
     """Name the page of a request that has been admitted, and look for the copy that suits it."""
     query = dict.get(request.META, "QUERY_STRING", "")
     if options.ignored_params:
@@ -92,12 +93,12 @@ def _find(
     follows_keys = view.is_by_middleware or (options.finder.track and engine.config.tracked_as)
     if follows_keys and (earlier_keys := earlier.keys_of(request)):
         if earlier_keys.are_too_many:
-            return Bypass(tally, Reason("too-many", "keys in earlier middleware"))
+            return Bypass(engine, request, Reason("too-many", "keys in earlier middleware"))
         prefix += earlier_keys.digest(only_before_routing=is_shared)
     url_tag, key = keys.page_names(view.request, request, query, prefix, owner, deployed)
     if reads.wholesale_reader:  # Asked only now, since `vary_on` or `tags` may be that reader.
         admission.log_wholesale_read(reads.wholesale_reader)
-        return Bypass(tally, Reason("whole-request", reads.wholesale_reader))
+        return Bypass(engine, request, Reason("whole-request", reads.wholesale_reader))
     if status.is_dry_run():
         key += f".{new_token().hex()}"  # No page is there, and nobody waits for this one.
 
@@ -110,24 +111,29 @@ def _find(
     if options.vary_on is None:
         personal_items = visitor.personal_items_read() | options.finder.personal_items(key)
         if personal_items and (yield from visitor.lacks_own_copy(personal_items)):
-            return Bypass(tally, options.finder.personal_reason(key) or visitor.personal_reason())
+            return Bypass(engine, request, options.finder.personal_reason(key) or visitor.personal_reason())
 
     earlier_reads = earlier.made_by(request)  # Before the lookup, which is such a read for any later page.
+    match = getattr(request, "resolver_match", None)
+    view_name = match.view_name if match else NO_PATTERN
     found = yield from options.finder.find(
-        engine, visitor, key, (url_tag, keys.ALL_PAGES, *tags), tally, options.rechecker
+        engine, visitor, key, (url_tag, keys.ALL_PAGES, *tags), view_name, options.rechecker
     )
     if isinstance(found, Reason):
-        return Bypass(tally, found)
+        return Bypass(engine, request, found)
     if not found.deferred:
         page: stored_page.Page = found.value
+        tally = engine.count_call("view", page.row or view_name)
+        if page.is_rechecked:
+            tally.note_recheck()
         reads.rendered.update(page.vary)  # For a cached view that has called this one.
         response: HttpResponseBase = yield from stored_page.serve(request, page)
         return response
     if found.deferred.scope.is_refused_for("busy"):  # Watching and comparing its render would be wasted too.
         found.deferred.abandon()
-        return Bypass(tally, Reason("busy"), has_counted_miss=True)
+        return Bypass(engine, request, Reason("busy"))
     address = keys.Address(engine, request, query, has_owner=options.vary_on is not None)
-    asked = PageRequest(options, view, visitor, tally, address, key, query, owner)
+    asked = PageRequest(options, view, visitor, address, key, query, owner)
     return (yield from _begin_render(found.deferred, asked, earlier_reads))
 
 

@@ -17,7 +17,6 @@ from django_resicache._core.load.conditional import with_facts
 from django_resicache._core.load.ports import Rechecker
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import running_scopes
-from django_resicache._core.load.tally import Tally
 from django_resicache._core.memo import Memo
 from django_resicache._core.steps import Steps
 
@@ -61,7 +60,7 @@ class PageFinder:
         visitor: Visitor,
         url_key: str,
         tags: tuple[str, ...],
-        tally: Tally,
+        view_name: str,
         rechecker: Rechecker | None,
     ) -> Steps[Outcome | Reason]:
         """The page that suits this request, the duty to render it, or the reason to pass the cache by."""
@@ -79,7 +78,7 @@ class PageFinder:
                 policy=self._policy,
                 track=self.track,
                 varying=self._variants.varying,
-                tally=tally,
+                tally=engine.count_call("view", view_name, 0),  # The call is counted once its row is known.
                 is_budgeted=True,
                 verification=Verification(
                     stored_page.difference,

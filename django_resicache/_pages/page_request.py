@@ -5,7 +5,6 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from django_resicache._core.load.tally import Tally
 from django_resicache._core.steps import Either
 
 from .keys import Address
@@ -31,7 +30,6 @@ class PageRequest:
     options: PageOptions
     view: ViewCall
     visitor: Visitor
-    tally: Tally  # The view's hits and misses.
     address: Address
     key: str  # That of the URL's first copy. Other variants' keys begin with it.
     query: str  # The query string without its ignored parameters.

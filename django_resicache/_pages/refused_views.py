@@ -13,15 +13,17 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
+from django.urls import ResolverMatch
 from django.views.decorators.cache import never_cache
 
+from django_resicache._backend.engine import Engine
 from django_resicache._core.load.credit import Credit
 from django_resicache._core.load.reasons import Reason
-from django_resicache._core.load.tally import Tally
 from django_resicache._core.memo import Memo
 
 from .http import freshness, status
 from .inputs import stability
+from .row_names import row_name
 
 REFUSALS_FOR_URL = 4  # In a row.
 URLS_FOR_VIEW = 16  # After so many different ones were refused, the view's other URLs are expected to fare alike.
@@ -48,6 +50,7 @@ class Refusals:
     credit: Credit
     reason: Reason  # The latest one's.
     looks: Looks
+    template: str = ""  # The first that the latest render of a URL used. Its row may be named after it.
 
 
 @dataclass(slots=True)
@@ -74,22 +77,22 @@ class ViewRecord:
             for has_session in (False, True):  # Members may share the copy that a guest's request stored.
                 self.forget((url[0], has_session))
 
-    def note_render(self, url: Url, looks: Looks, reason: Reason | None) -> None:
+    def note_render(self, url: Url, looks: Looks, template: str, reason: Reason | None) -> None:
         if reason is None:
             self.note_fit(url)
         elif reason == stability.FIRST_RENDER:  # Nothing is wrong with it so far.
             self.forget(url)
         elif reason.code in _OF_THE_VIEW or (reason.code == "status" and reason.cause < "500"):
-            self._note_refusal(url, looks, reason)
+            self._note_refusal(url, looks, template, reason)
 
-    def _note_refusal(self, url: Url, looks: Looks, reason: Reason) -> None:
+    def _note_refusal(self, url: Url, looks: Looks, template: str, reason: Reason) -> None:
         address, has_session = url
         if (fit_at := self._fit_at.get(address)) and time.monotonic() < fit_at + FIT_FOR_S:
             return
         earlier = self._refused.get(url)
         # A page that was missing says nothing of the one that has been published there.
         alike = earlier if earlier and earlier.looks == looks else None
-        self._refused[url] = _one_more(alike, REFUSALS_FOR_URL, reason, looks)
+        self._refused[url] = _one_more(alike, REFUSALS_FOR_URL, reason, looks, template)
         if not (earlier or has_session or reason.code == "status" or self._has_fit_page):
             self._whole = _one_more(self._whole, URLS_FOR_VIEW, reason, looks)
 
@@ -100,13 +103,15 @@ class ViewRecord:
 
 
 class Passing:
-    """A request that passes the cache by. It counts as a miss. Without `refusals`, its view has `never_cache`."""
+    """A request that passes the cache by. Without `refusals`, its view has `never_cache`."""
 
-    __slots__ = ("_began_s", "_record", "_refusals", "_tally", "_url")
+    __slots__ = ("_began_s", "_engine", "_match", "_record", "_refusals", "_url")
 
-    def __init__(self, tally: Tally, record: ViewRecord, url: Url, refusals: Refusals | None) -> None:
-        self._tally, self._record, self._url, self._refusals = tally, record, url, refusals
-        self._began_s = time.perf_counter()
+    def __init__(
+        self, engine: Engine, match: ResolverMatch, record: ViewRecord, url: Url, refusals: Refusals | None
+    ) -> None:
+        self._record, self._url, self._refusals = record, url, refusals
+        self._engine, self._match, self._began_s = engine, match, time.perf_counter()
 
     def finish(self, response: Any) -> Any:
         """Gives the view's response, to be sent."""
@@ -114,10 +119,12 @@ class Passing:
         if self._refusals and self._refusals.looks != looks_of(response):
             self._record.forget(self._url)
             reason = next(freshness.refusals(response), None)
-        self._tally.note_misses(1)
-        self._tally.note_load(time.perf_counter() - self._began_s)
+        template = self._refusals.template if self._refusals else ""
+        tally = self._engine.count_call("view", row_name(self._match, response, template))
+        tally.note_no_hit(reason)
+        tally.note_load(time.perf_counter() - self._began_s, reason)
         if reason:
-            self._tally.note_unstored(reason)
+            tally.note_unstored(reason)
         return status.report(response, "fwd=bypass", reason)
 
 
@@ -142,7 +149,7 @@ def _is_never_caches_wrapper(function: object) -> bool:
     return getattr(function, "__code__", None) in _NEVER_CACHES_WRAPPERS
 
 
-def _one_more(earlier: Refusals | None, most: int, reason: Reason, looks: Looks) -> Refusals:
+def _one_more(earlier: Refusals | None, most: int, reason: Reason, looks: Looks, template: str = "") -> Refusals:
     credit = earlier.credit if earlier else Credit(most, hit_earns=most)
     credit.spend()
-    return Refusals(credit, reason, looks)
+    return Refusals(credit, reason, looks, template)

@@ -33,6 +33,7 @@ from .keys import vary_names
 from .page_request import PageRequest
 from .request.reads import CONDITIONS
 from .request.view_attributes import ViewAttributes
+from .row_names import row_name
 
 # The view's answer, not its failure: an old copy must not be served in its place.
 _CLIENT_ERRORS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
@@ -55,6 +56,18 @@ class Render:
         self._attributes = ViewAttributes(asked.request)
         self._is_decided = False  # Whether the load has been given its page, its refusal or its error.
         self._began_s = time.monotonic()
+        self._match = getattr(asked.request, "resolver_match", None)
+        self._row = row_name(self._match)  # The response may lead to another.
+
+    @property
+    def first_template(self) -> str:
+        return self.conduct.first_template if self.conduct else ""
+
+    def _decide(self) -> None:
+        """The load is about to be given its page, its refusal or its error. So its row is known."""
+        self._is_decided = True
+        self._tally = self._asked.address.engine.count_call("view", self._row)
+        self._pending.count_in(self._tally)
 
     # Running the view.
 
@@ -134,6 +147,7 @@ class Render:
         if not hasattr(response, "streaming"):  # Django will say that the view returned no response.
             yield from self._give_up(Reason("failed"))
             return response
+        self._row = row_name(self._match, response, self.first_template)
         validators.trust_those_compared(response, asked.visitor.reads.comparisons)
         if self.clock.lives_s and "clock" not in asked.options.allow:
             self.clock.shorten(self.scope.deadline)
@@ -165,10 +179,11 @@ class Render:
             else None
         )
         page = yield from preparing.page_of(asked, response, self.scope, self.holes.by_marker, timeout_ms)
-        page = page._replace(request_attributes=self._attributes.take())
+        row = "" if self._row == row_name(self._match) else self._row
+        page = page._replace(request_attributes=self._attributes.take(), row=row)
         covered, cookies_read = {*page.vary, *vary_names(response.get("Vary", ""))}, asked.visitor.cookies_read()
         listing = yield from asked.address.listing(page.vary)
-        self._is_decided = True
+        self._decide()
         yield from self._pending.finish(Timed(page.to_store(), timeout_ms), listing)
         stored_page.limit_for_browsers(response, page)
         try:
@@ -251,7 +266,7 @@ class Render:
     def _give_up(self, *reasons: Reason) -> Steps[None]:
         """The scope keeps every reason. The first is the one that is reported."""
         if not self._is_decided:
-            self._is_decided = True
+            self._decide()
             for reason in reasons:
                 self.scope.refuse(reason)
             yield from self._pending.give_up(reasons[0])
@@ -263,7 +278,7 @@ class Render:
         if isinstance(error, _CLIENT_ERRORS) or getattr(error, "status_code", 500) in range(400, 500):
             yield from self._give_up(reason)
         elif not self._is_decided:
-            self._is_decided = True
+            self._decide()
             self._tell(reason)
             page: stored_page.Page = yield from self._pending.fail(error)
             if (yield from self._asked.visitor.has_variant(page.vary, page.variant)):
@@ -281,7 +296,7 @@ class Render:
         life_ms: int | None = None,
     ) -> None:
         """Report what became of the render. If it came so far, the page varies on `items` and lasts `life_ms`."""
-        visitor, tally = self._asked.visitor, self._asked.tally
+        visitor, tally = self._asked.visitor, self._tally
         if self.on_outcome:
             # A write explains a difference, so such a render says no more against its view than a first one does.
             is_explained = reason == stability.CHANGED and self._pending.follows_write

@@ -81,7 +81,7 @@ class WholeSite:
         # `explain` and `assert_hit` ask what a render would meet now.
         if (refusals or record.has_never_cache) and not status.listener.get():
             if engine := engine_for_feature(options.alias):
-                vars(request)[_PASSAGE] = Passing(engine.count_call("view", match.view_name), record, url, refusals)
+                vars(request)[_PASSAGE] = Passing(engine, match, record, url, refusals)
             return None
         get_response = functools.partial(self._middleware.get_response, request)
         call = ViewCall(request, args, kwargs, Either(get_response, get_response), is_by_middleware=True)
@@ -184,7 +184,8 @@ class _Passage:
         self._watching.close()
         if isinstance(self._miss, Render):
             looks = refused_views.looks_of(response)
-            self._miss.on_outcome = functools.partial(self._record.note_render, self._url, looks)
+            template = self._miss.first_template
+            self._miss.on_outcome = functools.partial(self._record.note_render, self._url, looks, template)
             return (yield from self._finish(self._miss, response))
         return self._miss.finish(response)
 

@@ -34,8 +34,7 @@ INTERVAL_S = 5.0
 IDLE_INTERVAL_S = 60.0  # A process with nothing new still reports this often, to show that it is alive.
 NOTES_LAST_S = 3600.0  # Then a process forgets those that it has sent, to make room for what happens now.
 MOST_INCREMENTS = 1000  # In one script, during which Redis does nothing else.
-_ADVISING = ("hits", "misses", "stores", "verified", Topic.NOT_STORED.value, Topic.INVALIDATED.value)
-_CHARTED = ("hit", "miss", "load")
+_ADVISING = ("hits", "misses", "stores", Topic.NOT_STORED.value, Topic.INVALIDATED.value)
 
 
 def tracking_of(options: Options) -> str:
@@ -124,15 +123,14 @@ class Reporter:
                     return  # They go with the next report.
                 self._counts, self._microseconds, self._reported = counts, microseconds, (time.monotonic(), state)
             _may_have_arrived(lambda: self._blame.report(self.key + b":writes"))
-            self._report_figures(counts)
+            self._report_figures()
 
     @contextmanager
     def leaving_out(self) -> Iterator[None]:
         """What the process counts in this block is never reported."""
 
         def totals() -> tuple[dict[Any, int], ...]:
-            counts = self._events.counts.copy()
-            return counts, self._microseconds_now(), self._figures_now(counts)
+            return self._events.counts.copy(), self._microseconds_now(), self._figures_now()
 
         with self._lock:
             before, cases = totals(), self._endings.cases
@@ -149,14 +147,14 @@ class Reporter:
     def _microseconds_now(self) -> dict[str, int]:
         return {name: int(seconds * 1e6) for name, seconds in self._events.seconds.copy().items()}
 
-    def _figures_now(self, counts: dict[str, int]) -> dict[tuple[str, str], int]:
-        now = {("", event): counts[event] for event in _CHARTED}
+    def _figures_now(self) -> dict[tuple[str, str], int]:
+        now: dict[tuple[str, str], int] = {}
         for tally in self._tallies.by_name.copy().values():
             now.update(_fields_of(tally))
         return now
 
-    def _report_figures(self, counts: dict[str, int]) -> None:
-        now = self._figures_now(counts)
+    def _report_figures(self) -> None:
+        now = self._figures_now()
         growth = [(*field, total - self._figures.get(field, 0)) for field, total in now.items()]
         increments = [increment for increment in growth if increment[2]]
         for start in range(0, len(increments), MOST_INCREMENTS):
@@ -172,7 +170,7 @@ class Reporter:
         return figures.add(self._executor, self.figures_key, increments)
 
     def _add_lately(self, increments: list[figures.Increment]) -> Steps[None]:
-        advising = [(name, field, by, "") for name, field, by in increments if name and field.startswith(_ADVISING)]
+        advising = [(name, field, by, "") for name, field, by in increments if field.startswith(_ADVISING)]
         return lately.add(self._executor, self.lately_key, advising + self._blame.take_latest())
 
     def _forget_notes(self) -> None:
@@ -198,10 +196,11 @@ def _may_have_arrived(send: Callable[[], Steps[None]]) -> bool:
 def _fields_of(tally: Tally) -> Iterator[tuple[tuple[str, str], int]]:
     for (topic, subject, detail), count in tally.notes.copy().items():
         yield (tally.name, f"{topic.value}\t{subject}\t{detail}"), count
-    for number in ("misses", "loads", "stores", "size", "verified", "rechecked"):
+    for number in ("misses", "loads", "stores", "size", "verified", "rechecked", "uncached"):
         yield (tally.name, number), getattr(tally, number)
     yield (tally.name, "load_us"), int(tally.load_s * 1e6)
-    yield (tally.name, "hits"), tally.calls - tally.misses
+    yield (tally.name, "reloaded"), tally.reloaded
+    yield (tally.name, "hits"), tally.calls - tally.misses - tally.uncached
 
 
 def _growth(now: dict[str, int], before: dict[str, int]) -> dict[str, int]:

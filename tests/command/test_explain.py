@@ -158,7 +158,7 @@ def test_names_gives_the_table_the_details_and_the_history(backend):
         function()
     cached(name="other")(lambda: 1)()
     assert "Invalidated mostly by model auth.Group." in resicache("names")
-    assert "There are 1 more" in resicache("names", "--limit", "1")
+    assert "1 more not shown" in resicache("names", "--limit", "1")
     details = resicache("names", "GROUPS")
     assert "model auth.Group, 2 times" in details
     assert "other" not in details

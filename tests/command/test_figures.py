@@ -145,7 +145,7 @@ def line(function, offset):
         (with_cookie, "Not stored: sets the cookie `history`. Set it"),
         (writing, "Not stored: writes to the table `auth_group`."),
         (throttled, f"Not stored: writes to a cache, at `{line(throttled, 1)}`."),
-        (lambda request: HttpResponse(status=404), "Not stored: answers 404."),
+        (lambda request: HttpResponse(status=503), "Not stored: answers 503."),
         (lambda request: str(dict(request.headers)), f"Not stored: `{__name__}` reads all of the headers"),
     ],
 )
@@ -237,7 +237,7 @@ def test_names_and_notes_are_bounded_in_redis_and_old_days_go(backend, server, m
     server.client.hset(key, "1\tview old\thits", 5)
     notes = [("view a", f"varies\t{number}\t", 1) for number in range(50)]
     run(stored_figures.add(runtime.topology, key, [*notes, *((f"view {number}", "misses", 1) for number in range(50))]))
-    assert server.client.hlen(key) == 20
+    assert server.client.hlen(key) == 20 + 1  # This minute's misses, which are added beyond the limit.
     assert len(run(stored_figures.read(runtime.topology, key)).by_name) == 11
 
 

@@ -38,10 +38,10 @@ def listed(response):
 def test_the_overview_has_the_traffic_the_health_and_the_doctors_findings(backend, client, editor):
     for _ in range(4):
         client.get("/shelf/")
-    for period in ("hour", "day"):
+    for period, words in (("hour", "the last hour"), ("", "today and yesterday")):
         response = editor.get(ROOT, {"period": period})
         assert "Hit rate 75% of 4 reads" in text(response)
-        assert f"Hit rate over the last {period}: 75%" in response.text
+        assert f"Hit rate over {words}: 75%" in response.text
     for expected in ("Breakers All closed", "Journal Empty", "Nothing pending", "with no limit", "checks passed"):
         assert expected in text(response)
 

@@ -19,7 +19,8 @@ def note_failure(progress: Progress, states: Sequence[KeyState], error: Exceptio
     if not progress.plan.mirrors_database and (page := counted_page()):
         page.refuse(progress.reason)  # The view may catch the error, and then no timeout bounds what it shows.
     if tally := progress.plan.tally:
-        _note_misses(tally, states)
+        for state in states:
+            _note_caller(progress, tally, state, progress.reason)
         tally.note_unstored(progress.reason, len(states))
 
 
@@ -27,27 +28,32 @@ def note_load(progress: Progress, states: Sequence[KeyState], scope: Scope, load
     """After the commit, if there was one."""
     if not (tally := progress.plan.tally):
         return
-    _note_misses(tally, states)
-    tally.note_load(loaded.seconds, len(states))
     endings, call_s = progress.services.endings, time.monotonic() - progress.began
     for state in states:
         if ended := progress.invalidated_by.pop(state.key, None):
             endings.note_miss(tally, state.key, ended, math.inf, call_s)
+        reason = None
         if state.stored_size:
             endings.note_stored(state.key, call_s)
             tally.note_stored(state.stored_size)
         else:
-            progress.reason = why_not_stored(progress, state, scope, loaded.results)
-            tally.note_unstored(progress.reason)
+            reason = progress.reason = why_not_stored(progress, state, scope, loaded.results)
+            tally.note_unstored(reason)
+        _note_caller(progress, tally, state, reason)
+        tally.note_load(loaded.seconds / len(states), reason)
     if progress.stored:
         tally.note_tags(Topic.DEPENDS, [*progress.plan.tags_by_key[states[0].key], *scope.tokens.copy()])
         for fact in scope.facts.read.copy():
             tally.note(Topic.VARIES, fact_item(fact))
 
 
-def _note_misses(tally: Tally, states: Sequence[KeyState]) -> None:
-    waited_for = sum(not state.in_background for state in states)  # The callers of the others have had their hit.
-    tally.note_misses(waited_for, verified=sum(state.verifies for state in states))
+def _note_caller(progress: Progress, tally: Tally, state: KeyState, reason: Reason | None) -> None:
+    if state.in_background or not progress.plan.is_read:
+        return  # Nobody asked for this load's value.
+    if state.still_good:
+        tally.note_reload(verifies=state.verifies)
+    else:
+        tally.note_no_hit(reason)
 
 
 def fact_item(fact: bytes) -> str:

@@ -262,6 +262,7 @@ class Plan:
     tally: Tally | None = None
     mirrors_database: bool = False  # Its entries are rows or queries' results, which may never be even a second old.
     is_reloaded_by_writer: bool = False  # A write's own process loads it again just after the commit.
+    is_read: bool = True  # False for that load of the writer's, which is neither a hit nor a miss.
     may_be_counter: bool = False  # The site chose its key, and may go on to `incr` it.
     budget: Budget | None = None
 

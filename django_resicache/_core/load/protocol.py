@@ -45,7 +45,9 @@ class Fetch(Progress):
         """`already_read` stands in for the first read, if the caller has made it."""
         states = [KeyState(key, stores=self._stores(key)) for key in self.plan.tags_by_key]
         entries = yield from self.read(states, already_read)
-        self.count_reads(hits=len(entries))
+        may_be_rechecked = not entries and self.invalidated_by and self.plan.loader.rechecker
+        if not may_be_rechecked:
+            self.count_reads(hits=len(entries))
         if entries:
             yield from self._take_hits(states, entries)
         missing = [state for state in states if state.key not in entries]
@@ -67,7 +69,11 @@ class Fetch(Progress):
             for state in missing:
                 if state.stores and not state.seen and not (yield from self.plan.budget.admits(state.key)):
                     state.stores, state.lacks_room = False, True
-        return (yield from self.resolve(states))
+        try:
+            return (yield from self.resolve(states))
+        finally:
+            if may_be_rechecked:  # Only now is it known whether the read was a hit.
+                self.count_reads(hits=int(self.is_rechecked))
 
     def refresh(self) -> Steps[dict[bytes, Any]]:
         """Load now, without waiting for anybody. The caller has just deleted the keys."""

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+LARGEST_PAGE_MIB = 4  # Redis does nothing else while it sends a value.
+
 
 class Reason(NamedTuple):
     code: str  # One of WORDING's.
@@ -69,7 +71,7 @@ WORDING: dict[str, tuple[str, str, str]] = {
     "cache-control": ("asks not to be cached", "sends `Cache-Control: {}`", ""),
     "status": ("does not answer 200", "answers {}", ""),
     "streaming": ("streams its response", "", ""),
-    "too-large": ("is too large", "", ""),
+    "too-large": (f"is too large: the limit is {LARGEST_PAGE_MIB} MiB", "", "Split it into smaller pages."),
     "budget": (
         "finds PAGE_BUDGET spent",
         "",
@@ -141,6 +143,19 @@ LACKS_A_TOKEN = frozenset(
     {"budget", "busy", "context", "marked", "outage", "overtaken", "protect-off", "recursion", "restart", "timeout"}
     | {"refused", "too-many", "unknown-source", "untracked"}
 )
+
+# Nobody wants such a response cached, as with the admin's pages, a file or a redirect.
+_ON_PURPOSE = frozenset(
+    {"body", "cache-control", "cache-page", "method", "no-template", "preview", "streaming", "timeout"}
+)
+_CLIENT_ERRORS = frozenset(("BadRequest", "Http404", "NotFound", "PermissionDenied", "Resolver404"))
+
+
+def is_on_purpose(reason: Reason) -> bool:
+    """Whether the call is never meant to be cached. It is then neither a hit nor a miss."""
+    if reason.code == "status":
+        return reason.cause < "500"
+    return reason.code in _ON_PURPOSE or (reason.code == "failed" and reason.cause in _CLIENT_ERRORS)
 
 
 def wording(reason: Reason) -> str:

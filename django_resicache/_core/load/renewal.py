@@ -105,7 +105,6 @@ def _commit(progress: Progress, state: KeyState, fill: Fill, entry: Entry) -> St
     progress.services.hints.note(state.key, entry.tokens, plan.tags_by_key[state.key])
     progress.services.endings.note_stored(state.key, time.monotonic() - progress.began)
     progress.events.emit("rechecked", state.key)
-    if plan.tally:
-        plan.tally.note_recheck()
+    progress.is_rechecked = True
     progress.answer_from(state, entry)
     return True

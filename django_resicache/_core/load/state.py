@@ -64,6 +64,7 @@ class Progress:
         self.holder = b""  # This call's id in the leases that it claims.
         self.offline = False  # Redis has failed this call, which does not wait for it a second time.
         self.stored = False  # Its own result was accepted.
+        self.is_rechecked = False  # Its entry had been invalidated, and was renewed without a load.
         self.follows_write = False  # A write came between its load and this process's previous one of that key.
         self.values: dict[bytes, Any] = {}
         self.versions: dict[bytes, bytes] = {}  # Of the answers that are stored, as `version_of` gives them.
@@ -120,8 +121,9 @@ class Progress:
         return self.plan.accept is None or self.plan.accept(entry)
 
     def count_reads(self, hits: int) -> None:
-        self.events.emit("hit", count=hits)
-        self.events.emit("miss", count=len(self.plan.tags_by_key) - hits)
+        if self.plan.is_read:
+            self.events.emit("hit", count=hits)
+            self.events.emit("miss", count=len(self.plan.tags_by_key) - hits)
 
     def answer(self, state: KeyState, value: Any, *, absent: bool = False) -> None:
         if not absent:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from enum import Enum
 
-from .reasons import Reason
+from .reasons import Reason, is_on_purpose
 
 MOST_NAMES = 500
 MOST_NOTES = 40  # Of each topic, for one name, until the reporter makes room.
@@ -31,7 +31,10 @@ Note = tuple[Topic, str, str]
 
 
 class Tally:
-    """Threads add to it without a lock: a lost count does no harm. Every call that is no miss is a hit."""
+    """Each call is a miss, or is never cached on purpose, or else is a hit.
+
+    Threads add to it without a lock: a lost count does no harm.
+    """
 
     __slots__ = (
         "_room",
@@ -43,14 +46,18 @@ class Tally:
         "name",
         "notes",
         "rechecked",
+        "reloaded",
         "size",
         "stores",
+        "uncached",
         "verified",
     )
 
     def __init__(self, name: str, source_of: Callable[[bytes], str]) -> None:
         self.name, self._source_of = name, source_of
         self.calls = self.misses = self.loads = self.stores = self.size = self.verified = self.rechecked = 0
+        self.uncached = 0  # Calls that are never cached on purpose.
+        self.reloaded = 0  # Hits that waited for a load all the same, and so saved no time.
         self.load_s = 0.0
         self.notes: dict[Note, int] = {}
         self._room = dict.fromkeys(Topic, MOST_NOTES)
@@ -61,23 +68,32 @@ class Tally:
     def note_calls(self, count: int) -> None:
         self.calls += count
 
-    def note_misses(self, count: int, *, verified: int = 0) -> None:
-        """`verified` says how many of the loads were made for `VERIFY`."""
-        self.misses += count
-        self.verified += verified
+    def note_no_hit(self, reason: Reason | None) -> None:
+        """A call found no value. `reason` says why it stored none either."""
+        if reason and is_on_purpose(reason):
+            self.uncached += 1
+        else:
+            self.misses += 1
+
+    def note_reload(self, *, verifies: bool) -> None:
+        """A call found a good value, and loaded it again: early, or for `VERIFY`."""
+        self.reloaded += 1
+        self.verified += verifies
 
     def note_bypass(self, reason: Reason) -> None:
-        """A call went past the cache, so it is a miss that stores nothing."""
-        self.note_misses(1)
+        """A call went past the cache, so it found nothing and stored nothing."""
+        self.note_no_hit(reason)
         self.note_unstored(reason)
 
     def note_recheck(self) -> None:
         """One of the hits was on an invalidated page, whose queries still gave the same rows."""
         self.rechecked += 1
 
-    def note_load(self, seconds: float, count: int = 1) -> None:
-        self.loads += count
-        self.load_s += seconds
+    def note_load(self, seconds: float, reason: Reason | None) -> None:
+        """The time of a 404, for example, says nothing about what a hit saves, so it is left out."""
+        if not (reason and is_on_purpose(reason)):
+            self.loads += 1
+            self.load_s += seconds
 
     def note_stored(self, size: int) -> None:
         self.stores += 1

@@ -49,6 +49,7 @@ class Entries:
         self._place = Place.of(self.connection)
         self.names = RowNames(table, engine, self._place)
         self.loaded = 0  # How many rows its bulk loads have asked the database for.
+        self.is_read = True  # False while rows are only being cached, which counts as neither hits nor misses.
         self.offline = False  # Redis has failed `rows`, and the call should not wait for it again.
 
     def row(self, text: str, pk: Any) -> Row | None:
@@ -67,6 +68,8 @@ class Entries:
     def _request(self, keys: Sequence[str], loader: Callable[..., Any], mirror: Mirror, **more: Any) -> LoadRequest:
         # A row's own tags are all that it depends on, and all that a load around it needs.
         timeout, policy = self._settings.timeout, self._settings.policy
+        if not self.is_read:
+            mirror = mirror._replace(is_read=False)
         return LoadRequest(keys, loader, timeout, policy=policy, track=False, mirror=mirror, **more)
 
     def _request_for_one(self, text: str, pk: Any, extra_read: Command | None) -> LoadRequest:
@@ -120,7 +123,7 @@ class Entries:
         return row
 
     def _count(self, entries: int) -> Tally:
-        return self.engine.count_call("model", self.table.label, entries)
+        return self.engine.count_call("model", self.table.label, entries if self.is_read else 0)
 
     def _difference(self, old: Row | None, new: Row | None) -> str | None:
         """A write-behind row ends with its batch's number, which moves with any row's flush. That is left out."""

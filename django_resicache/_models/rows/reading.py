@@ -121,6 +121,7 @@ class Reader:
         """Cache the rows with these primary keys, which have been prepared."""
         if self._direct or not self._engine.protects:
             return
+        self._entries.is_read = False
         remaining = iter({text_of(pk): pk for pk in pks}.items())
         while not self._entries.offline and (batch := dict(islice(remaining, ROWS_PER_BATCH))):
             self._entries.rows(batch)

@@ -12,7 +12,7 @@ from django_resicache._core import parsing
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._ops.operations import figures, health, servers, stats
 from django_resicache._ops.operations.figures import Named
-from django_resicache._ops.operations.wording import duration
+from django_resicache._ops.operations.wording import counted, duration
 
 from .entry_reports import size
 from .terminal import NARROW, NOT_FOUND, Invocation
@@ -52,7 +52,7 @@ def run(session: Invocation, *, name: str | None, limit: int | None, **_: Any) -
     else:
         _show_table(session, shown)
     if len(shown) < len(matching):
-        session.say(f"There are {len(matching) - len(shown)} more. Use --limit or --json.")
+        session.say(f"{len(matching) - len(shown)} more not shown. Use --limit or --json.")
 
 
 def _with_dates_as_text(fields: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _cells(one: Named) -> dict[str, object]:
 
 def _details(one: Named) -> Iterator[tuple[str, str]]:
     for refusal in one.not_stored:
-        yield "Not stored", f"{refusal.count:,} times: {refusal.text}. {refusal.remedy}".strip()
+        yield "Not stored", f"{counted(refusal.count, 'time')}: {refusal.text}. {refusal.remedy}".strip()
     for variation in one.varies_on:
         yield "Varies on", f"{variation.item}, read at {variation.read_at}" if variation.read_at else variation.item
     for label in one.depends_on:
@@ -90,8 +90,12 @@ def _details(one: Named) -> Iterator[tuple[str, str]]:
     for source in one.invalidated_by:
         row = f" by the row {source.row}" if source.row else ""
         latest = f", last{row} at {source.written_at:%Y-%m-%d %H:%M:%S} UTC" if source.written_at else ""
-        yield "Invalidated by", f"{source.label}, {source.count:,} times{latest}"
+        yield "Invalidated by", f"{source.label}, {counted(source.count, 'time')}{latest}"
+    if one.uncached:
+        yield "Never cached", f"{counted(one.uncached, 'call')}, on purpose"
+    if one.rechecked:
+        yield "Re-checked", counted(one.rechecked, "hit")
     if one.verified:
-        yield "Verified", f"{one.verified:,} hits"
+        yield "Verified", counted(one.verified, "hit")
     for place in one.changed:
-        yield "Changed unseen", f"at {place.label}, {place.count:,} times"
+        yield "Changed unseen", f"at {place.label}, {counted(place.count, 'time')}"

@@ -21,6 +21,7 @@ from django_resicache._ops.operations.stats import Stats
 from django_resicache._ops.operations.wording import duration
 from django_resicache._runtime.reporter import INTERVAL_S
 
+from .headline import Headline
 from .terminal import NARROW, Invocation, plain
 
 _ALWAYS = ("hit", "miss", "load", "merged", "fill_refused", "fallback")
@@ -41,15 +42,15 @@ def run(session: Invocation, *, watch: float | None, reset: bool, **_: Any) -> N
     if watch is not None:
         _watch(session, interval_s=watch)
         return
-    now, redis = _collect(session)
+    now, redis, headline = _collect(session)
     if session.as_json:
-        session.json(_as_json(now, redis))
+        session.json(_as_json(now, redis) | headline.as_json())
     else:
-        session.show(_render(session, now, redis, before=None))
+        session.show(_render(session, now, redis, headline, before=None))
 
 
-def _collect(session: Invocation) -> tuple[Stats, Health]:
-    return stats.collect(session.keyspace), health.of(servers.probe(session.keyspace))
+def _collect(session: Invocation) -> tuple[Stats, Health, Headline]:
+    return stats.collect(session.keyspace), health.of(servers.probe(session.keyspace)), Headline(session.keyspace)
 
 
 def _watch(session: Invocation, interval_s: float) -> None:
@@ -60,7 +61,7 @@ def _watch(session: Invocation, interval_s: float) -> None:
             show = partial(stack.enter_context(Live(console=session.console, auto_refresh=False)).update, refresh=True)
         while True:
             try:
-                now, redis = _collect(session)
+                now, redis, headline = _collect(session)
             except RedisError as error:  # People watch during an incident, so keep going.
                 if session.as_json:
                     session.json({"error": str(error)}, indent=None)
@@ -68,9 +69,9 @@ def _watch(session: Invocation, interval_s: float) -> None:
                     show(plain(f"Redis failed: {error}", "red"))
             else:
                 if session.as_json:
-                    session.json(_as_json(now, redis), indent=None)
+                    session.json(_as_json(now, redis) | headline.as_json(), indent=None)
                 else:
-                    show(_render(session, now, redis, before))
+                    show(_render(session, now, redis, headline, before))
                 before = now
             time.sleep(interval_s)
 
@@ -113,7 +114,7 @@ def _rate(event: str, now: Stats, before: Stats | None) -> str | None:
     return f"{count / period_s:,.1f}" if period_s >= shortest_s else None
 
 
-def _render(session: Invocation, now: Stats, redis: Health, before: Stats | None) -> Group:
+def _render(session: Invocation, now: Stats, redis: Health, headline: Headline, before: Stats | None) -> Group:
     counts, means = now.events, now.mean_s
 
     def table(kind: str, mean: str, names: list[str]) -> Table:
@@ -127,7 +128,7 @@ def _render(session: Invocation, now: Stats, redis: Health, before: Stats | None
 
     shown = [name for name in CATALOGUE if counts[name] or name in _ALWAYS]
     tasks = [name for name in shown if name.startswith("task_")]
-    hit_rate = "no reads" if now.hit_rate is None else f"hit rate {now.hit_rate:.1%}"
+    hit_rate = "no keys read" if now.hit_rate is None else f"{now.hit_rate:.1%} of all keys read were found"
     summary = (
         f'Cache "{session.keyspace.alias}" over {duration(now.period_s)}: {hit_rate}; processes {now.reporting}, '
         f"open breakers {now.open_breakers}, journal depth {now.journal_depth}."
@@ -135,6 +136,7 @@ def _render(session: Invocation, now: Stats, redis: Health, before: Stats | None
     parts: list[RenderableType] = [
         plain(f"{redis.summary} {health.age_of_figures(now.age_s)}", "green" if redis.is_storing else "red"),
         *(plain(f"{fault.text} {fault.remedy}", "red") for fault in redis.faults),
+        *map(plain, headline.lines()),
         plain(summary),
         table("Event", "Mean time", [name for name in shown if name not in tasks]),
     ]

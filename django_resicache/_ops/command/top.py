@@ -5,7 +5,7 @@ from typing import Any
 
 from django_resicache._core import parsing
 from django_resicache._ops.operations import memory
-from django_resicache._ops.operations.wording import duration
+from django_resicache._ops.operations.wording import counted, duration
 
 from .entry_reports import size
 from .terminal import Invocation
@@ -25,7 +25,7 @@ def run(session: Invocation, *, pattern: str | None, all: bool, depth: int, limi
     if session.as_json:
         session.json(_as_json(usage))
         return
-    session.say(f"{usage.keys:,} keys use {size(usage.size_bytes)}.")
+    session.say(f"{counted(usage.keys, 'key uses', 'keys use')} {size(usage.size_bytes)}.")
     if usage.keys:
         groups = [(group.name, f"{group.keys:,}", size(group.size_bytes), _ttls(group)) for group in usage.groups]
         session.show(session.table(["Group", "Keys", "Memory", "TTLs"], groups, wrap=("Group", "TTLs")))

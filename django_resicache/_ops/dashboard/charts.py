@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.utils import timezone
+from django.utils.formats import date_format
 
 from django_resicache._ops.operations.figures import Point
+from django_resicache._ops.operations.totals import Total
+from django_resicache._ops.operations.wording import counted
 
 from . import formats
 
@@ -37,12 +40,21 @@ class Chart:
         return [self.bars[0].time, self.bars[len(self.bars) // 2].time, "now"]
 
 
-def of_points(points: Sequence[Point], *, since: datetime) -> list[Chart]:
-    """Steps from before counting began are left out, so that a new site's first minutes are large enough to read."""
+def of_points(points: Sequence[Point], *, since: datetime, whole: Total | None = None) -> list[Chart]:
+    """Steps from before counting began are left out, so that a new site's first minutes are large enough to read.
+
+    `whole` is the sum of the rows, if the points cover their whole period. It is then the headline.
+    """
     points = points[-max(FEWEST_STEPS, 1 + sum(point.start > since for point in points)) :]
     hits, misses = sum(point.hits for point in points), sum(point.misses for point in points)
     loads, saved_s = [point.loads for point in points], [point.saved_s for point in points]
-    times = [clock_time(point.start) for point in points]
+    all_loads, all_saved_s = sum(loads), sum(saved_s)
+    if whole:
+        hits, misses, all_loads, all_saved_s = whole.hits, whole.misses, whole.loads, whole.saved_s
+    has_days = points[-1].start - points[0].start > timedelta(hours=23)
+    times = [f"{timezone.localtime(point.start):%a %H:%M}" if has_days else clock_time(point.start) for point in points]
+    period = f"since {date_format(timezone.localtime(since), 'j M, H:i')}" if whole else "in the last hour"
+    of_loads = "render or call" if all_loads == 1 else "renders and calls"
     return [
         _chart(
             "Hit rate",
@@ -50,11 +62,11 @@ def of_points(points: Sequence[Point], *, since: datetime) -> list[Chart]:
             [_hit_rate(point.hits, point.misses) for point in points],
             formats.share,
             total=_hit_rate(hits, misses),
-            remark=f"of {hits + misses:,} reads",
+            remark=f"of {counted(hits + misses, 'read')} {period}",
             top=1,
         ),
-        _chart("Loads", times, loads, formats.count, total=sum(loads), remark="renders and calls", top=max(loads)),
-        _chart("Time saved", times, saved_s, formats.duration, total=sum(saved_s), remark="by hits", top=max(saved_s)),
+        _chart("Loads", times, loads, formats.count, total=all_loads, remark=of_loads, top=max(loads)),
+        _chart("Time saved", times, saved_s, formats.duration, total=all_saved_s, remark="by hits", top=max(saved_s)),
     ]
 
 
@@ -63,6 +75,7 @@ def clock_time(moment: datetime) -> str:
 
 
 def _hit_rate(hits: int, misses: int) -> float | None:
+    hits = max(0, hits)  # A call is counted before it turns out to be a miss, which may be in the next step.
     return hits / (hits + misses) if hits + misses else None
 
 

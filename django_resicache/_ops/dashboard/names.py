@@ -5,6 +5,7 @@ from collections.abc import Callable
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 
+from django_resicache._ops.operations import totals
 from django_resicache._ops.operations.advice import WORKING_WELL
 from django_resicache._ops.operations.figures import Named
 from django_resicache._ops.operations.health import NO_ADVICE
@@ -21,6 +22,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Named], str | float]]] = {
     "hit_rate": ("Hit rate", lambda one: one.hit_rate or 0),
     "hits": ("Hits", lambda one: one.hits),
     "misses": ("Misses", lambda one: one.misses),
+    "uncached": ("Never cached", lambda one: one.uncached),
     "load": ("Mean load", lambda one: one.mean_load_s or 0),
     "size": ("Mean size", lambda one: one.mean_size or 0),
     "saved": ("Saved", lambda one: one.saved_s),
@@ -41,6 +43,8 @@ def row(visit: Visit, one: Named) -> dict[str, object]:
         "hit_width": formats.bar_width(one.hit_rate),
         "hits": formats.count(one.hits),
         "misses": formats.count(one.misses),
+        "uncached": formats.count(one.uncached),
+        "rechecked": formats.count(one.rechecked),
         "load": formats.duration(one.mean_load_s),
         "size": formats.size(one.mean_size),
         "saved": formats.duration(one.saved_s),
@@ -102,6 +106,8 @@ def show_one(visit: Visit) -> HttpResponse:
         figures=figures,
         one=one,
         row=row(visit, one),
+        short_lives=totals.short_lives(one),
+        varies_on=[each for each in one.varies_on if not totals.is_clock(each)],
         refusals=[(formats.sentence(each.text), each.remedy, formats.count(each.count)) for each in one.not_stored],
         invalidations=[
             (each, formats.count(each.count), formats.bar_width(each.count / one.invalidated_by[0].count))

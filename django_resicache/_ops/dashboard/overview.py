@@ -7,8 +7,10 @@ from django.http import HttpResponse
 from django_resicache._core.events import CATALOGUE
 from django_resicache._ops.operations import doctor, outbox, stats
 from django_resicache._ops.operations.servers import ServerState
+from django_resicache._ops.operations.totals import of_rows
+from django_resicache._ops.operations.wording import counted
 
-from . import charts, formats, names
+from . import charts, formats, names, summary
 from .visit import Visit
 
 MOST_LEADERS = 5
@@ -25,27 +27,32 @@ class Reading(NamedTuple):
 
 
 def show(visit: Visit) -> HttpResponse:
-    is_day = visit.request.GET.get("period") == "day"
+    is_hour = visit.request.GET.get("period") == "hour"
     figures, totals = visit.figures(), _totals(visit)
     findings = visit.attempt(lambda: doctor.glance(visit.keyspace, visit.servers)) or []
     findings.sort(key=lambda finding: _URGENCY.index(finding.status))
     context: dict[str, object] = {}
     if figures:
-        drawn = charts.of_points(figures.last_day if is_day else figures.last_hour, since=figures.since)
+        if is_hour:
+            drawn = charts.of_points(figures.last_hour, since=figures.since)
+        else:
+            drawn = charts.of_points(figures.since_start, since=figures.since, whole=of_rows(figures.names))
+        were_read = [one for one in figures.names if one.hits or one.misses]
         # A wrong value matters more than any time.
-        leaders = sorted(figures.names, key=lambda one: not one.changed)[:MOST_LEADERS]
+        leaders = sorted(were_read, key=lambda one: not one.changed)[:MOST_LEADERS]
         context = {
             "charts": drawn,
             "steps": list(zip(*(chart.bars for chart in drawn), strict=True))[::-1],
+            "summary": summary.context(visit, figures, totals),
             "rows": [names.row(visit, one) for one in leaders],
         }
     return visit.render(
         "overview",
         "Cache overview",
-        period="day" if is_day else "hour",
+        period="over the last hour" if is_hour else "over today and yesterday",
         periods=[
-            ("Last hour", visit.url("changelist"), not is_day),
-            ("Last day", visit.url("changelist", period="day"), is_day),
+            ("Today and yesterday", visit.url("changelist"), not is_hour),
+            ("Last hour", visit.url("changelist", period="hour"), is_hour),
         ],
         names_url=visit.url("names"),
         readings=_readings(visit, totals),
@@ -77,7 +84,7 @@ def _readings(visit: Visit, totals: stats.Stats | None) -> list[Reading]:
             Reading("Journal", "warning" if journal else "ok", f"{journal:,} undelivered" if journal else "Empty"),
         ]
         if changed or verified:
-            text = f"{changed:,} changed with no invalidation" if changed else f"{verified:,} hits verified"
+            text = f"{changed:,} changed with no invalidation" if changed else f"{counted(verified, 'hit')} verified"
             readings.append(Reading("Values", "warning" if changed else "ok", text))
     else:
         readings = [Reading(label, "skipped", "No reports") for label in ("Breakers", "Journal")]

@@ -1,7 +1,6 @@
 """What every page works with: the alias, which of its servers answer, and the frame around the page."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 from urllib.parse import urlencode
@@ -121,9 +120,7 @@ class Visit:
             return None
         if self.all_answer:
             stats.report_from_request(self.keyspace)
-        found = self.attempt(lambda: figures.collect(self.keyspace))
-        # A request counts as a hit until it has missed, so this very page would seem to be cached.
-        return found and replace(found, names=[one for one in found.names if URL_PREFIX not in one.name])
+        return self.attempt(lambda: figures.collect(self.keyspace))
 
     def render(self, template: str, title: str, **context: object) -> TemplateResponse:
         request = self.request

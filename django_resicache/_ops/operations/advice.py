@@ -44,11 +44,16 @@ def for_changed_value(place: str) -> str:
     return f"Changed with no invalidation, at {place}. Tag what it reads, or shorten its timeout."
 
 
+def without_reads(on_purpose: Refused | None) -> str:
+    """For a name with neither hits nor misses."""
+    return f"Never cached, on purpose: {on_purpose.text}." if on_purpose else "Not read yet."
+
+
 def for_misses(hits: int, misses: int, refusals: Sequence[Refused], causes: Sequence[Cause], split_by: str) -> str:
     """Whatever explains most misses. `split_by` is something that it varies on, and that differs between visitors."""
     if hits >= GOOD_HIT_RATE * (hits + misses):
         return WORKING_WELL
-    if helped := [one for one in refusals if one.remedy]:  # A crawler's 404s must not hide these.
+    if helped := [one for one in refusals if one.remedy]:  # What is as intended must not hide these.
         misses -= sum(one.count for one in refusals if not one.remedy)
         refusals = helped
     refused, invalidated = sum(one.count for one in refusals), sum(one.count for one in causes)

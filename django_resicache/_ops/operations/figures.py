@@ -7,12 +7,15 @@ from datetime import datetime, timezone
 from django_resicache._core.load import reasons
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.tally import Topic
+from django_resicache._pages.inputs.stability import FIRST_RENDER
 from django_resicache._runtime.drivers import run
 from django_resicache._store import figures, lately
 
 from . import advice, invalidations, labels
 from .invalidations import Cause
 from .keyspace import Keyspace
+
+MOST_STEPS = 96  # In the chart of the whole period, which is at most two days.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,11 @@ class Refusal:
     count: int
     text: str
     remedy: str  # Empty if it is as intended.
+
+    @property
+    def is_on_purpose(self) -> bool:
+        """Whether such calls are never meant to be cached, and so are no misses."""
+        return reasons.is_on_purpose(Reason(self.code, self.cause))
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +57,11 @@ class Named:
     hits: int
     misses: int
     hit_rate: float | None
+    uncached: int  # Calls that are never cached on purpose. They are neither hits nor misses.
+    rechecked: int  # Hits on an invalidated page whose queries still gave the same rows.
+    loads: int
     mean_load_s: float | None
-    saved_s: float  # Hits times the mean load.
+    saved_s: float  # The hits that ran no load, times the mean load.
     could_save_s: float  # The same for the misses, less those that are as intended.
     mean_size: int | None  # In bytes.
     verified: int  # Hits that were loaded again and compared.
@@ -64,7 +75,7 @@ class Named:
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One step of a chart. It counts all of the alias's reads, named or not."""
+    """One step of a chart. It sums all names."""
 
     start: datetime
     hits: int
@@ -81,6 +92,7 @@ class Figures:
     names: list[Named]
     last_hour: list[Point]  # 60 steps of a minute. The last is under way.
     last_day: list[Point]  # 48 steps of half an hour.
+    since_start: list[Point]  # They reach back to `since` or beyond, in steps that suit that time.
 
 
 def collect(keyspace: Keyspace) -> Figures:
@@ -88,11 +100,13 @@ def collect(keyspace: Keyspace) -> Figures:
     totals = run(figures.read(keyspace.runtime.topology, keyspace.runtime.reporter.figures_key))
     latest = run(lately.read(keyspace.runtime.topology, keyspace.runtime.reporter.lately_key))
     names = [_named(keyspace, name, counts, latest.get(name)) for name, counts in totals.by_name.items()]
+    step_minutes = next((size for size in (1, 5) if totals.now_s - totals.since_s < (MOST_STEPS - 1) * size * 60), 30)
     return Figures(
         since=datetime.fromtimestamp(totals.since_s, timezone.utc),
         names=sorted(names, key=lambda one: (-one.could_save_s, -one.saved_s, one.name)),
         last_hour=_points(totals, steps=60, minutes=1),
         last_day=_points(totals, steps=48, minutes=30),
+        since_start=_points(totals, steps=MOST_STEPS, minutes=step_minutes),
     )
 
 
@@ -126,9 +140,9 @@ def variations(places: dict[str, str]) -> list[Variation]:
 def _named(keyspace: Keyspace, full_name: str, counts: Counter[str], latest: lately.Lately | None) -> Named:
     notes = _notes(keyspace, counts)
     hits, misses = max(0, counts["hits"]), counts["misses"]  # A call is counted before it turns out to be a miss.
-    needed = misses - counts["verified"]  # Those loads were by choice.
     mean_s = counts["load_us"] / counts["loads"] / 1e6 if counts["loads"] else None
     refusals = [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]]
+    missed = [one for one in refusals if not one.is_on_purpose]
     invalidated_by = invalidations.causes(notes[Topic.INVALIDATED], latest.texts if latest else {})
     changed = [Counted(place, count) for place, _, count in notes[Topic.CHANGED]]
     varies_on = variations({item: place for item, place, _ in reversed(notes[Topic.VARIES])})
@@ -139,9 +153,12 @@ def _named(keyspace: Keyspace, full_name: str, counts: Counter[str], latest: lat
         hits=hits,
         misses=misses,
         hit_rate=hits / (hits + misses) if hits + misses else None,
+        uncached=counts["uncached"],
+        rechecked=counts["rechecked"],
+        loads=counts["loads"],
         mean_load_s=mean_s,
-        saved_s=hits * (mean_s or 0),
-        could_save_s=max(0, needed - sum(one.count for one in refusals if not one.remedy)) * (mean_s or 0),
+        saved_s=max(0, hits - counts["reloaded"]) * (mean_s or 0),
+        could_save_s=max(0, misses - sum(one.count for one in missed if not one.remedy)) * (mean_s or 0),
         mean_size=counts["size"] // counts["stores"] if counts["stores"] else None,
         verified=counts["verified"],
         advice=_advice(keyspace, advice.counts_that_apply(counts, latest), changed, varies_on),
@@ -168,12 +185,18 @@ def _advice(keyspace: Keyspace, counts: Counter[str], changed: list[Counted], va
     if changed:
         return advice.for_changed_value(changed[0].label)
     notes, split_by = _notes(keyspace, counts), ""
+    hits, misses = max(0, counts["hits"]), counts["misses"]
+    refusals = [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]]
+    if not (hits or misses):
+        return advice.without_reads(next((one for one in refusals if one.is_on_purpose), None))
     if splitting := next((one for one in varies_on if labels.differs_by_visitor(one.item)), None):
         split_by = splitting.item + (f", read at `{splitting.read_at}`" if splitting.read_at else "")
+    if counts["stores"]:  # Then a first render is like any other miss that found no entry.
+        refusals = [one for one in refusals if (one.code, one.cause) != FIRST_RENDER]
     return advice.for_misses(
-        max(0, counts["hits"]) + counts["verified"],
-        counts["misses"] - counts["verified"],
-        [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]],
+        hits,
+        misses,
+        [one for one in refusals if not one.is_on_purpose],
         invalidations.causes(notes[Topic.INVALIDATED], {}),
         split_by,
     )

@@ -1,4 +1,9 @@
-"""How reports write a length of time."""
+"""How reports write a length of time, and a number of things."""
+
+
+def counted(number: int, singular: str, plural: str = "") -> str:
+    """Such as "1 read" or "1,200 reads"."""
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
 def duration(seconds: float | None) -> str | None:

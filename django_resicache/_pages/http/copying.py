@@ -47,6 +47,7 @@ def copier(first: Entry) -> tuple[CopyValue | None, int]:
             page.browser_s,
             age_when_stored_ms + entry.age_ms,
             request_attributes,
+            page.row,
             entry.ttl_ms,
             entry.timeout_ms,
         )

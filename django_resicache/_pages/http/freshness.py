@@ -8,11 +8,11 @@ from django.http import HttpResponseBase
 from django.utils.cache import has_vary_header
 from django.utils.http import parse_http_date_safe
 
-from django_resicache._core.load.reasons import Reason
+from django_resicache._core.load.reasons import LARGEST_PAGE_MIB, Reason
 
 from . import headers
 
-LARGEST_BODY_BYTES = 4 * 1024 * 1024  # Redis does nothing else while it sends a value.
+LARGEST_BODY_BYTES = LARGEST_PAGE_MIB * 1024 * 1024
 
 _LONGEST_SECONDS = 2**31  # RFC 9111, 1.2.2.
 _NEVER_STORED = frozenset(("private", "no-cache", "no-store"))
@@ -41,12 +41,17 @@ def _parse(cache_control: str) -> dict[str, int]:
 
 def refusals(response: HttpResponseBase) -> Iterator[Reason]:
     """Each reason that the response itself gives for not storing it."""
+    yield from stated_refusals(response)
+    if not response.streaming and len(getattr(response, "content", b"")) > LARGEST_BODY_BYTES:
+        yield Reason("too-large")
+
+
+def stated_refusals(response: HttpResponseBase) -> Iterator[Reason]:
+    """Those that show before its body is rendered."""
     if response.streaming:
         yield Reason("streaming")
     if response.status_code != 200:
         yield Reason("status", str(response.status_code))
-    if not response.streaming and len(getattr(response, "content", b"")) > LARGEST_BODY_BYTES:
-        yield Reason("too-large")
     if forbidding := _directives(response).keys() & _NEVER_STORED:
         yield Reason("cache-control", min(forbidding))
     if has_vary_header(response, "*"):

@@ -33,6 +33,7 @@ from .status import of_hit, report
 
 _BODY_HEADERS = frozenset(("content-type", "content-length", "content-encoding", "content-range", "transfer-encoding"))
 _DIFFERENT_EACH_TIME = frozenset(("age", "cache-control", "cache-status", "date", "etag", "expires", "last-modified"))
+_LEFT_OUT = (None, "")  # The last two stored fields, where a page has neither.
 _date = functools.lru_cache(maxsize=256)(http_date)
 
 
@@ -47,6 +48,7 @@ class Page(NamedTuple):
     browser_s: int | None  # The longest that a browser may keep it, if that is not the rest of its timeout.
     age_ms: int
     request_attributes: view_attributes.Stored | None = None  # Release 0.2.0 stored none.
+    row: str = ""  # Where its hits are counted, if not under its view's name. See `row_names`.
     ttl_ms: int = -1  # Negative if not known.
     timeout_ms: int = 0
     is_rechecked: bool = False  # This request found it invalidated, and its queries unchanged.
@@ -55,6 +57,8 @@ class Page(NamedTuple):
         """Gives plain tuples, so that what is stored names none of our classes. `as_page` reads them back."""
         holes = {marker: tuple(hole) for marker, hole in self.holes.items()}
         page = self.vary, self.variant, self.max_age_s, self.response, holes, self.browser_s, self.age_ms
+        if self.row:
+            return (*page, self.request_attributes, self.row)
         return (*page, self.request_attributes) if self.request_attributes else page
 
     def older_by(self, spent_ms: int) -> "Page":
@@ -65,10 +69,10 @@ class Page(NamedTuple):
 
 def as_page(entry: Entry) -> bool:
     """Accepts a stored page that may be served, and adds what Redis's clock says about it."""
-    if type(entry.value) is not tuple or len(entry.value) not in (7, 8):
+    if type(entry.value) is not tuple or len(entry.value) not in (7, 8, 9):
         return False  # An earlier release stored it, and may have dropped attributes such as the view's CSP.
     vary, variant, max_age_s, stored, holes, browser_s, age_ms = entry.value[:7]
-    on_request = entry.value[7] if len(entry.value) == 8 else None
+    on_request, row = entry.value[7:] + _LEFT_OUT[len(entry.value) - 7 :]
     response = attributes.restored(stored)
     if privacy.cookies_set(response):
         return False  # Release 0.2.0 stored a cookie that was set as a header.
@@ -80,7 +84,7 @@ def as_page(entry: Entry) -> bool:
         age_ms += entry.timeout_ms + entry.stale_ms
     holes = holes and {marker: Hole(*hole) for marker, hole in holes.items()}
     entry.value = Page(
-        vary, variant, max_age_s, response, holes, browser_s, age_ms, on_request, entry.ttl_ms, entry.timeout_ms
+        vary, variant, max_age_s, response, holes, browser_s, age_ms, on_request, row, entry.ttl_ms, entry.timeout_ms
     )
     return True
 

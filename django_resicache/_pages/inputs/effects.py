@@ -26,6 +26,7 @@ from django_resicache._core.patches import Feature
 from django_resicache._database import hooks
 from django_resicache._database.sql import Impurity, Statement
 from django_resicache._pages.code_lines import line_of_caller
+from django_resicache._pages.row_names import name_of_template
 
 from . import counting
 
@@ -50,6 +51,7 @@ class Conduct:
     earlier_tags: frozenset[bytes] = frozenset()  # From the queries of middleware, which say nothing about the view.
     effects: dict[str, Reason] = field(default_factory=dict)  # The first of each kind, by its code.
     rendered_template: bool = False
+    first_template: str = ""  # The name of the first that had one.
     allowed: tuple[str, ...] = ()  # The codes that its rule allows. Such effects are noted all the same.
 
     @contextmanager
@@ -84,9 +86,15 @@ def note(code: str, cause: str = "") -> None:
         conduct.note(code, cause)
 
 
-def _note_template() -> None:
-    for conduct in _running.get():
-        conduct.rendered_template = True
+def _noting_template(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def render(template: object, *args: Any, **kwargs: Any) -> Any:
+        for conduct in _running.get():
+            conduct.rendered_template = True
+            conduct.first_template = conduct.first_template or name_of_template(template)
+        return method(template, *args, **kwargs)
+
+    return render
 
 
 def _note_statement(watcher: object, statement: Statement, params: object) -> None:
@@ -130,7 +138,7 @@ def _watch_django() -> None:
         _patch(EmailMessage, name, functools.partial(note, "mail"))
     for path in _TEMPLATES:
         with suppress(ImportError):
-            _patch(import_string(path), "render", _note_template)
+            patches.wrap(Feature.MIDDLEWARE, import_string(path), "render", _noting_template)
 
 
 def _watch_tasks() -> frozenset[str]:

@@ -2,7 +2,7 @@
 -- KEYS: the figures, a hash.  Reply: 1.
 -- ARGV: the hash's most fields; how many of those are kept for numbers; a name's most notes on one topic;
 --   then triples of name, field and increment.
---   A name's 'hits' must come after its loads. The name '' is for the alias's counts in this minute.
+--   A name's 'hits' and 'reloaded' must come after its loads.
 local seconds = tonumber(redis.call('TIME')[1])
 local day, minute = math.floor(seconds / 86400), math.floor(seconds / 60)
 local function field_of(of_day, name, field) return string.format('%d\t%s\t%s', of_day, name, field) end
@@ -22,9 +22,10 @@ if redis.call('HSETNX', KEYS[1], field_of(day, '', 'since'), string.format('%d',
   redis.call('HSET', KEYS[1], used, kept)
 end
 
-local function add_to_minute(field, increment)
-  redis.call('HINCRBY', KEYS[1], field_of(day, '', string.format('%d\t%s', minute, field)), increment)
-end
+-- A minute's counts are sums of what the names get, so the charts and the rows agree.
+local charted = {hits = 'hit', misses = 'miss', loads = 'load'}
+local loads_saved = {hits = 1, reloaded = -1}
+local in_minute = {hit = 0, miss = 0, load = 0, saved_us = 0}
 
 -- A process with only hits has timed no load, so the mean is the fleet's.
 local function mean_load_us(name)
@@ -51,15 +52,19 @@ end
 
 for i = 4, #ARGV, 3 do
   local name, field, increment = ARGV[i], ARGV[i + 1], ARGV[i + 2]
-  if name == '' then
-    add_to_minute(field, increment)
-  else
-    local full = field_of(day, name, field)
-    if redis.call('HGET', KEYS[1], full) or take_room(name, field) then
-      redis.call('HINCRBY', KEYS[1], full, increment)
+  local full = field_of(day, name, field)
+  if redis.call('HGET', KEYS[1], full) or take_room(name, field) then
+    redis.call('HINCRBY', KEYS[1], full, increment)
+    if charted[field] then in_minute[charted[field]] = in_minute[charted[field]] + increment end
+    if loads_saved[field] then
+      in_minute.saved_us = in_minute.saved_us + math.floor(loads_saved[field] * increment * mean_load_us(name))
     end
-    local saved_us = field == 'hits' and math.floor(increment * mean_load_us(name)) or 0
-    if saved_us ~= 0 then add_to_minute('saved_us', string.format('%d', saved_us)) end
+  end
+end
+for field, increment in pairs(in_minute) do
+  if increment ~= 0 then
+    local full = field_of(day, '', string.format('%d\t%s', minute, field))
+    redis.call('HINCRBY', KEYS[1], full, string.format('%d', increment))
   end
 end
 redis.call('HSET', KEYS[1], used, ARGV[1] - room)
