@@ -120,7 +120,8 @@ class Visit:
             return None
         if self.all_answer:
             stats.report_from_request(self.keyspace)
-        return self.attempt(lambda: figures.collect(self.keyspace))
+        with_latest = self.holder_answers(self.keyspace.runtime.reporter.lately_key)
+        return self.attempt(lambda: figures.collect(self.keyspace, with_latest=with_latest))
 
     def render(self, template: str, title: str, **context: object) -> TemplateResponse:
         request = self.request

@@ -95,10 +95,13 @@ class Figures:
     since_start: list[Point]  # They reach back to `since` or beyond, in steps that suit that time.
 
 
-def collect(keyspace: Keyspace) -> Figures:
-    """Read what the processes have reported. Call `stats.report_own_counts` first."""
+def collect(keyspace: Keyspace, *, with_latest: bool = True) -> Figures:
+    """Read what the processes have reported. Call `stats.report_own_counts` first.
+
+    The latest counts may be on another server than the totals. Without them, advice rests on the totals.
+    """
     totals = run(figures.read(keyspace.runtime.topology, keyspace.runtime.reporter.figures_key))
-    latest = run(lately.read(keyspace.runtime.topology, keyspace.runtime.reporter.lately_key))
+    latest = run(lately.read(keyspace.runtime.topology, keyspace.runtime.reporter.lately_key)) if with_latest else {}
     names = [_named(keyspace, name, counts, latest.get(name)) for name, counts in totals.by_name.items()]
     step_minutes = next((size for size in (1, 5) if totals.now_s - totals.since_s < (MOST_STEPS - 1) * size * 60), 30)
     return Figures(
