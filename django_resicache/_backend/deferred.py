@@ -26,7 +26,7 @@ class DeferredLoad:
     @property
     def is_offline(self) -> bool:
         """Whether Redis has failed this call, which must then not wait for it again."""
-        return self._progress.offline
+        return self._progress.offline is not None
 
     @property
     def follows_write(self) -> bool:
@@ -37,8 +37,8 @@ class DeferredLoad:
         """Before `finish`, `give_up` or `fail`: count the load there. A page's row may depend on its template."""
         self._progress.plan.tally = tally
 
-    def go_offline(self) -> None:
-        self._progress.go_offline()
+    def go_offline(self, reason: Reason) -> None:
+        self._progress.go_offline(reason)
 
     def finish(self, given: Any, listing: Listing) -> Steps[None]:
         """Take this as what a loader gave. It is serialized now, and stored only by `settle`."""

@@ -10,7 +10,6 @@ from redis.exceptions import RedisError
 
 from django_resicache._core.envelope import ABSENT, LOADED, Entry, new_token, tail_of
 from django_resicache._core.load.ports import HEARTBEAT_MS, Claim, Grant, Patience, Unavailable
-from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import refuse_all, running_scopes
 from django_resicache._core.steps import Steps
 from django_resicache._core.validity import usable_entries
@@ -62,8 +61,8 @@ def get(runtime: Runtime, name: str, key: bytes, default: Any) -> Steps[Any]:
         if followed:
             yield from plain_keys.depend_on(runtime, loads, followed, usable)
         entry = usable.get(key) if may_use else None
-    except Unavailable:
-        refuse_all(loads, Reason("outage"))
+    except Unavailable as error:
+        refuse_all(loads, error.reason)
         runtime.events.emit("fallback")
     if entry and not entry.flags & ABSENT and not (yield from _must_render(runtime, key, entry, tail_of(found[0].raw))):
         runtime.events.emit("hit", key)

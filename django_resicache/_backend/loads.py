@@ -66,8 +66,8 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
         try:
             read = engine.runtime.store.read_behind(extra_read, list(keys), call.tags_to_read(list(keys)))
             outcome.extra_reply, already_read = yield from read
-        except Unavailable:
-            call.go_offline()
+        except Unavailable as error:
+            call.go_offline(error.reason)
 
     steps = engine.refresh(call) if request.refresh else engine.fetch(call, already_read)
     if request.loader is not None:
@@ -80,7 +80,7 @@ def steps_for(engine: Engine, request: LoadRequest, *, sync: bool, already_read:
         values = yield from advance(steps, steps.send, None, stop_at=(Load,))
     if call.enclosing:
         yield from tokens.keep_bounded(call.enclosing)
-    outcome.offline = call.offline
+    outcome.offline = call.offline is not None
     if isinstance(values, Load):
         yield from values.prepare()
         outcome.deferred = DeferredLoad(call, steps, values)

@@ -1,5 +1,6 @@
 """The one place that decides whether a stored entry may be used, however its bytes were fetched."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -19,6 +20,13 @@ class Stored(NamedTuple):
     key: bytes
     raw: bytes | None
     ttl_ms: int = -1
+
+
+class Ended(NamedTuple):
+    """The tags that have ended an entry, and how long ago its load began. With no timeout, that is not known."""
+
+    tags: list[bytes]
+    age_s: float
 
 
 class Verdict(Enum):
@@ -62,7 +70,7 @@ def usable_entries(
     *,
     known: TokensByTag | None = None,
     tags_of: Callable[[bytes], Collection[bytes]] = lambda key: (),
-    invalidated_by: dict[bytes, list[bytes]] | None = None,
+    invalidated_by: dict[bytes, Ended] | None = None,
 ) -> Steps[dict[bytes, Entry]]:
     """The entries that can be decoded and are not invalidated, with their values.
 
@@ -91,5 +99,9 @@ def usable_entries(
             except Undecodable as error:
                 events.emit("undecodable", key, error=error)
         elif invalidated_by is not None:
-            invalidated_by[key] = [pair[0] for pair in entry.tokens if not tags_stand((pair,), tokens.get, ())]
+            ended = [pair[0] for pair in entry.tokens if not tags_stand((pair,), tokens.get, ())]
+            age_ms = (
+                entry.timeout_ms - entry.ttl_ms + entry.load_ms if 0 <= entry.ttl_ms <= entry.timeout_ms else math.inf
+            )
+            invalidated_by[key] = Ended(ended, age_ms / 1000)
     return usable

@@ -176,8 +176,8 @@ def _follow_entries(read_at: float, runtime: Runtime, versions: tuple[tuple[byte
             if entry.flags & BEHIND_MARK:
                 refuse_all(loads, Reason("marked"))
         run(tokens.keep_bounded(loads))
-    except Unavailable:
-        refuse_all(loads, Reason("outage"))
+    except Unavailable as error:
+        refuse_all(loads, error.reason)
     except Undecodable:
         refuse_all(loads, overtaken)
 

@@ -40,8 +40,8 @@ def read(runtime: Runtime, loads: Sequence[Scope], keys: Sequence[bytes]) -> Ste
         return None
     try:
         return (yield from runtime.store.read_and_follow(keys))
-    except Unavailable:
-        refuse_all(loads, Reason("outage"))
+    except Unavailable as error:
+        refuse_all(loads, error.reason)
         return None
 
 

@@ -50,8 +50,8 @@ def take_for_queries(
     """
     try:
         taken = yield from runtime.store.take_with_ages({**dict.fromkeys(witnesses, ""), **tags})
-    except Unavailable:
-        refuse_all(loads, Reason("outage"))
+    except Unavailable as error:
+        refuse_all(loads, error.reason)
         return {}
     give(runtime, loads, taken, tags, witnesses, answered=time.monotonic(), read_at=read_at)
     return taken
@@ -83,12 +83,19 @@ def give(
         stood_at = answered - max(0, age_ms - 1) / 1000
         for scope in loads:
             if not token:
+                if _is_being_swept(runtime, tag):
+                    scope.refuse(Reason("restart"))  # It comes first, so that no write is blamed.
                 scope.refuse_for_tag("marked", tag)
                 continue
             scope.depend_on(prefix + tag, token)
             scope.database.stood_at[prefix + tag] = stood_at
             if read_at is not None and stood_at > read_at:
                 scope.refuse_for_tag("too-young", tag)
+
+
+def _is_being_swept(runtime: Runtime, tag: bytes) -> bool:
+    server = runtime.topology.primary_of(tag)
+    return server is not None and server.check.failing
 
 
 def depend_on_keys(runtime: Runtime, loads: Sequence[Scope], keys: Sequence[bytes]) -> Steps[None]:
@@ -158,8 +165,8 @@ def take_afterwards(runtime: Runtime, loads: Sequence[Scope], tags: Sequence[byt
     yield from take(runtime, loads, dict.fromkeys(tags, ""))
     try:
         quiet_ms = yield from runtime.store.ms_since_invalidation(tags)
-    except Unavailable:
-        refuse_all(loads, Reason("outage"))
+    except Unavailable as error:
+        refuse_all(loads, error.reason)
         return
     if quiet_ms - 1 <= (time.monotonic() - read_since) * 1000:
         refuse_all(loads, Reason("overtaken", "a tag from add_tags"))

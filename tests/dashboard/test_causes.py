@@ -1,5 +1,7 @@
 """A write is blamed only where one is known, and advice lapses with its cause."""
 
+import time
+
 import pytest
 from django.contrib.auth.models import Group
 from django.http import HttpResponse
@@ -130,6 +132,33 @@ def test_a_restart_blames_no_write(make_cache, start_server, client, editor):
     assert "ago, so what was loaded before then is gone" in text(editor.get(ROOT))
     client.get("/shelf/")
     assert "Redis" not in named("shelf").advice
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_a_refusal_is_not_called_an_outage(make_cache, start_server, when):
+    server = start_server()
+    make_cache("default", location=server.url, **OPTIONS).get("key")
+
+    def refuse():
+        return server.client.config_set("min-replicas-to-write", 1)
+
+    if when == "before":
+        refuse()
+    cached(name="f")(refuse)()
+    server.client.config_set("min-replicas-to-write", 0)
+    assert "refusing commands, because it has fewer replicas than min-replicas-to-write" in named().advice
+
+
+def test_a_write_before_another_process_stored_the_entry_is_not_blamed(backend, server):
+    function = cached(600, name="f", tags="menu")(lambda: 1)
+    runtime = Keyspace("default").runtime
+    runtime.endings.writes.append((time.time() - 300, runtime.names.tags(("menu",))))
+    function()
+    named()
+    backend._engine.config.reset()  # As another process.
+    lose_tags(server)
+    function()
+    assert causes() == [("no known write", 1, "")]
 
 
 def test_a_flush_during_a_load_blames_no_write(backend, server):

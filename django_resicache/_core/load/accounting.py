@@ -1,6 +1,5 @@
 """Works out why a load was not stored, and adds each load to its name's tally."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 
@@ -30,8 +29,8 @@ def note_load(progress: Progress, states: Sequence[KeyState], scope: Scope, load
         return
     endings, call_s = progress.services.endings, time.monotonic() - progress.began
     for state in states:
-        if ended := progress.invalidated_by.pop(state.key, None):
-            endings.note_miss(tally, state.key, ended, math.inf, call_s)
+        if (ended := progress.invalidated_by.pop(state.key, None)) and ended.tags:
+            endings.note_miss(tally, state.key, ended.tags, ended.age_s, call_s)
         reason = None
         if state.stored_size:
             endings.note_stored(state.key, call_s)

@@ -63,9 +63,9 @@ def _is_renewed(progress: Progress, states: Sequence[KeyState]) -> Steps[bool]:
     rechecker = progress.plan.loader.rechecker  # Only a call for one key has one.
     try:
         return rechecker is not None and (yield from renewal.renew(progress, states[0], rechecker))
-    except Unavailable:
+    except Unavailable as error:
         yield from _release(progress, states, Release.SCATTER)
-        progress.go_offline()
+        progress.go_offline(error.reason)
     except Exception as error:
         progress.events.emit("recheck_failed", states[0].key, detail=type(error).__name__)
     return states[0].answered
@@ -84,8 +84,8 @@ def _has_ended(progress: Progress, scope: Scope) -> Steps[bool]:
         try:
             found = yield from progress.store.read_tags(list(tokens))
             return not tags_stand(tuple(tokens.items()), found.get, ())
-        except Unavailable:
-            progress.go_offline()
+        except Unavailable as error:
+            progress.go_offline(error.reason)
     return False
 
 
@@ -98,9 +98,9 @@ def _take_tags(progress: Progress, states: Sequence[KeyState]) -> Steps[Tokens]:
             tokens.update((yield from progress.store.take_tags(untaken)))
         if marked := {tag for tag, token in tokens.items() if not token}:
             tokens.update((yield from _meet_marks(progress, _carrying(progress, states, marked), marked)))
-    except Unavailable:
+    except Unavailable as error:
         yield from _release(progress, states, Release.SCATTER)
-        progress.go_offline()
+        progress.go_offline(error.reason)
         return ()
     return tuple((tag, token) for tag, token in tokens.items() if token)
 
@@ -143,6 +143,8 @@ def _load(progress: Progress, states: Sequence[KeyState], tokens: Tokens) -> Ste
     if progress.enclosing:
         hand_up(progress.enclosing, progress.services, tokens)
         if any(_is_behind_mark(progress, state) for state in states):
+            if not any(state.is_marked for state in states):
+                refuse_all(progress.enclosing, Reason("restart"))  # It comes first, so that no write is blamed.
             refuse_all(progress.enclosing, Reason("marked"))
     scope, leases, loader = progress.new_scope(states), progress.leases(states), progress.plan.loader
     for flight in scope.flights:
@@ -292,7 +294,7 @@ def _store(
             winners = yield from _commit(progress, fills, load_ms)
     except Exception as error:  # A failed write-back never fails the call.
         progress.events.emit("fill_failed", states[0].key, error=error)
-        scope.refuse(Reason("outage"))
+        scope.refuse(error.reason if isinstance(error, Unavailable) else Reason("refused"))
         yield from _release(progress, list(fills), Release.SCATTER, load_ms)
 
     is_overtaken = progress.overtaken_by or scope.is_refused_for("overtaken", "too-young")

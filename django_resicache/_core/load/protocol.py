@@ -220,8 +220,8 @@ class Fetch(Progress):
         if asking and not self.offline:
             try:
                 return ready + (yield from self._ask_sparingly(asking))
-            except Unavailable:
-                self.go_offline()
+            except Unavailable as error:
+                self.go_offline(error.reason)
             except GeneratorExit:
                 raise  # A closing generator can't yield; the heartbeat will lapse.
             except BaseException:

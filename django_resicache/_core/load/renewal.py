@@ -23,7 +23,7 @@ LONGEST_WAIT_S = 0.01  # For a writer to commit, after each try.
 
 def renew(progress: Progress, state: KeyState, rechecker: Rechecker) -> Steps[bool]:
     """For a caller who has been granted the lease. Gives whether the key has its answer. If not, it is to load."""
-    ended = progress.invalidated_by.get(state.key)
+    ended = progress.invalidated_by[state.key].tags if state.key in progress.invalidated_by else []
     if not (ended and state.token) or state.still_good or state.is_marked or progress.enclosing:
         return False
     for _ in range(MOST_TRIES):

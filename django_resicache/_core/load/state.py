@@ -7,7 +7,7 @@ from typing import Any
 
 from django_resicache._core.envelope import ABSENT, BEHIND_MARK, Entry, Tokens, tail_of
 from django_resicache._core.steps import Steps
-from django_resicache._core.validity import Stored, TokensByTag, usable_entries
+from django_resicache._core.validity import Ended, Stored, TokensByTag, usable_entries
 
 from .exemption import counted_page
 from .flights import Ending, Flight, Shared
@@ -62,13 +62,13 @@ class Progress:
         # The middleware's page, if it made this call itself. Rows and queries are tracked, so they don't limit it.
         self._page = counted_page() if self.enclosing and not plan.mirrors_database else None
         self.holder = b""  # This call's id in the leases that it claims.
-        self.offline = False  # Redis has failed this call, which does not wait for it a second time.
+        self.offline: Reason | None = None  # How Redis has failed this call, which does not wait for it a second time.
         self.stored = False  # Its own result was accepted.
         self.is_rechecked = False  # Its entry had been invalidated, and was renewed without a load.
         self.follows_write = False  # A write came between its load and this process's previous one of that key.
         self.values: dict[bytes, Any] = {}
         self.versions: dict[bytes, bytes] = {}  # Of the answers that are stored, as `version_of` gives them.
-        self.invalidated_by: dict[bytes, list[bytes]] = {}  # By key: the tags that had ended the entry that it found.
+        self.invalidated_by: dict[bytes, Ended] = {}  # By key: the invalidated entry that it found.
         self.overtaken_by = b""  # A tag that kept its result from being stored.
         self.reason: Reason | None = None  # Why that was not stored. Known only if the plan has a tally.
         self.denied: list[bytes] = []  # The keys that `may_exist` answered.
@@ -83,8 +83,8 @@ class Progress:
             for state, stored in zip(states, found, strict=True):
                 state.seen = tail_of(stored.raw)
             return (yield from self.usable(found, tokens=tokens))
-        except Unavailable:
-            self.go_offline()
+        except Unavailable as error:
+            self.go_offline(error.reason)
             return {}
 
     def tags_to_read(self, keys: Sequence[bytes]) -> list[bytes]:
@@ -159,10 +159,10 @@ class Progress:
         state.impatient = True
         self.flights.contention.note_wasted_load(state.key, self.began)
 
-    def go_offline(self) -> None:
+    def go_offline(self, reason: Reason) -> None:
         if not self.offline:
-            self.offline = True
-            refuse_all(self.enclosing, Reason("outage"))
+            self.offline = reason
+            refuse_all(self.enclosing, reason)
             self.events.emit("fallback")
 
     def leases(self, states: Sequence[KeyState]) -> list[Lease]:
@@ -174,7 +174,7 @@ class Progress:
 
     def why_no_lease(self, state: KeyState) -> Reason:
         if self.offline:
-            return Reason("outage")
+            return self.offline
         if state.passes_by:
             return Reason("busy")
         if state.lacks_room:

@@ -5,7 +5,6 @@ Every render is compared, and no page is ever trusted for good, since an editor 
 
 import hashlib
 from collections.abc import Mapping
-from contextlib import suppress
 
 from redis.exceptions import RedisError
 
@@ -18,6 +17,7 @@ from django_resicache._core.steps import Steps
 from django_resicache._pages.http import status
 from django_resicache._runtime.site_thread import on_site_thread
 from django_resicache._store import renders
+from django_resicache._store.leases import reason_for
 from django_resicache._store.names import RENDERS
 
 FIRST_RENDER = Reason("unstable", "this is its first render")
@@ -47,9 +47,12 @@ def compare(engine: Engine, pending: DeferredLoad, copy: str, variant: str, cont
 def _swap(engine: Engine, pending: DeferredLoad, slot: int, record: bytes) -> Steps[bytes]:
     if not (pending.is_offline or status.is_dry_run()):
         table = f"{engine.cache.key_prefix}:0:".encode() + RENDERS  # Without the key function, so tenants share it.
-        with suppress(Unavailable, RedisError):
+        try:
             most_bytes = renders.table_bytes((yield from engine.runtime.page_budget.limit_bytes()))
             return (yield from engine.runtime.store.swap_render(table, slot, record, most_bytes))
-        pending.go_offline()
+        except Unavailable as error:
+            pending.go_offline(error.reason)
+        except RedisError as error:
+            pending.go_offline(reason_for(error))
     earlier, _in_process[slot] = _in_process.get(slot, b""), record
     return earlier

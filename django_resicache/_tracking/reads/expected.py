@@ -10,7 +10,6 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from weakref import WeakKeyDictionary, WeakSet
 
 from django_resicache._core.load.ports import Unavailable
-from django_resicache._core.load.reasons import Reason
 from django_resicache._core.load.scope import Scope, refuse_all
 from django_resicache._dependencies import tokens
 from django_resicache._runtime.drivers import run
@@ -51,8 +50,8 @@ class Expected:
         try:
             tags = {tag: ",".join(columns) for tag, columns in self._asked.items()}
             self._taken = run(self._runtime.store.take_with_ages(tags))
-        except Unavailable:
-            refuse_all(loads, Reason("outage"))
+        except Unavailable as error:
+            refuse_all(loads, error.reason)
         self._answered = time.monotonic()
 
     def supply(
