@@ -143,7 +143,8 @@ def test_a_path_gets_an_allowed_host_and_the_sites_scheme(site, settings):
     assert explain("/thé?a=1")["url"] == "https://shop.example/thé?a=1"
     assert site.renders[0].build_absolute_uri() == "https://shop.example/th%C3%A9?a=1"
     assert explain("http://ann:password@eu.shop.example:81")["url"] == "http://eu.shop.example:81/"
-    for url, message in (("http://other.example/", "not in ALLOWED_HOSTS"), ("tea", "must start with")):
+    assert explain(" shop.example/tea#top")["url"] == explain("tea")["url"] == "https://shop.example/tea"
+    for url, message in (("http://other.example/", "not in ALLOWED_HOSTS"), ("ftp://tea", "starts with")):
         with pytest.raises(CommandError, match=message) as raised:
             resicache("explain", url)
         assert raised.value.returncode == 2

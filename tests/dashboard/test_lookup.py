@@ -3,6 +3,8 @@
 import pytest
 from django.conf.urls.i18n import i18n_patterns
 from django.http import HttpResponse
+from django.template import engines
+from django.template.response import TemplateResponse
 from django.urls import path
 from django.utils.html import escape
 from django.views.decorators.cache import never_cache
@@ -88,3 +90,18 @@ def test_a_key_comes_before_a_url_of_the_same_text(backend, client, look_up):
     client.get("/shelf/")
     backend.set("shelf/", 1)
     assert "One entry" in look_up("shelf/")
+
+
+def test_a_catch_all_views_url_lists_each_templates_row_and_picks_none(urls, client, look_up):
+    def serve(request, name):
+        template = engines["django"].from_string("text")
+        template.template.origin.template_name = f"{name}.html"
+        return TemplateResponse(request, template)
+
+    urls.append(path("cms/<path:name>", cache_page(600)(serve), name="serve"))
+    client.get("/cms/post")
+    client.get("/cms/index")
+    page = look_up("/cms/other")
+    assert "serve (post.html)" in page
+    assert "serve (index.html)" in page
+    assert "only a render can tell which" in page

@@ -26,7 +26,7 @@ from django_resicache._pages.http.status import Miss
 from django_resicache._pages.inputs import stability
 from django_resicache._pages.request import stand_ins
 
-from . import dry_run
+from . import dry_run, pasted_urls
 
 MOST_RENDERS = 4
 SESSION_LIFE_S = 3600  # It is deleted after each page. This is for a command that is killed first.
@@ -198,13 +198,11 @@ def absolute(url: str) -> str:
     Raises:
         ValueError: It is neither a path nor a URL on one of ALLOWED_HOSTS.
     """
-    parts = urlsplit(url)
-    if parts.scheme not in ("", "http", "https") or not (parts.netloc or parts.path.startswith("/")):
-        raise ValueError('A URL must start with "/", "http://" or "https://".')
+    parts = urlsplit(pasted_urls.parse(url))
     allowed = settings.ALLOWED_HOSTS or (_LOCAL_HOSTS if settings.DEBUG else ())
     named = [host.lstrip(".") for host in allowed if host != "*"]
-    host = parts.netloc.rpartition("@")[2] or (named[0] if named else "localhost")  # A guest has no password.
+    host = parts.netloc or (named[0] if named else "localhost")
     if not validate_host(split_domain_port(host)[0], allowed):
         raise ValueError(f"The host {host!r} is not in ALLOWED_HOSTS.")
     scheme = parts.scheme or ("https" if settings.SECURE_SSL_REDIRECT else "http")
-    return urlunsplit((scheme, host, parts.path or "/", parts.query, ""))
+    return urlunsplit((scheme, host, parts.path, parts.query, ""))
