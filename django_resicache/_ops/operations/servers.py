@@ -86,6 +86,5 @@ def _try_write(keyspace: Keyspace, server: Server, mode: Mode) -> Steps[None]:
     if topology.names_on(server, name) is None:
         yield from topology.locate(server, mode)
     for key in (topology.names_on(server, name) or [])[:1]:  # A cluster's node with no slot has none.
-        checked(
-            (yield from server.send([TRY_WRITE([key], bytes(PAGE_SIZE))], mode))
-        )  # It is safe to repeat, as a read is.
+        # It is safe to repeat, so it is sent as a read.
+        checked((yield from server.send([TRY_WRITE([key], bytes(PAGE_SIZE))], mode)))
