@@ -34,7 +34,7 @@ from django_resicache.checks import check_alias
 from . import budget, health, outbox, processes
 from .keyspace import Keyspace
 from .servers import ServerState, check_pong, state_of
-from .wording import duration
+from .wording import counted, duration
 
 TRY_CLOCK = Script("django_resicache._store", "try_clock")
 
@@ -303,7 +303,7 @@ def _models(keyspace: Keyspace) -> Iterator[Finding]:
             yield Finding(
                 "write-behind",
                 "warning",
-                f"{backlog.table.model._meta.label}: {failed} rows are set aside.",
+                f"{backlog.table.model._meta.label}: {counted(failed, 'row is', 'rows are')} set aside.",
                 "Run: resicache flush",
             )
     for table in registry.tables.values():
