@@ -72,7 +72,7 @@ def test_an_editor_finds_why_a_page_is_not_cached(staff, guest):
     guest.get("/products/sencha/details/")
     tab = staff("editor")
     follow(tab, "Cache dashboard")
-    expect(tab.get_by_role("img", name="Hit rate over the last hour")).to_be_visible()
+    expect(tab.get_by_role("img", name="Hit rate over today and yesterday")).to_be_visible()
     follow(tab, "Views and functions")
     expect(tab.get_by_role("row", name="shop.views.details")).to_contain_text("Not stored: sets the cookie history")
     follow(tab, "shop.views.details")
@@ -148,7 +148,7 @@ def test_every_page_is_styled_and_fits_the_screen(staff, guest, scheme, width):
         assert tab.evaluate("document.documentElement.scrollWidth") <= width, page
 
 
-@pytest.mark.parametrize("width", [320, 768, 1024])
+@pytest.mark.parametrize("width", [320, 768, 1280])
 def test_a_long_name_widens_no_page_and_no_port_or_time_breaks(shop, staff, guest, width):
     shop.run(LONG_NAME_REPORTS)
     guest.get("/")
@@ -164,6 +164,8 @@ def test_a_long_name_widens_no_page_and_no_port_or_time_breaks(shop, staff, gues
         tab.evaluate("document.querySelectorAll('#resicache details').forEach(one => one.open = true)")
         assert tab.evaluate("document.documentElement.scrollWidth") <= width, page
         assert tab.evaluate(BROKEN_ACROSS_LINES) == [], page
+        for table in tab.locator(".rc-scroll").all():
+            assert table.evaluate("one => one.scrollWidth <= one.clientWidth"), "A column is cut off."
     click(tab, "Yes, purge")
     expect(tab.get_by_text(f"Purged tag {LONG_NAME}")).to_be_visible()
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
