@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from .test_patches import CONTEXT, IF_INSTALLED, MIDDLEWARE, TRACK, TRANSACTIONS, attributes
+from .test_patches import CONTEXT, DURING_A_RENDER, IF_INSTALLED, MIDDLEWARE, TRACK, TRANSACTIONS, attributes
 from .test_patches import run_site as run_site
 
 SITE = {"MIDDLEWARE": ["django_resicache.middleware.PageCacheMiddleware"], "options": {"TRACK": "__all__"}}
@@ -78,7 +78,9 @@ def case(package, expected, *, apps=(), code="", **settings):
 def test_a_package_in_use_adds_only_its_own_patches(run_site, code, settings, expected):
     listed = run_site(f"{code}\nget('/plain')", **SITE, **settings)["listed"]
     usual = TRANSACTIONS | CONTEXT | TRACK | MIDDLEWARE | IF_INSTALLED
-    added = {feature: sorted(set(names) - set(usual.get(feature, ()))) for feature, names in listed.items()}
+    added = {
+        feature: sorted(set(names) - {DURING_A_RENDER, *usual.get(feature, ())}) for feature, names in listed.items()
+    }
     assert {feature: names for feature, names in added.items() if names} == {
         feature: sorted(names) for feature, names in expected.items()
     }
