@@ -1,27 +1,34 @@
 """`resicache crawl`, and the options of `explain` that say who asks."""
 
+import asyncio
 import io
 import itertools
 import json
 import re
+import signal
 import subprocess
+import threading
 import uuid
 from contextlib import suppress
+from urllib.parse import quote
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib import auth
 from django.contrib.auth.models import Group, User
 from django.contrib.sessions.models import Session
-from django.core import mail
-from django.core.cache import cache
+from django.core import mail, signing
+from django.core.cache import cache, caches
+from django.core.files.base import ContentFile
 from django.core.management import CommandError, call_command
-from django.db import connections
+from django.db import connections, models
 from django.http import FileResponse, HttpResponse, HttpResponseRedirect, StreamingHttpResponse
 from django.urls import clear_url_caches, include, path, re_path
 from django.utils import timezone
 from django.views.decorators.cache import cache_control, never_cache
 
-from django_resicache._ops.operations import dry_run, links
+from django_resicache._ops.command import terminal
+from django_resicache._ops.operations import dry_run, links, visits
 from django_resicache.decorators import cache_page, cached
 from tests.pages.ways import PAGE_CACHE
 from tests.support.commands import resicache, resicache_json
@@ -247,6 +254,79 @@ def test_a_crawl_that_finds_no_page_fails(mount):
     assert raised.value.returncode == 1
 
 
+def test_a_log_is_told_now_and_then_which_url_is_being_crawled(mount, monkeypatch):
+    monkeypatch.setattr(terminal, "LOG_EVERY_S", 0.01)
+    told = threading.Event()
+
+    class Log(io.StringIO):
+        def write(self, text):
+            if text == f"Crawling: 1 done, now at {HOME}/slow/\n":
+                told.set()
+
+    mount(*site_of(slow=page(lambda request: told.wait(10))))
+    call_command("resicache", "crawl", "--json", stdout=(output := io.StringIO()), stderr=Log())
+    assert (told.is_set(), len(json.loads(output.getvalue())["pages"])) == (True, 2)
+
+
+def test_a_terminal_is_shown_the_url_that_is_being_crawled(mount, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr", screen := Terminal())
+    mount(path("[/red]", page()))
+    resicache("crawl", "/[/red]")
+    assert f"{HOME}/[/red]" in screen.getvalue()
+
+
+def run_out_of_time():
+    signal.raise_signal(signal.SIGALRM)
+
+
+def test_a_view_that_hangs_is_named_and_the_crawl_goes_on(mount, database, monkeypatch):
+    monkeypatch.setattr(dry_run, "connections", {database: connections[database]})
+
+    def stubborn(request):
+        Group.objects.create(name="a")
+        with suppress(Exception):
+            run_out_of_time()
+
+    mount(*site_of(stuck=page(stubborn), next=page(lambda request: Group.objects.count())))
+    found = pages("/stuck/", "/next/", "--timeout", "60")
+    assert (found["/stuck/"]["verdict"], found["/next/"]["verdict"], Group.objects.count()) == ("error", "hit", 0)
+    assert found["/stuck/"]["reasons"][0]["text"].endswith(f"in 60 s, and was stopped at `{line_in(run_out_of_time)}`")
+
+
+@pytest.mark.parametrize("kind", ["sync", "stream"])
+def test_explain_gives_up_on_a_view_that_hangs(mount, kind):
+    def stream(request):
+        return StreamingHttpResponse(itertools.repeat(b""), content_type="text/xml")
+
+    mount(path("", stream if kind == "stream" else lambda request: threading.Event().wait(20)))
+    assert "gave no answer in 0.3 s" in printed("explain", "/", "--timeout", "0.3")
+
+
+def test_an_async_view_that_hangs_is_cancelled_so_that_the_command_can_exit(mount):
+    ended = threading.Event()
+
+    async def sleeper(request):
+        try:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
+            await asyncio.sleep(20)
+        finally:
+            ended.set()
+
+    mount(path("", sleeper))
+    assert "gave no answer" in printed("explain", "/")
+    assert ended.wait(10)
+
+
+def test_a_sitemap_that_fails_is_reported(mount):
+    mount(path("", page()), path("sitemap.xml", lambda request: 1 / 0))
+    assert f"It raises `ZeroDivisionError`: {HOME}/sitemap.xml" in printed("crawl")
+
+
 # Its rules.
 
 
@@ -299,7 +379,39 @@ def test_no_rule_is_offered_for_a_view_with_its_own_cache_page(mount):
     assert (found["misses"], found["rules"]) == (1, [])
 
 
+def test_the_price_of_the_clock_covers_links_that_expire(mount):
+    mount(path("", page(lambda request: signing.dumps("a download") and None), name="home"))
+    assert "a signed link may be 60 s old when it is shown, or be accepted 60 s after it expired" in printed("crawl")
+
+
+def test_own_copies_are_not_offered_where_a_basket_would_stay_as_it_was(mount, make_cache):
+    make_cache("default")
+    User.objects.create_user("ann")
+    mount(path("", page(greet, lambda request: request.user.groups.count()), name="basket"))
+    found = crawl("--user", "ann")
+    assert (found["misses"], found["rules"]) == (1, [])
+
+
 # Where it goes.
+
+
+@pytest.mark.parametrize("kind", ["file", "async", "endless", "redirect"])
+def test_a_sitemap_is_followed_however_it_is_served(mount, kind):
+    text = f"<urlset><url><loc>{HOME}/listed/</loc></url></urlset>".encode()
+
+    async def chunks():
+        yield text[:20]
+        yield text[20:]
+
+    views = {
+        "file": lambda request: FileResponse(io.BytesIO(text), filename="sitemap.xml"),
+        "async": lambda request: StreamingHttpResponse(chunks(), content_type="text/xml"),
+        "endless": lambda request: StreamingHttpResponse(itertools.repeat(text.ljust(10**6)), content_type="text/xml"),
+        "redirect": lambda request: HttpResponseRedirect("/en/map.xml"),
+    }
+    others = path("en/map.xml", views["file"]), path("", page()), path("listed/", page())
+    mount(path("sitemap.xml", views[kind]), *others)
+    assert {url: one["verdict"] for url, one in pages().items()} == {"/": "hit", "/listed/": "hit"}
 
 
 def test_it_never_leaves_the_site(mount):
@@ -365,7 +477,7 @@ def test_streams_files_and_huge_pages_are_coped_with(mount, settings):
         "endless": lambda request: StreamingHttpResponse(itertools.repeat(b"more")),
         "file": lambda request: files.append(io.BytesIO(b"%PDF")) or FileResponse(files[-1]),
         "image": lambda request: HttpResponse(b'\xff<a href="/no/">', content_type="image/png"),
-        "huge": page(html=" " * links.MOST_BYTES_READ, to=["/no/"]),
+        "huge": page(html=" " * visits.MOST_BYTES_READ, to=["/no/"]),
         "broken": lambda request: 1 / 0,
         "last": page(html="<![odd["),
     }
@@ -397,6 +509,52 @@ def test_each_page_is_rolled_back_before_the_next_and_its_error_spoils_no_other(
     mount(*site_of(**views))
     assert [one["verdict"] for one in pages("--user", "ann").values()] == ["hit", "hit", "error", "hit"]
     assert (set(counts), Group.objects.count(), Session.objects.count()) == ({0}, 0, 0)
+
+
+@pytest.mark.parametrize("alias", ["default", "other"])
+def test_no_key_keeps_a_row_that_was_rolled_back(mount, settings, alias):
+    settings.CACHES = {**settings.CACHES, "other": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}
+    used = caches[alias]
+    used.set("lock", "another caller's")
+
+    def act(request):
+        pk = Group.objects.get_or_create(name="a")[0].pk
+        used.add("lock", pk)
+        used.add("added", pk)
+        used.get_or_set("value", pk)
+        used.get_or_set("loaded", lambda: pk)
+        used.get_or_set("made", lambda: Group.objects.get_or_create(name="b")[0].pk)
+        async_to_sync(used.aadd)("awaited", pk)
+        used.set("versioned", pk, 60, 2)
+        used.set_many(data={"many": pk})
+
+    mount(path("", page(act)))
+    crawl()
+    left = used.get_many(["lock", "added", "value", "loaded", "made", "many", "awaited"])
+    left |= used.get_many(["versioned"], version=2)
+    used.clear()
+    assert left == {"lock": "another caller's"}
+
+
+def test_a_file_goes_with_the_row_that_was_rolled_back(mount, settings, tmp_path):
+    """As a thumbnail's does, which each page would otherwise leave under a new name."""
+    settings.MEDIA_ROOT = str(tmp_path)
+    settings.STORAGES = {
+        **settings.STORAGES,
+        "default": {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": {"allow_overwrite": True}},
+    }
+    Group.objects.create(name="old.png")
+    field = models.FileField()
+    field.set_attributes_from_name("name")
+
+    def act(request):
+        for name in ("new.png", "old.png"):
+            field.attr_class(Group(), field, None).save(name, ContentFile(b"image"), save=False)
+        Group.objects.get_or_create(name="new.png")
+
+    mount(path("", page(act)))
+    assert crawl()["errors"] == 0
+    assert [file.name for file in tmp_path.iterdir()] == ["old.png"]
 
 
 @pytest.mark.parametrize("engine", ["db", "cached_db", "cache", "file", "signed_cookies"])
@@ -439,6 +597,18 @@ def test_explain_asks_with_a_user_headers_and_cookies_and_prints_no_value(mount)
         with pytest.raises(CommandError, match="takes a name and a value") as raised:
             resicache("explain", "/", option, "Secret")
         assert "Secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("value", ["q7", "q7zk", "q7/zk+é"])
+@pytest.mark.parametrize("given", ["--cookie=pin={}", "--header=Pin: Basic {}"])
+def test_explain_prints_no_value_however_short_or_encoded(mount, given, value):
+    views = {
+        "key": page(lambda request: cache.get(f"cart_{value}")),
+        "away": lambda request: HttpResponseRedirect("/in/?next=" + quote(f"/?pin={value}", safe="")),
+    }
+    mount(*site_of(**views))
+    text = printed("explain", "/key/", given.format(value)) + printed("explain", "/away/", given.format(value))
+    assert ("cart_*" in text, "pin%3D*" in text, "q7" in text) == (True, True, False)
 
 
 def test_explain_keeps_a_session_that_it_was_given(mount, site, settings):

@@ -1,8 +1,8 @@
 """`resicache crawl` on each site, as its owner would run it. What it foretells is compared with real requests."""
 
+import functools
 import io
 import json
-import re
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,19 +11,14 @@ from .running import MOST_REQUESTS_UNTIL_A_HIT, running
 from .test_crawls import SITES
 
 
-def resicache_crawl(*arguments):
+def crawl_with_rules(rules, *arguments):
     from django.core.management import call_command
-
-    output = io.StringIO()
-    call_command("resicache", "crawl", "--limit", "12", *arguments, stdout=output)
-    return output.getvalue()
-
-
-def with_rules(rules, *arguments):
     from django.test import override_settings
 
+    output = io.StringIO()
     with override_settings(RESICACHE_PAGES=rules):
-        return json.loads(resicache_crawl("--json", *arguments))
+        call_command("resicache", "crawl", "--json", *arguments, stdout=output)
+    return json.loads(output.getvalue())
 
 
 def dump():
@@ -43,15 +38,28 @@ def site(request, shared_server, tmp_path_factory):
         yield site
 
 
+@pytest.fixture(scope="module")
+def audit(site):
+    """Gives a visitor's crawl, and whether it left the database as it was. A crawl is slow, so each is made once."""
+
+    @functools.cache
+    def audit(visitor):
+        before = site.cached.call(dump)
+        user = [] if visitor == "guest" else ["--user", visitor]
+        return site.cached.call(crawl_with_rules, {}, "--limit", "12", *user), site.cached.call(dump) == before
+
+    return audit
+
+
 def by_path(found):
     return {urlsplit(page["url"])._replace(scheme="", netloc="").geturl(): page for page in found["pages"]}
 
 
 @pytest.mark.parametrize("visitor", ["guest", "ann"])
-def test_the_crawl_changes_nothing_and_foretells_which_pages_are_hits(site, visitor):
-    before = site.cached.call(dump)
-    pages = by_path(site.cached.call(with_rules, {}, *([] if visitor == "guest" else ["--user", visitor])))
-    assert site.cached.call(dump) == before
+def test_the_crawl_changes_nothing_and_foretells_which_pages_are_hits(site, audit, visitor):
+    found, is_unchanged = audit(visitor)
+    pages = by_path(found)
+    assert is_unchanged
     assert len(pages) > 1
     if visitor == "guest":
         assert all(pages[path]["verdict"] == "hit" for path in pages.keys() & site.site.hits.get("guest", ()))
@@ -62,12 +70,11 @@ def test_the_crawl_changes_nothing_and_foretells_which_pages_are_hits(site, visi
             assert is_hit == (page["verdict"] == "hit"), page
 
 
-def test_the_printed_rules_make_their_pages_hits(site):
-    text = site.cached.call(resicache_crawl, "--user", "ann")
-    pasted = {"RESICACHE_PAGES": {}}
-    exec("".join(re.findall(r"^RESICACHE_PAGES = \{$.*?^\}$", text, re.S | re.M)), pasted)
-    before = by_path(site.cached.call(with_rules, {}, "--user", "ann"))
-    after = by_path(site.cached.call(with_rules, pasted["RESICACHE_PAGES"], "--user", "ann"))
-    helped = [path for path, page in before.items() if page["has_rule"]]
+def test_the_suggested_rules_make_their_pages_hits(site, audit):
+    found, _ = audit("ann")
+    helped = [page["url"] for page in found["pages"] if page["has_rule"]]
     assert bool(helped) == (site.name != "cms")
-    assert [path for path in helped if after[path]["verdict"] != "hit"] == []
+    if helped:
+        rules = {rule["key"]: rule["options"] for rule in found["rules"]}
+        after = site.cached.call(crawl_with_rules, rules, *helped, "--limit", str(len(helped)), "--user", "ann")
+        assert {page["url"]: page["verdict"] for page in after["pages"]} == dict.fromkeys(helped, "hit")

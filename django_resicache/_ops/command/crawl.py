@@ -17,6 +17,7 @@ from django_resicache._ops.operations.crawl import Crawl, Page
 from django_resicache._ops.operations.suggested_rules import SuggestedRule
 from django_resicache._ops.operations.visits import Identity
 
+from .explain import add_timeout
 from .terminal import NOT_FOUND, Invocation, plain
 
 MOST_GROUPS_SHOWN = 20  # In each section.
@@ -29,11 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--limit", type=parsing.count, default=crawl.DEFAULT_LIMIT, help="stop after so many URLs (%(default)s)"
     )
     parser.add_argument("--user", metavar="NAME", help="crawl as this user, and not as a guest")
+    add_timeout(parser)
 
 
-def run(session: Invocation, *, urls: list[str], limit: int, user: str | None, **_: Any) -> None:
+def run(session: Invocation, *, urls: list[str], limit: int, user: str | None, timeout: float, **_: Any) -> None:
     with redirect_stdout(sys.stderr):  # What a view prints is no part of the report.
-        found = crawl.crawl(session.keyspace, urls, Identity(user), limit=limit)
+        found = crawl.crawl(session.keyspace, urls, Identity(user, timeout_s=timeout), limit=limit)
     if session.as_json:
         session.json(_as_json(found))
     else:

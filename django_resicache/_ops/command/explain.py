@@ -10,8 +10,9 @@ from typing import Any
 from django.core.management import CommandError
 from django.http import parse_cookie
 
+from django_resicache._core import parsing
 from django_resicache._ops.operations.explain import Explanation, explain
-from django_resicache._ops.operations.visits import Identity
+from django_resicache._ops.operations.visits import DEFAULT_TIMEOUT_S, Identity
 
 from .terminal import FOUND_PROBLEMS, Invocation
 
@@ -25,13 +26,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--user", metavar="NAME", help="ask as this user, and not as a guest")
     parser.add_argument("--header", action="append", metavar="'NAME: VALUE'", help="send it; may be repeated")
     parser.add_argument("--cookie", action="append", metavar="NAME=VALUE", help="send it; may be repeated")
+    add_timeout(parser)
+
+
+def add_timeout(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=parsing.deadline,
+        default=DEFAULT_TIMEOUT_S,
+        metavar="SECONDS",
+        help="stop a view that takes longer (%(default)s)",
+    )
 
 
 def run(
-    session: Invocation, *, url: str, user: str | None, header: list[str] | None, cookie: list[str] | None, **_: Any
+    session: Invocation,
+    *,
+    url: str,
+    user: str | None,
+    header: list[str] | None,
+    cookie: list[str] | None,
+    timeout: float,
+    **_: Any,
 ) -> None:
     with redirect_stdout(sys.stderr):  # What a view prints is no part of the report.
-        found = explain(session.keyspace, url, _identity(user, header or [], cookie or []))
+        found = explain(session.keyspace, url, _identity(user, header or [], cookie or [], timeout))
     if session.as_json:
         session.json({"would_be_stored": not found.not_stored} | asdict(found))
     else:
@@ -40,7 +59,7 @@ def run(
         raise CommandError("The page would not be stored.", returncode=FOUND_PROBLEMS)
 
 
-def _identity(user: str | None, given_headers: list[str], given_cookies: list[str]) -> Identity:
+def _identity(user: str | None, given_headers: list[str], given_cookies: list[str], timeout_s: float) -> Identity:
     """No message repeats what was given, which may be a secret."""
     headers: dict[str, str] = {}
     cookies: dict[str, str] = {}
@@ -54,7 +73,7 @@ def _identity(user: str | None, given_headers: list[str], given_cookies: list[st
         if not (parsed := parse_cookie(given)) or "" in parsed:
             raise ValueError("--cookie takes a name and a value, as in --cookie theme=dark.")
         cookies |= parsed
-    return Identity(user, headers, cookies)
+    return Identity(user, headers, cookies, timeout_s)
 
 
 def _show(session: Invocation, found: Explanation) -> None:

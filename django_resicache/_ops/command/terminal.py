@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -19,6 +20,7 @@ NOT_FOUND = FOUND_PROBLEMS = CANCELLED = 1
 USAGE, UNREACHABLE, MISCONFIGURED = 2, 3, 4
 
 NARROW = 120  # A terminal with fewer columns gets less detail.
+LOG_EVERY_S = 10
 _PIPE_WIDTH = 250
 
 
@@ -88,17 +90,38 @@ class Invocation:
 
     @contextmanager
     def progress(self, what: str, total: int | None) -> Iterator[Advance]:
-        """Gives a function that counts work done. The bar goes to standard error, if that is a terminal."""
+        """Gives a function that counts work done. The bar goes to standard error, if that is a terminal.
+
+        With no bar, a job that names its items gets a plain line there now and then.
+        """
         columns = (
             TextColumn("{task.description}"),
             BarColumn(),
             TextColumn("{task.fields[done]}"),
             TimeElapsedColumn(),
+            TextColumn("{task.fields[now_at]}", markup=False),
         )
         quiet = not (self._command.stderr.isatty() and sys.stderr.isatty())
         quiet |= self.as_json and self._command.stdout.isatty()  # The bar would be drawn among the items.
         with Progress(
             *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=quiet
         ) as bar:
-            task = bar.add_task(what, total=total, done="")
-            yield lambda count: bar.update(task, advance=count, done=f"{bar.tasks[0].completed + count:,.0f}")
+            task_id = bar.add_task(what, total=total, done="", now_at="")
+            (task,), ended = bar.tasks, threading.Event()
+
+            def advance(count: int, now_at: str = "") -> None:
+                shown = plain(now_at).plain or task.fields["now_at"]
+                bar.update(task_id, advance=count, done=f"{task.completed + count:,.0f}", now_at=shown)
+
+            def log() -> None:
+                while not ended.wait(LOG_EVERY_S):
+                    if quiet and task.fields["now_at"]:
+                        line = f"{what}: {task.fields['done']} done, now at {task.fields['now_at']}"
+                        self._command.stderr.write(line, style_func=str)
+
+            # A thread, so that the line still comes while one item is stuck.
+            threading.Thread(target=log, name="resicache-progress", daemon=True).start()
+            try:
+                yield advance
+            finally:
+                ended.set()

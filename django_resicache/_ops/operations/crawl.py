@@ -18,7 +18,7 @@ from django_resicache._pages.decorator import has_own_cache_page
 from django_resicache.checks import is_page_cache
 
 from . import figures, links, listing, short_lives, suggested_rules, visits
-from .explain import NOT_COVERED
+from .explain import NOT_COVERED, overdue
 from .figures import Refusal
 from .keyspace import Keyspace
 from .links import Frontier, Link
@@ -96,22 +96,25 @@ def fate_of(page: Page) -> Hashable:
 
 class _Crawler:
     def __init__(self, keyspace: Keyspace, identity: Identity) -> None:
-        self._keyspace, self._browser, self._trials = keyspace, Browser(identity), Trials(identity)
+        self._keyspace, self._browser = keyspace, Browser(identity)
         self._needs: list[Need] = []
         self._other_hosts: set[str] = set()
         has_middleware = any(map(is_page_cache, settings.MIDDLEWARE or ()))
         alias = settings.CACHE_MIDDLEWARE_ALIAS if has_middleware else keyspace.alias
         self._found = Crawl(has_middleware, has_tracking=bool(_aliases.engine_of(alias).config.tracked_as))
+        self._trials = Trials(identity, has_tracking=self._found.has_tracking)
 
     def run(self, starts: list[str], limit: int, *, guesses_sitemap: bool) -> Crawl:
         frontier = Frontier(starts, limit=limit)
-        if guesses_sitemap:
-            guess = Link(0, 0, urljoin(starts[0], "/sitemap.xml"), depth=0)
-            self._follow_sitemap(frontier, guess, self._browser.visit(guess.url))
         with self._keyspace.progress("Crawling", None) as advance:
+            if guesses_sitemap:
+                guess = Link(0, 0, urljoin(starts[0], "/sitemap.xml"), depth=0)
+                advance(0, now_at=guess.url)
+                self._try_sitemap(frontier, guess)
             for _ in range(limit):
                 if (link := frontier.pop()) is None:
                     break
+                advance(0, now_at=self._keyspace.masked(link.url))
                 visit = self._browser.visit(link.url)
                 if not self._follow_sitemap(frontier, link, visit):
                     self._follow_links(frontier, link, visit)
@@ -125,9 +128,19 @@ class _Crawler:
             other_hosts=sorted(self._other_hosts),
         )
 
+    def _try_sitemap(self, frontier: Frontier, guess: Link) -> None:
+        """A site need not have one, so only a failure is reported."""
+        visit = self._browser.visit(guess.url)
+        if visit.location:
+            self._follow_links(frontier, guess, visit)
+        elif visit.status >= 500:
+            self._found.pages.append(self._judge(guess.url, visit))
+        else:
+            self._follow_sitemap(frontier, guess, visit)
+
     def _follow_sitemap(self, frontier: Frontier, link: Link, visit: Visit) -> bool:
         """Gives whether it is one."""
-        listed = links.in_sitemap(link.url, visit.response) if visit.status == 200 else None
+        listed = links.in_sitemap(link.url, visit) if visit.status == 200 else None
         self._note_hosts(frontier.add(listed or (), link))
         return listed is not None
 
@@ -137,7 +150,7 @@ class _Crawler:
             self._note_hosts(hosts if link.depth == 0 else ())
         elif visit.status == 200:  # A debug page's links are not the site's.
             frontier.note_page(link, forbids_caching=any(reason.code == "cache-control" for reason in visit.reasons))
-            frontier.add(links.in_page(link.url, visit.response), link)
+            frontier.add(links.in_page(link.url, visit), link)
 
     def _note_hosts(self, hosts: Iterable[str]) -> None:
         self._other_hosts.update(sorted(hosts)[: MOST_HOSTS_NAMED - len(self._other_hosts)])
@@ -165,6 +178,8 @@ class _Crawler:
 
     def _verdict(self, visit: Visit) -> tuple[Verdict, list[Refusal]]:
         answer = Reason("status", str(visit.status))
+        if visit.overdue:
+            return "error", [overdue(visit)]
         if visit.status >= 500:
             return "error", [figures.refusal(Reason("failed", visit.error) if visit.error else answer)]
         reasons = [answer] if visit.status != 200 else visit.reasons

@@ -1,6 +1,8 @@
 """Tells what the cache would do with one page."""
 
+import re
 from dataclasses import dataclass, field, replace
+from urllib.parse import quote, quote_plus, unquote
 
 from django_resicache import _aliases
 from django_resicache._core.load.reasons import Reason
@@ -10,7 +12,7 @@ from .entry_tags import Wording
 from .figures import Refusal, Variation
 from .keyspace import Keyspace
 from .short_lives import ShortLife
-from .visits import Identity
+from .visits import Identity, Visit
 
 NOT_COVERED = Refusal(
     code="not-covered",
@@ -19,7 +21,7 @@ NOT_COVERED = Refusal(
     text="is not reached by django-resicache's cache_page or PageCacheMiddleware",
     remedy="Add one, or see whether the URL matches no pattern, or earlier middleware or should_cache turns it away.",
 )
-SHORTEST_SECRET = 8  # A shorter value, such as "en", would be found in ordinary words.
+SHORTEST_INSIDE_A_WORD = 4  # A shorter value, such as "en", is masked only where it stands alone.
 _GUEST = Identity()
 
 
@@ -53,9 +55,7 @@ def explain(keyspace: Keyspace, url: str, identity: Identity = _GUEST) -> Explan
     secrets = _secrets_of(identity)
 
     def masked(text: str) -> str:
-        for secret in secrets:
-            text = text.replace(secret, "*")
-        return keyspace.masked(text)
+        return keyspace.masked(secrets.sub("*", text) if secrets else text)
 
     def refusal(reason: Reason) -> Refusal:
         return figures.refusal(reason._replace(cause=masked(reason.cause)))
@@ -66,7 +66,7 @@ def explain(keyspace: Keyspace, url: str, identity: Identity = _GUEST) -> Explan
         redirects_to=masked(visit.location) or None,
         stored_copies=sum(copy.state not in ("invalidated", "undecodable") for copy in copies),
         view=None,
-        not_stored=NOT_COVERED,
+        not_stored=overdue(visit) if visit.overdue else NOT_COVERED,
     )
     if (miss := visit.miss) is None:
         return found
@@ -85,7 +85,18 @@ def explain(keyspace: Keyspace, url: str, identity: Identity = _GUEST) -> Explan
     )
 
 
-def _secrets_of(identity: Identity) -> list[str]:
-    """A site may put one in a key or a redirect. Of "Bearer abc", it would be the last word."""
-    words = [word for value in (*identity.cookies.values(), *identity.headers.values()) for word in value.split()]
-    return sorted((word for word in words if len(word) >= SHORTEST_SECRET), key=len, reverse=True)
+def overdue(visit: Visit) -> Refusal:
+    return Refusal("overdue", "", 1, visit.overdue, "If it is only slow, raise --timeout.")
+
+
+def _secrets_of(identity: Identity) -> re.Pattern[str] | None:
+    """A site may put one in a key, or encode it for a redirect. Of "Bearer abc", it would be the last word."""
+    values = [*identity.cookies.values(), *identity.headers.values()]
+    words = {word for value in values for word in (value, *re.split(r'[\s,;="]', value)) if word}
+    words |= {form for word in words for form in (quote(word), quote(word, safe=""), quote_plus(word), unquote(word))}
+    alone = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{{2}})){}(?![A-Za-z0-9])"  # In a URL, "%3D" stands for "=".
+    patterns = [
+        re.escape(word) if len(word) >= SHORTEST_INSIDE_A_WORD else alone.format(re.escape(word))
+        for word in sorted(words, key=len, reverse=True)
+    ]
+    return re.compile("|".join(patterns)) if patterns else None

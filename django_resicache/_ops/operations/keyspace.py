@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Protocol
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -17,14 +18,18 @@ from django_resicache._store.scanning import Scan
 from . import inspection
 from .masking import SessionIds
 
-# Is told how many more items are done.
-Advance = Callable[[int], object]
+
+class Advance(Protocol):
+    def __call__(self, count: int, /, now_at: str = "") -> None:
+        """Is told how many more items are done, and the name of the next, if one item may take long."""
+
+
 # Is given a long job's name and its number of items, if that is known, and is entered while the job runs.
 Progress = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 
 def no_progress(job: str, total: int | None) -> AbstractContextManager[Advance]:
-    return nullcontext(lambda count: None)
+    return nullcontext(lambda count, now_at="": None)
 
 
 class Keyspace:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from html.parser import HTMLParser
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import SplitResult, urljoin, urlsplit
 
 from django.conf import settings
@@ -15,7 +15,8 @@ from django.utils.encoding import iri_to_uri
 
 from django_resicache._pages import rules
 
-MOST_BYTES_READ = 5_000_000  # Of one response.
+from .visits import Visit
+
 MOST_QUEUED = 50_000
 MOST_QUERIES_FOR_PATH = 3  # Filters and sort orders multiply without end.
 DEEPEST = 10  # In links from a start URL. A calendar always has a next month.
@@ -41,17 +42,17 @@ class _Anchors(HTMLParser):
             self.targets.append(target)
 
 
-def in_page(url: str, response: Any) -> list[str]:
+def in_page(url: str, visit: Visit) -> list[str]:
     """The whole URLs of its links, on any host."""
     anchors = _Anchors()
     with suppress(AssertionError):  # The parser's answer to some broken declarations. The links so far will do.
-        anchors.feed(_text_of(response, "html"))
+        anchors.feed(_text_of(visit, "html"))
     return [link for base in joined(url, [anchors.base]) for link in joined(base, anchors.targets)]
 
 
-def in_sitemap(url: str, response: Any) -> list[str] | None:
+def in_sitemap(url: str, visit: Visit) -> list[str] | None:
     """None if it is no sitemap, and no index of them."""
-    text = _text_of(response, "xml")
+    text = _text_of(visit, "xml")
     return joined(url, map(html.unescape, _LOCATION.findall(text))) if _SITEMAP.search(text) else None
 
 
@@ -64,11 +65,11 @@ def joined(base: str, targets: Iterable[str]) -> list[str]:
     return urls
 
 
-def _text_of(response: Any, kind: str) -> str:
-    """Empty if it is of another kind, or a stream, which may never end."""
-    if response is None or response.streaming or kind not in response.get("Content-Type", "").lower():
+def _text_of(visit: Visit, kind: str) -> str:
+    """Empty if it is of another kind."""
+    if visit.response is None or kind not in visit.response.get("Content-Type", "").lower():
         return ""
-    return str(response.content[:MOST_BYTES_READ].decode(errors="replace"))
+    return visit.body.decode(errors="replace")
 
 
 class Link(NamedTuple):

@@ -31,8 +31,10 @@ class Trial:
 class Trials:
     """Requests pages again, under the site's rules with one more in front."""
 
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: Identity, *, has_tracking: bool) -> None:
         self._identity = identity
+        # Without tracking, a member's own copy would not show what they have just put in their basket.
+        self._liftable = LIFTABLE if has_tracking and identity.username is not None else LIFTABLE - {"user"}
         self._browsers = Memo[str, Browser](MOST_BROWSERS)
 
     def run(self, url: str, visit: Visit) -> Trial:
@@ -41,7 +43,7 @@ class Trials:
             return Trial(frozenset(), reasons)
         lifted, latest = frozenset[str](), visit
         while obstacles := _obstacles(latest):
-            if not obstacles <= LIFTABLE - lifted or ("user" in obstacles and self._identity.username is None):
+            if not obstacles <= self._liftable - lifted:
                 return Trial(frozenset(), reasons)
             lifted |= obstacles
             options = options_that_lift(lifted, [options_now(visit)])

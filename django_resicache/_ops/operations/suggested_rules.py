@@ -17,7 +17,10 @@ FEWEST_FOR_WILDCARD = 3  # So many pages of a folder, or views of a namespace, s
 _GIVEN_UP = {
     "user": "each logged-in visitor fills copies of their own, which take memory",
     "service": "the service's answer may be {timeout} s old, and a hit doesn't call it",
-    "clock": "what is due at a certain time may show, or go, {timeout} s late",
+    "clock": (
+        "what is due at a certain time may show, or go, {timeout} s late; "
+        "a signed link may be {timeout} s old when it is shown, or be accepted {timeout} s after it expired"
+    ),
 }
 
 

@@ -3,12 +3,13 @@
 `explain` and `crawl` both work through it. Nothing goes over a network. Not for a running server: see `dry_run`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
+from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.contrib import auth
 from django.contrib.sessions.backends.base import SessionBase
@@ -26,14 +27,17 @@ from django_resicache._pages.http.status import Miss
 from django_resicache._pages.inputs import stability
 from django_resicache._pages.request import stand_ins
 
-from . import dry_run, pasted_urls
+from . import dry_run, pasted_urls, time_limit
 
 MOST_RENDERS = 4
+MOST_BYTES_READ = 5_000_000  # Of one response.
+DEFAULT_TIMEOUT_S = 30  # For one request.
 SESSION_LIFE_S = 3600  # It is deleted after each page. This is for a command that is killed first.
 
 # A first render may fill the site's own caches, make a thumbnail's row, or show us a `Vary`.
 _MAY_PASS = ("cache-write", "database-write", "vary", "untracked", "overtaken", "marked", "context", "too-many")
 _COMPARISONS = (stability.FIRST_RENDER, stability.CHANGED)  # The middleware needs two equal renders.
+_SITEMAP_TYPES = ("application/xml", "text/xml")
 _BROWSER = {"accept": "text/html,*/*;q=0.8", "user-agent": "Mozilla/5.0 (compatible; resicache)"}
 _ADDRESS = "192.0.2.1"  # Reserved for examples, so it is not among INTERNAL_IPS.
 _LOCAL_HOSTS = (".localhost", "127.0.0.1", "[::1]")  # Django allows these under DEBUG.
@@ -41,11 +45,12 @@ _LOCAL_HOSTS = (".localhost", "127.0.0.1", "[::1]")  # Django allows these under
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """Who asks. By default it is a guest with no cookies."""
+    """Who asks, and how long they wait for an answer. By default it is a guest with no cookies."""
 
     username: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # By names in lower case.
     cookies: Mapping[str, str] = field(default_factory=dict, repr=False)
+    timeout_s: float = DEFAULT_TIMEOUT_S
 
 
 @dataclass(slots=True)
@@ -53,11 +58,13 @@ class Visit:
     """The last of a page's renders, which tells how the page fares from then on."""
 
     status: int
-    response: Any = None  # None if Django let the view's error through. A stream is closed unread.
+    response: Any = None  # None if Django let the view's error through. A stream is closed.
     match: ResolverMatch | None = None  # None if the request reached no view.
     path_info: str = ""
     miss: Miss | None = None  # None if no page cache was reached.
     error: str = ""  # The class of what the view raised.
+    body: bytes = b""  # Its start, if it is long. Empty for a stream that can't be a sitemap.
+    overdue: str = ""  # If it was stopped, words for when and where.
     earlier_reason: Reason | None = None  # Why a first render was refused, comparisons aside.
 
     @property
@@ -115,6 +122,14 @@ class Browser:
         return visit
 
     def _request(self, url: str) -> Visit:
+        try:
+            with time_limit.of(self._identity.timeout_s):
+                return self._get(url)
+        except time_limit.Overdue as stopped:
+            where = f" at `{stopped.line}`" if stopped.line else ""
+            return Visit(504, overdue=f"gave no answer in {self._identity.timeout_s:g} s, and was stopped{where}")
+
+    def _get(self, url: str) -> Visit:
         parts = urlsplit(url)
         prefix = (settings.FORCE_SCRIPT_NAME or "").rstrip("/")  # A web server would take it off.
         path = parts.path.removeprefix(prefix) if parts.path.startswith(f"{prefix}/") else parts.path
@@ -130,11 +145,10 @@ class Browser:
                 return Visit(500, miss=deciding(misses), error=type(error).__name__)
         request = response.wsgi_request
         self._note_new_session(getattr(request, "session", None), sent=" ".join([url, *headers.values()]))
-        if response.streaming:
-            _close(response)
+        body = _read_and_close(response) if response.streaming else response.content[:MOST_BYTES_READ]
         raised = response.exc_info[0].__name__ if response.exc_info else ""
         return Visit(
-            response.status_code, response, request.resolver_match, request.path_info, deciding(misses), raised
+            response.status_code, response, request.resolver_match, request.path_info, deciding(misses), raised, body
         )
 
     def _log_in(self) -> None:
@@ -176,6 +190,36 @@ def _login_of(username: str) -> dict[str, str]:
                 auth.HASH_SESSION_KEY: user.get_session_auth_hash(),
             }
     raise ImproperlyConfigured(f"No authentication backend accepts the user {username!r}. Are they active?")
+
+
+def _read_and_close(response: Any) -> bytes:
+    """Only what may be a sitemap is read. Another stream may be a long download, or never end."""
+    try:
+        if not response.get("Content-Type", "").lower().startswith(_SITEMAP_TYPES):
+            return b""
+        return (async_to_sync(_astart_of) if response.is_async else _start_of)(response.streaming_content)
+    except Exception:  # A browser would get a broken download.
+        return b""
+    finally:
+        _close(response)
+
+
+def _start_of(chunks: Iterable[bytes]) -> bytes:
+    read = bytearray()
+    for chunk in chunks:
+        read += chunk
+        if len(read) >= MOST_BYTES_READ:
+            break
+    return bytes(read)
+
+
+async def _astart_of(chunks: AsyncIterable[bytes]) -> bytes:
+    read = bytearray()
+    async for chunk in chunks:
+        read += chunk
+        if len(read) >= MOST_BYTES_READ:
+            break
+    return bytes(read)
 
 
 def _close(response: Any) -> None:
