@@ -611,6 +611,42 @@ def test_explain_prints_no_value_however_short_or_encoded(mount, given, value):
     assert ("cart_*" in text, "pin%3D*" in text, "q7" in text) == (True, True, False)
 
 
+def test_explain_sends_any_text_as_a_browser_would(mount):
+    requests = mount(path("", page(lambda request: request.COOKIES.get("sky"))))
+    assert "It would be stored." in printed("explain", "/", "--cookie", "sky=☃")
+    assert dict(requests[-1].COOKIES) == {"sky": "☃"}
+
+
+def failing_middleware(get_response):
+    return lambda request: 1 / 0
+
+
+def test_explain_names_what_earlier_middleware_raised(mount, settings):
+    settings.MIDDLEWARE = [f"{__name__}.failing_middleware", *settings.MIDDLEWARE]
+    assert "Not stored: it raises `ZeroDivisionError`." in printed("explain", "/")
+
+
+def test_explain_names_the_rule_for_a_page_that_reads_the_user(mount):
+    User.objects.create_user("ann")
+    mount(path("", page(greet)))
+    assert "per_user" in printed("explain", "/", "--user", "ann")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["crawl", "--limit", "0"], "--limit: must be"),
+        (["crawl", "--timeout", "0"], "--timeout: must be more than 0 seconds"),
+        (["crawl", "http://localhost:x/"], "is not a host"),
+        (["explain", "/", "--user", "ann", "--cookie", "sessionid=abc"], "not both"),
+    ],
+)
+def test_a_bad_argument_is_told_what_is_wrong_with_it(mount, settings, arguments, message):
+    settings.ALLOWED_HOSTS = ["*"]
+    with pytest.raises(CommandError, match=message):
+        resicache(*arguments)
+
+
 def test_explain_keeps_a_session_that_it_was_given(mount, site, settings):
     settings.SESSION_ENGINE = "django.contrib.sessions.backends.cache"
     mount(*site_of(me=page(greet, lambda request: request.session.update({"seen": True}))))

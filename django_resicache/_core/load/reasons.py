@@ -22,7 +22,7 @@ WORDING: dict[str, tuple[str, str, str]] = {
     "user": (
         "reads a logged-in user or their session",
         "reads a logged-in user or their session, at `{}`",
-        "Move that part into {% uncached %}, or pass vary_on.",
+        "Move that part into {% uncached %}, or pass vary_on. Under the middleware, add a per_user rule.",
     ),
     "authorization": (
         "is asked for with `Authorization`",

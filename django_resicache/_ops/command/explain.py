@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
+from django.conf import settings
 from django.core.management import CommandError
 from django.http import parse_cookie
 
@@ -73,6 +74,8 @@ def _identity(user: str | None, given_headers: list[str], given_cookies: list[st
         if not (parsed := parse_cookie(given)) or "" in parsed:
             raise ValueError("--cookie takes a name and a value, as in --cookie theme=dark.")
         cookies |= parsed
+    if user is not None and settings.SESSION_COOKIE_NAME in cookies:
+        raise ValueError("Give --user or a session's cookie, not both.")
     return Identity(user, headers, cookies, timeout_s)
 
 

@@ -18,7 +18,7 @@ from django_resicache._pages.decorator import has_own_cache_page
 from django_resicache.checks import is_page_cache
 
 from . import figures, links, listing, short_lives, suggested_rules, visits
-from .explain import NOT_COVERED, overdue
+from .explain import NOT_COVERED, failure_of
 from .figures import Refusal
 from .keyspace import Keyspace
 from .links import Frontier, Link
@@ -177,12 +177,9 @@ class _Crawler:
         )
 
     def _verdict(self, visit: Visit) -> tuple[Verdict, list[Refusal]]:
-        answer = Reason("status", str(visit.status))
-        if visit.overdue:
-            return "error", [overdue(visit)]
-        if visit.status >= 500:
-            return "error", [figures.refusal(Reason("failed", visit.error) if visit.error else answer)]
-        reasons = [answer] if visit.status != 200 else visit.reasons
+        if failure := failure_of(visit):
+            return "error", [failure]
+        reasons = [Reason("status", str(visit.status))] if visit.status != 200 else visit.reasons
         if visit.miss is None and visit.status == 200:
             return self._verdict_without_page_cache(visit)
         for code in _ON_PURPOSE:

@@ -66,7 +66,7 @@ def explain(keyspace: Keyspace, url: str, identity: Identity = _GUEST) -> Explan
         redirects_to=masked(visit.location) or None,
         stored_copies=sum(copy.state not in ("invalidated", "undecodable") for copy in copies),
         view=None,
-        not_stored=overdue(visit) if visit.overdue else NOT_COVERED,
+        not_stored=failure_of(visit) or NOT_COVERED,
     )
     if (miss := visit.miss) is None:
         return found
@@ -85,8 +85,13 @@ def explain(keyspace: Keyspace, url: str, identity: Identity = _GUEST) -> Explan
     )
 
 
-def overdue(visit: Visit) -> Refusal:
-    return Refusal("overdue", "", 1, visit.overdue, "If it is only slow, raise --timeout.")
+def failure_of(visit: Visit) -> Refusal | None:
+    """None unless it ended in a server error, or was stopped."""
+    if visit.overdue:
+        return Refusal("overdue", "", 1, visit.overdue, "If it is only slow, raise --timeout.")
+    if visit.status < 500:
+        return None
+    return figures.refusal(Reason("failed", visit.error) if visit.error else Reason("status", str(visit.status)))
 
 
 def _secrets_of(identity: Identity) -> re.Pattern[str] | None:

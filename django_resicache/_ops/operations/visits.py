@@ -3,6 +3,7 @@
 `explain` and `crawl` both work through it. Nothing goes over a network. Not for a running server: see `dry_run`.
 """
 
+import os
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -136,6 +137,7 @@ class Browser:
         headers = {**_BROWSER, **self._identity.headers, "host": parts.netloc}
         self._client.cookies.clear()
         headers["cookie"] = "; ".join(f"{name}={value}" for name, value in self._cookies.items())
+        headers = {name: os.fsencode(value).decode("latin-1") for name, value in headers.items()}  # As WSGI has them.
         with status.listening(is_dry_run=True) as misses:
             try:
                 response: Any = self._client.get(
@@ -246,7 +248,9 @@ def absolute(url: str) -> str:
     allowed = settings.ALLOWED_HOSTS or (_LOCAL_HOSTS if settings.DEBUG else ())
     named = [host.lstrip(".") for host in allowed if host != "*"]
     host = parts.netloc or (named[0] if named else "localhost")
-    if not validate_host(split_domain_port(host)[0], allowed):
+    if not (domain := split_domain_port(host)[0]):
+        raise ValueError(f"{host!r} is not a host, or a host and a port.")
+    if not validate_host(domain, allowed):
         raise ValueError(f"The host {host!r} is not in ALLOWED_HOSTS.")
     scheme = parts.scheme or ("https" if settings.SECURE_SSL_REDIRECT else "http")
     return urlunsplit((scheme, host, parts.path, parts.query, ""))

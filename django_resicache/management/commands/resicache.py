@@ -1,6 +1,8 @@
 import os
 import sys
-from argparse import SUPPRESS, ArgumentParser
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -10,6 +12,7 @@ from django.core.management import BaseCommand, CommandError
 from django.db import Error as DatabaseError
 from redis.exceptions import RedisError
 
+from django_resicache._core import parsing
 from django_resicache._core.parsing import did_you_mean
 from django_resicache._ops.command import bloom, crawl, doctor, explain, flush, inspect, keys, names, purge, stats, top
 from django_resicache._ops.command.terminal import MISCONFIGURED, UNREACHABLE, USAGE, Invocation
@@ -36,6 +39,8 @@ class Command(BaseCommand):
             subparser.add_argument("-v", "--verbosity", type=int, default=SUPPRESS, help=SUPPRESS)
             for flag in ("--traceback", "--no-color", "--force-color"):
                 subparser.add_argument(flag, action="store_true", default=SUPPRESS, help=SUPPRESS)
+            for parse in (parsing.count, parsing.deadline):
+                subparser.register("type", parse, partial(_with_its_own_message, parse))
             module.add_arguments(subparser)
 
     def handle(self, *args: Any, subcommand: str, cache: str | None, json: bool, **options: Any) -> None:
@@ -55,6 +60,14 @@ class Command(BaseCommand):
         except RedisError as error:
             code = MISCONFIGURED if is_misconfiguration(error) else UNREACHABLE
             raise CommandError(f"Redis failed: {error}", returncode=code) from error
+
+
+def _with_its_own_message(parse: Callable[[str], object], text: str) -> object:
+    """For a ValueError, argparse would say only "invalid count value"."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ArgumentTypeError(error) from error
 
 
 def _add_common(parser: ArgumentParser, alias: str | None, flag_default: object) -> None:
