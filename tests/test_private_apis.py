@@ -57,8 +57,8 @@ from kombu.serialization import registry
 from django_resicache._pages.http import attributes
 from tests import ROOT
 
-# Of Python's named tuples, one that Django documents, and those that are no attribute: prefixes and suffixes.
-NOT_PRIVATE = {"_asdict", "_replace", "_fields", "_make", "_abc_", "_default_manager"}
+# Of Python's named tuples, two that Django documents, and those that are no attribute: prefixes and suffixes.
+NOT_PRIVATE = {"_asdict", "_replace", "_fields", "_make", "_abc_", "_default_manager", "_base_manager"}
 SUFFIXES = {"_s", "_ms", "_total"}
 
 
