@@ -36,8 +36,13 @@ _ASYNC_CLASSES: dict[type, type] = {
 }
 
 
+def _without_arguments(reply: str) -> str:
+    """A server repeats the arguments of a command that it doesn't know, and those of AUTH are a password."""
+    return reply.partition(", with args beginning with")[0]
+
+
 def _error_from(reply: str) -> Exception:
-    error: Exception = DefaultParser.parse_error(reply)  # type: ignore[no-untyped-call]
+    error: Exception = DefaultParser.parse_error(_without_arguments(reply))  # type: ignore[no-untyped-call]
     return LoadingReply(*error.args) if isinstance(error, redis.BusyLoadingError) else error
 
 
@@ -145,6 +150,9 @@ class Endpoint:
         try:
             connection.send_command(*args)
             return connection.read_response()
+        except redis.ResponseError as error:
+            error.args = (_without_arguments(str(error)),)
+            raise
         except redis.ConnectionError as error:
             if self.may_be_about_certificate(error):
                 self.check_certificate(timeout_s)
