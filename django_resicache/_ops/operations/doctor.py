@@ -119,8 +119,8 @@ def glance(keyspace: Keyspace, states: Sequence[ServerState]) -> list[Finding]:
 def _storing(state: ServerState) -> Finding:
     if fault := health.fault_of(state):
         status: Status = "warning" if fault.may_pass else "error"
-        return Finding("connection" if state.error else "storing", status, fault.text, fault.remedy)
-    return Finding("storing", "ok", f"{state.name} takes writes.")
+        return Finding("connection" if state.error else "writes", status, fault.text, fault.remedy)
+    return Finding("writes", "ok", f"{state.name} takes writes.")
 
 
 def _failure(check: str, error: RedisError, where: str = "") -> Finding:

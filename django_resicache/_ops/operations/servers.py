@@ -1,5 +1,6 @@
 """Which of an alias's primaries answer and take writes, and how full they are. A frozen one costs `FALLBACK_AFTER`."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from redis.exceptions import RedisError, ResponseError
@@ -33,6 +34,13 @@ class ServerState:
     @property
     def is_silent(self) -> bool:
         return bool(self.error or self.write_error) and self.refusal is None
+
+    @property
+    def can_run_out(self) -> bool:
+        """Whether it has a limit on its memory, and no key that it may evict."""
+        policy = self.info.get("maxmemory_policy", "")
+        has_timeouts = any(re.search(r"\bexpires=[1-9]", line) for line in self.info.values())
+        return bool(self.limit_bytes) and not (policy.startswith("allkeys") or (has_timeouts and "volatile" in policy))
 
     @property
     def used_bytes(self) -> int | None:
@@ -75,16 +83,17 @@ def state_of(keyspace: Keyspace, server: Server, mode: Mode = PROTECTED_READ) ->
         return ServerState(server.name, error=describe(error), refusal=refusal_in(error))
     state = ServerState(server.name, info={} if isinstance(info, ResponseError) else parse_info(info))
     try:
-        run(_try_write(keyspace, server, mode))
+        # Any other server would make room for a page by evicting the site's keys.
+        run(_try_write(keyspace, server, mode, size=PAGE_SIZE if state.can_run_out else 0))
     except RedisError as error:
         return replace(state, write_error=describe(error), refusal=refusal_in(error))
     return replace(state, is_being_swept=server.check.failing)
 
 
-def _try_write(keyspace: Keyspace, server: Server, mode: Mode) -> Steps[None]:
+def _try_write(keyspace: Keyspace, server: Server, mode: Mode, *, size: int) -> Steps[None]:
     topology, name = keyspace.runtime.topology, keyspace.engine.names.shared() + PROBE
     if topology.names_on(server, name) is None:
         yield from topology.locate(server, mode)
     for key in (topology.names_on(server, name) or [])[:1]:  # A cluster's node with no slot has none.
         # It is safe to repeat, so it is sent as a read.
-        checked((yield from server.send([TRY_WRITE([key], bytes(PAGE_SIZE))], mode)))
+        checked((yield from server.send([TRY_WRITE([key], bytes(size))], mode)))
