@@ -23,7 +23,7 @@ def row_name(match: ResolverMatch | None, response: Any = None, first_template: 
     """Without a response, this is the view's own name. `first_template` is the first that the view rendered."""
     if match is None:
         return NO_PATTERN
-    if getattr(response, "status_code", None) != 200 or not is_catch_all(match.route or ""):
+    if getattr(response, "status_code", None) != 200 or not is_catch_all(match):
         return match.view_name
     template = _template_of(response) or first_template
     known = _templates_of(match.view_name)
@@ -37,9 +37,15 @@ def is_row_of(view_name: str, row: str) -> bool:
     return row == view_name or row.startswith(f"{view_name} (")
 
 
+def is_catch_all(match: ResolverMatch) -> bool:
+    """Whether its URL pattern matches paths of any depth, as a CMS's does."""
+    # The last that was tried is the one that matched. Its route doesn't tell `path("blog/")` from `re_path("blog/")`.
+    has_open_end = match.tried and not match.tried[-1][-1].pattern.regex.pattern.endswith(("$", r"\Z", r"\z"))
+    return bool(has_open_end) or _takes_slashes(match.route or "")
+
+
 @functools.lru_cache(maxsize=MOST_VIEWS)
-def is_catch_all(route: str) -> bool:
-    """Whether a URL pattern matches paths of any depth."""
+def _takes_slashes(route: str) -> bool:
     return bool(_TAKES_SLASHES.search(_NEGATED_SET.sub("x", route)))
 
 

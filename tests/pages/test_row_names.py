@@ -2,7 +2,7 @@
 
 import pytest
 from django.template.response import SimpleTemplateResponse
-from django.urls import ResolverMatch
+from django.urls import ResolverMatch, include, path, re_path, resolve
 
 from django_resicache._pages import row_names
 
@@ -34,3 +34,14 @@ def test_a_view_has_a_bounded_number_of_rows():
     found = {row_names.row_name(match, SimpleTemplateResponse(f"{number}.html")) for number in range(200)}
     assert len(found) == row_names.MOST_TEMPLATES + 1
     assert "many-templates" in found
+
+
+urlpatterns = [
+    path("shop/", print, name="closed"),
+    path("en/", include([re_path(r"^about/$", print, name="closed"), re_path(r"^blog/", print, name="open")])),
+]
+
+
+@pytest.mark.parametrize(("url", "row"), [("/shop/", "closed"), ("/en/about/", "closed"), ("/en/blog/", "open (a)")])
+def test_a_pattern_with_an_open_end_is_split(url, row):
+    assert row_names.row_name(resolve(url, __name__), SimpleTemplateResponse("a")) == row
