@@ -58,7 +58,7 @@ class ViewRecord:
     """What one process has seen of one view. Threads share it without a lock: a lost count does no harm."""
 
     view: Callable[..., Any]
-    has_never_cache: bool
+    never_cached: Reason | None  # From `why_never_cached`.
     has_cache_page: bool
     _whole: Refusals | None = None
     _has_fit_page: bool = False
@@ -103,7 +103,7 @@ class ViewRecord:
 
 
 class Passing:
-    """A request that passes the cache by. Without `refusals`, its view has `never_cache`."""
+    """A request that passes the cache by. Without `refusals`, its view is never cached."""
 
     __slots__ = ("_began_s", "_engine", "_match", "_record", "_refusals", "_url")
 
@@ -115,7 +115,7 @@ class Passing:
 
     def finish(self, response: Any) -> Any:
         """Gives the view's response, to be sent."""
-        reason: Reason | None = self._refusals.reason if self._refusals else _NEVER_CACHE
+        reason = self._refusals.reason if self._refusals else self._record.never_cached
         if self._refusals and self._refusals.looks != looks_of(response):
             self._record.forget(self._url)
             reason = next(freshness.refusals(response), None)
@@ -140,9 +140,14 @@ def looks_of(response: Any) -> Looks:
     return response.status_code, response.headers.get("Cache-Control"), response.streaming, bool(response.cookies)
 
 
-def has_never_cache(view: Callable[..., Any]) -> bool:
-    """Whether `never_cache` is among the view's decorators. One that is hidden deeper shows in its responses."""
-    return _is_never_caches_wrapper(inspect.unwrap(view, stop=_is_never_caches_wrapper))
+def why_never_cached(view: Callable[..., Any], match: ResolverMatch) -> Reason | None:
+    """What shows without calling the view. A `never_cache` that is hidden deeper shows in its responses.
+
+    The admin hides its own that way. It must not need Redis, since its dashboard tells what is wrong with Redis.
+    """
+    if "admin" in match.app_names:
+        return Reason("admin")
+    return _NEVER_CACHE if _is_never_caches_wrapper(inspect.unwrap(view, stop=_is_never_caches_wrapper)) else None
 
 
 def _is_never_caches_wrapper(function: object) -> bool:

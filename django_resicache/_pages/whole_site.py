@@ -72,14 +72,14 @@ class WholeSite:
             return None
         record = self._records.get(options.key_prefix)
         if record is None or record.view is not view:
-            record = ViewRecord(view, refused_views.has_never_cache(view), has_own_cache_page(view))
+            record = ViewRecord(view, refused_views.why_never_cached(view, match), has_own_cache_page(view))
             self._records[options.key_prefix] = record
         if record.has_cache_page:
             return None
         url = refused_views.url_of(request)
         refusals = record.refusals_to_heed(url)
         # `explain` and `assert_hit` ask what a render would meet now.
-        if (refusals or record.has_never_cache) and not status.listener.get():
+        if (refusals or record.never_cached) and not status.listener.get():
             if engine := engine_for_feature(options.alias):
                 vars(request)[_PASSAGE] = Passing(engine, match, record, url, refusals)
             return None

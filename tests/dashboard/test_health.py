@@ -10,9 +10,11 @@ import sys
 import pytest
 from redis.exceptions import ResponseError
 
-from django_resicache._ops.operations import doctor, processes, stats
+from django_resicache._ops.operations import doctor, health, processes, stats
 from django_resicache._ops.operations.keyspace import Keyspace
+from django_resicache._ops.operations.servers import probe
 from django_resicache._runtime.reporter import pid_namespace
+from tests.pages.ways import PAGE_CACHE
 from tests.support.commands import resicache_json
 from tests.support.deployments import Cluster, Shards
 from tests.support.servers import eventually, free_port
@@ -139,3 +141,34 @@ def test_a_server_with_no_room_for_a_page_is_full(make_cache, start_server, edit
     with pytest.raises(ResponseError, match="maxmemory"):
         [server.client.set(number, bytes(50_000)) for number in range(100)]
     assert "because it is full" in text(editor.get(ROOT))
+
+
+@pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-lru"])
+def test_the_trial_write_evicts_nothing(make_cache, start_server, policy):
+    server = start_server("--maxmemory-policy", policy)
+    make_cache("default", location=server.url)
+    keyspace = Keyspace("default")
+    for number in range(50):
+        server.client.set(number, bytes(1000), ex=600)
+    probe(keyspace)
+    server.client.config_set("maxmemory", server.client.info()["used_memory"] + 90_000)
+    assert health.of(probe(keyspace)).is_storing
+    assert server.client.info()["evicted_keys"] == 0
+    eventually(lambda: not server.client.keys("*probe*"))
+
+
+def test_the_dashboard_opens_under_the_middleware_with_a_wrong_password(make_cache, start_server, editor, settings):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, PAGE_CACHE]
+    make_cache("default", location=start_server("--requirepass", "right").url, PASSWORD="mistaken", **OPTIONS)
+    assert editor.get("/admin/").status_code == 200
+    for page in PAGES:
+        assert "does not accept the user or the password" in text(editor.get(ROOT + page))
+
+
+@pytest.mark.parametrize("is_cluster", [False, True])
+def test_a_server_that_echoes_the_login_does_not_show_the_password(make_cache, start_server, editor, is_cluster):
+    server = start_server("--rename-command", "AUTH", "", "--rename-command", "HELLO", "GREET")
+    make_cache("default", location=server.url, PASSWORD="mistaken", CLUSTER=is_cluster, **OPTIONS)
+    shown = text(editor.get(ROOT))
+    assert "unknown command" in shown
+    assert "mistaken" not in shown + errors_of_the_doctor()

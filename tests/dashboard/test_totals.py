@@ -86,17 +86,17 @@ def test_the_admin_files_and_404s_have_a_figure_of_their_own(mount, editor):
     visit("/post/", 8)
     for url in ("/static/site.css", "/missing/", "/decorated/", "/no/such/pattern"):
         visit(url, 10)  # The later ones pass the cache by.
-    for url in ("/admin/", ROOT):
+    for url in ("/admin/", "/admin/jsi18n/", ROOT):
         for _ in range(6):
             editor.get(url)
     assert rows() == {
         "page": (6, 2, 0),
         **dict.fromkeys(("static", "missing", "decorated"), (0, 0, 10)),
-        **dict.fromkeys(("admin:index", "admin:django_resicache_dashboard_changelist"), (0, 0, 6)),
+        **dict.fromkeys(("admin:index", "admin:jsi18n", "admin:django_resicache_dashboard_changelist"), (0, 0, 6)),
     }
     response = editor.get(ROOT)
     assert "Hit rate 75% of 8 reads" in text(response)
-    assert "Never cached, on purpose 42" in text(response)
+    assert "Never cached, on purpose 48" in text(response)
     (row,) = response.context["rows"]
     assert row["name"] == "page"
     assert row["advice"].startswith("Stored."), "Its first render is nothing to mend."

@@ -60,6 +60,7 @@ WORDING: dict[str, tuple[str, str, str]] = {
         "gets data from another service, process or thread, at `{}`",
         "Put that call in a @cached function, whose timeout says how old its answer may be.",
     ),
+    "admin": ("is part of the admin", "", ""),
     "cache-page": ("calls a view that has its own cache_page", "", ""),
     "no-template": ("renders no template and reads no tracked table", "", ""),
     "unstable": (
@@ -146,7 +147,7 @@ LACKS_A_TOKEN = frozenset(
 
 # Nobody wants such a response cached, as with the admin's pages, a file or a redirect.
 _ON_PURPOSE = frozenset(
-    {"body", "cache-control", "cache-page", "method", "no-template", "preview", "streaming", "timeout"}
+    {"admin", "body", "cache-control", "cache-page", "method", "no-template", "preview", "streaming", "timeout"}
 )
 _CLIENT_ERRORS = frozenset(("BadRequest", "Http404", "NotFound", "PermissionDenied", "Resolver404"))
 

@@ -13,7 +13,7 @@ from django.utils.module_loading import import_string
 
 from django_resicache._pages import rules
 from django_resicache._pages.decorator import has_own_cache_page
-from django_resicache._pages.refused_views import has_never_cache
+from django_resicache._pages.refused_views import why_never_cached
 from django_resicache._pages.row_names import is_row_of
 from django_resicache.middleware import PageCacheMiddleware
 
@@ -47,8 +47,9 @@ def describe(url: str, alias: str) -> UrlView:
     for rule in rules.from_settings():
         if rules.options_for([rule], name, _path_info(url)) is None:
             return UrlView(name, obstacle=f"`{rules.where(rule.glob)}` is `False`, so the middleware leaves it alone.")
-    if has_never_cache(match.func):
-        return UrlView(name, obstacle="The view has `never_cache`, so its pages are not stored.")
+    if reason := why_never_cached(match.func, match):
+        fact = "is part of the admin" if reason.code == "admin" else "has `never_cache`"
+        return UrlView(name, obstacle=f"The view {fact}, so its pages are not stored.")
     if alias != settings.CACHE_MIDDLEWARE_ALIAS:
         return UrlView(name, doubt=f"The middleware stores its pages in the cache `{settings.CACHE_MIDDLEWARE_ALIAS}`.")
     if middleware.should_cache is not PageCacheMiddleware.should_cache:
