@@ -13,7 +13,7 @@ from urllib.parse import urljoin
 from django.conf import settings
 
 from django_resicache import _aliases
-from django_resicache._core.load.reasons import Reason
+from django_resicache._core.load.reasons import Reason, is_on_purpose
 from django_resicache._pages.decorator import has_own_cache_page
 from django_resicache.checks import is_page_cache
 
@@ -34,8 +34,6 @@ MOST_HOSTS_NAMED = 5
 # "never" is on purpose, or by its nature. "miss" is a page that could be a hit.
 Verdict = Literal["hit", "miss", "never", "error"]
 
-# One of these settles the matter, whatever else the page does. The first that applies is reported.
-_ON_PURPOSE = ("status", "cache-control", "streaming", "preview", "no-template")
 _IDS = re.compile(r"[0-9a-f]{8,}|\d+(?=.*, which expires)")  # Each page may read a key of its own.
 _LEFT_ALONE = Refusal("left-alone", "", 1, "is left alone by a rule or should_cache", "")
 _NO_VIEW = Refusal("no-view", "", 1, "is answered by middleware", "")
@@ -182,10 +180,8 @@ class _Crawler:
         reasons = [Reason("status", str(visit.status))] if visit.status != 200 else visit.reasons
         if visit.miss is None and visit.status == 200:
             return self._verdict_without_page_cache(visit)
-        for code in _ON_PURPOSE:
-            # A view that only passes on a service's answer has no template either.
-            if (found := [one for one in reasons if one.code == code]) and (code != "no-template" or found == reasons):
-                return "never", [figures.refusal(found[0])]
+        if reasons and is_on_purpose(reasons[0]):  # The dashboard counts by the first reason too.
+            return "never", [figures.refusal(reasons[0])]
         return "miss" if reasons else "hit", _refusals(reasons, self._keyspace.masked)
 
     def _verdict_without_page_cache(self, visit: Visit) -> tuple[Verdict, list[Refusal]]:

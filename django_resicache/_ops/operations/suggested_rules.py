@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.urls import Resolver404, resolve
+from django_resicache._pages.row_names import is_catch_all
 
 from . import rule_trials
 from .visits import Visit
@@ -47,19 +47,8 @@ class SuggestedRule:
 def need_of(visit: Visit, lifted: frozenset[str]) -> Need:
     view = visit.match.view_name if visit.match else ""
     # Without a URL name it is the view's dotted path, and one of Django's generic views may serve anything.
-    is_named = bool(lifted) and not view.startswith("django.") and not _is_catch_all(view, visit.path_info)
+    is_named = bool(lifted) and not view.startswith("django.") and not (visit.match and is_catch_all(visit.match))
     return Need(view, visit.path_info, is_named, lifted, rule_trials.options_now(visit))
-
-
-def _is_catch_all(view: str, path: str) -> bool:
-    """Whether the view also takes a deeper path, as a CMS's does."""
-    for deeper in ("/a/b/", "/a/b"):
-        try:
-            if resolve(path.rstrip("/") + deeper).view_name == view:
-                return True
-        except Resolver404:
-            continue
-    return False
 
 
 def suggest(needs: Sequence[Need]) -> list[SuggestedRule]:
