@@ -307,6 +307,20 @@ def test_explain_gives_up_on_a_view_that_hangs(mount, kind):
     assert "gave no answer in 0.3 s" in printed("explain", "/", "--timeout", "0.3")
 
 
+def test_a_query_that_hangs_is_stopped(mount, database, monkeypatch):
+    connection = connections[database]
+    monkeypatch.setattr(dry_run, "connections", {database: connection})
+    endless = {
+        "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n",
+        "postgresql": "SELECT pg_sleep(1000)",
+    }
+    if connection.vendor not in endless:
+        pytest.skip("mysqlclient can't cancel a query.")
+    mount(path("", lambda request: connection.cursor().execute(endless[connection.vendor])))
+    assert "gave no answer in 0.5 s" in printed("explain", "/", "--timeout", "0.5")
+    assert Group.objects.using(database).count() == 0
+
+
 def test_an_async_view_that_hangs_is_cancelled_so_that_the_command_can_exit(mount):
     ended = threading.Event()
 

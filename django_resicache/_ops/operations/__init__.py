@@ -10,8 +10,8 @@ Start with `keyspace.Keyspace`, one alias's keys, which most operations take as 
 - `servers`: which servers answer, found out quickly, and their memory.
 - `doctor`: checks of the settings, the servers and a worker.
 - `purge`: count entries and remove them. `model_tags` has the tags that stand for a model.
-- `explain` and `crawl`: what the cache would do with one page, or a site. `visits` makes their requests, and
-  `dry_run` takes those back.
+- `explain` and `crawl`: what the cache would do with one page, or a site. `visits` makes their requests,
+  `time_limit` bounds those, and `dry_run` takes them back.
 - `flush` and `bloom`: the models' write-behind queues and Bloom filters.
 - `masking`: hides the session ids in keys.
 

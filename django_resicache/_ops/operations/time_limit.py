@@ -3,12 +3,18 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from asgiref.sync import AsyncToSync
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_resicache._pages.code_lines import line_of_caller
+
+# Python handles no signal while a driver that is written in C waits for a query. This much later, we cancel it.
+GRACE_S = 1
+_CANCELLING_METHODS = {"sqlite": "interrupt", "postgresql": "cancel"}
 
 
 class Overdue(KeyboardInterrupt):
@@ -32,15 +38,25 @@ def of(seconds: float) -> Iterator[None]:
         _cancel_async_views()
         raise Overdue(line_of_caller())
 
+    canceller = threading.Timer(seconds + GRACE_S, _cancel_queries, [connections.all(initialized_only=True)])
+    canceller.daemon = True
+    canceller.start()
     earlier_handler = signal.signal(signal.SIGALRM, interrupt)
     earlier_timer = signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
     try:
         yield
     finally:
         try:
+            canceller.cancel()
             signal.setitimer(signal.ITIMER_REAL, *earlier_timer)
         finally:
             signal.signal(signal.SIGALRM, earlier_handler)
+
+
+def _cancel_queries(databases: Iterable[BaseDatabaseWrapper]) -> None:
+    for database in databases:
+        if database.connection is not None and (method := _CANCELLING_METHODS.get(database.vendor)):
+            getattr(database.connection, method)()
 
 
 def _cancel_async_views() -> None:
