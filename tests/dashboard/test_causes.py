@@ -216,3 +216,12 @@ def test_no_internal_tag_is_shown(backend, editor):
     assert "a deletion of the fragment" in page
     assert "template.cache" not in page
     assert "resicache." not in page
+
+
+@pytest.mark.parametrize(("status", "is_intended"), [(404, True), (503, False)])
+def test_only_what_is_on_purpose_is_called_intended(backend, urls, client, editor, status, is_intended):
+    urls.append(path("answer/", cache_page(600)(lambda request: HttpResponse(status=status)), name="answer"))
+    client.get("/answer/")
+    page = text(editor.get(ROOT + "names/detail/?kind=view&name=answer"))
+    assert f"nswers {status}" in page
+    assert ("as intended" in page) == is_intended

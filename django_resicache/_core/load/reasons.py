@@ -10,7 +10,7 @@ class Reason(NamedTuple):
     cause: str = ""  # The cookie, header, table or line of code, if that is known. Never a value.
 
 
-# For each code: what happened, the same with its cause, and what the site can do. With no remedy, it is as intended.
+# For each code: what happened, the same with its cause, and what the site can do, if anything.
 WORDING: dict[str, tuple[str, str, str]] = {
     "cookie": ("sets a cookie", "sets the cookie `{}`", "Set it from a script or from another URL."),
     "session": ("changes the session", "", "Change it only when something has happened, such as a POST."),

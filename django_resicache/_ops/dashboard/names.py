@@ -7,7 +7,7 @@ from django.http import HttpResponse
 
 from django_resicache._ops.operations import totals
 from django_resicache._ops.operations.advice import WORKING_WELL
-from django_resicache._ops.operations.figures import Named
+from django_resicache._ops.operations.figures import Named, Refusal
 from django_resicache._ops.operations.health import NO_ADVICE
 
 from . import formats
@@ -94,6 +94,10 @@ def _heading(visit: Visit, column: str, order: str, search: str) -> dict[str, st
     return {"label": _COLUMNS[column][0], "direction": direction, "url": url}
 
 
+def _remedy(refusal: Refusal) -> str:
+    return refusal.remedy or ("That is as intended." if refusal.is_on_purpose else "")
+
+
 def show_one(visit: Visit) -> HttpResponse:
     figures, masked = visit.figures(), visit.keyspace.masked
     wanted = visit.request.GET.get("kind"), visit.request.GET.get("name")
@@ -108,7 +112,7 @@ def show_one(visit: Visit) -> HttpResponse:
         row=row(visit, one),
         short_lives=totals.short_lives(one),
         varies_on=[each for each in one.varies_on if not totals.is_clock(each)],
-        refusals=[(formats.sentence(each.text), each.remedy, formats.count(each.count)) for each in one.not_stored],
+        refusals=[(formats.sentence(each.text), _remedy(each), formats.count(each.count)) for each in one.not_stored],
         invalidations=[
             (each, formats.count(each.count), formats.bar_width(each.count / one.invalidated_by[0].count))
             for each in one.invalidated_by

@@ -26,7 +26,7 @@ class Refusal:
     cause: str
     count: int
     text: str
-    remedy: str  # Empty if it is as intended.
+    remedy: str  # Empty if there is none.
 
     @property
     def is_on_purpose(self) -> bool:
@@ -62,7 +62,7 @@ class Named:
     loads: int
     mean_load_s: float | None
     saved_s: float  # The hits that ran no load, times the mean load.
-    could_save_s: float  # The same for the misses, less those that are as intended.
+    could_save_s: float  # The same for the misses, less those that have no remedy.
     mean_size: int | None  # In bytes.
     verified: int  # Hits that were loaded again and compared.
     advice: str  # It rests on the name's last five to ten minutes of use.
