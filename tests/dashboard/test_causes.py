@@ -225,3 +225,16 @@ def test_only_what_is_on_purpose_is_called_intended(backend, urls, client, edito
     page = text(editor.get(ROOT + "names/detail/?kind=view&name=answer"))
     assert f"nswers {status}" in page
     assert ("as intended" in page) == is_intended
+
+
+def test_the_record_of_writes_gives_an_idle_process_nothing_to_send(make_cache, start_server):
+    server = start_server()
+    make_cache("default", location=server.url, **OPTIONS)
+    function = cached(name="f")(lambda: Group.objects.count())
+    function()
+    Group.objects.create(name="editors")
+    function()
+    assert [cause.label for cause in named().invalidated_by] == ["model auth.Group"]
+    server.client.config_resetstat()
+    Keyspace("default").runtime.reporter.report(even_if_idle=True)
+    assert not {"cmdstat_hmget", "cmdstat_hset"} & server.client.info("commandstats").keys()

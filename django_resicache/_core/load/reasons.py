@@ -67,7 +67,7 @@ WORDING: dict[str, tuple[str, str, str]] = {
         "is not known to be the same for each visitor",
         "is not known to be the same for each visitor, because {}",
         "A page is stored at its second equal render, so a hit needs two requests before it. "
-        "Move what is random into {% uncached %}.",
+        "If it differs with no write in between, move what is random into {% uncached %}.",
     ),
     "cache-control": ("asks not to be cached", "sends `Cache-Control: {}`", ""),
     "status": ("does not answer 200", "answers {}", ""),
