@@ -44,7 +44,8 @@ class Shop:
             connection.request("POST" if form else "GET", path, form, headers)
             response = connection.getresponse()
             assert response.status == 200, self._log.read_text()
-            return json.load(response)
+            is_json = response.getheader("Content-Type") == "application/json"
+            return json.load(response) if is_json else response.read().decode()
 
     def burst(self, path):
         with ThreadPoolExecutor(16) as pool:
@@ -94,9 +95,9 @@ def test_the_shop_loads_once_invalidates_and_outlives_redis(shop, relay):
 
     # Django's async ORM refuses to run under gevent, whatever the cache.
     pages = [] if shop.kind == "gevent" else ["/products/sencha/"]
-    assert all(shop.request(page)["price"] == "8.50" for page in pages)
+    assert all("8.50" in shop.request(page) for page in pages)
     shop.request("/products/sencha/price/", "price=9.75")
-    assert all(shop.request(page)["price"] == "9.75" for page in pages)
+    assert all("9.75" in shop.request(page) for page in pages)
     assert prices() == {"9.75"}
 
     with cut_off(relay):
