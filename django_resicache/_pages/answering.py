@@ -107,7 +107,13 @@ def _find(options: PageOptions, view: ViewCall, request: HttpRequest, reads: Rea
         key += ".shared"  # No view without the access checks may find it.
         visitor = SharedVisitor(request, reads, view_request=view.request, page_key=key)
     else:
-        visitor = Visitor(request, reads, may_be_personal=options.vary_on is not None, per_user=options.per_user)
+        visitor = Visitor(
+            request,
+            reads,
+            may_be_personal=options.vary_on is not None,
+            per_user=options.per_user,
+            view_request=view.request,
+        )
     if options.vary_on is None:
         personal_items = visitor.personal_items_read() | options.finder.personal_items(key)
         if personal_items and (yield from visitor.lacks_own_copy(personal_items)):

@@ -180,7 +180,8 @@ class Fragment:
             earlier_use = dict.pop(request.META, _TOKEN_USED, None)
             visitor.reads.renders += 1
             try:
-                parts, is_whole = self._render_with_holes()
+                with visitor.attributes.watched():
+                    parts, is_whole = self._render_with_holes()
                 reason = self._why_for_one_response(visitor, parts)
             finally:
                 visitor.reads.renders -= 1
@@ -208,7 +209,7 @@ class Fragment:
             return Reason("csp-nonce")
         if privacy.used_messages(get_messages(request)) and privacy.has_messages(request):
             return Reason("messages")
-        return _hidden_reads(request, visitor.reads)
+        return _hidden_reads(request, visitor.reads) or next(visitor.attributes.too_large(), None)
 
     def _render_with_holes(self) -> tuple[Parts, bool]:
         """Also tells whether it may be stored. `holes/places.py` knows this method by its name."""

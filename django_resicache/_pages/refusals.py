@@ -24,7 +24,6 @@ from .inputs.effects import Conduct
 from .keys import vary_names
 from .page_request import PageRequest
 from .request import privacy
-from .request.earlier_attributes import ATTRIBUTE, TOO_LARGE
 from .request.reads import COOKIE
 from .request.visitor import USER, header_names
 from .shared import SharedVisitor
@@ -59,9 +58,7 @@ def _of_request(asked: PageRequest) -> Iterator[Reason]:
         yield Reason("whole-request", reader)
     if asked.visitor.checked_own_token():
         yield Reason("token")
-    for item in sorted(asked.visitor.reads.rendered):
-        if item.startswith(ATTRIBUTE) and asked.visitor.attributes.digest_of(item.removeprefix(ATTRIBUTE)) == TOO_LARGE:
-            yield Reason("too-many", f"parts of request.{item.removeprefix(ATTRIBUTE)}")
+    yield from asked.visitor.attributes.too_large()
 
 
 def _of_visitor(asked: PageRequest) -> Steps[list[Reason]]:

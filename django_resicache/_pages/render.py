@@ -7,7 +7,7 @@ A `TemplateResponse` is not rendered early, since that would come before the mid
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django.conf import settings
@@ -75,10 +75,7 @@ class Render:
     def running(self) -> Iterator[None]:
         """Surrounds the view, and later its template, to see what they read."""
         visitor = self._asked.visitor
-        # A plain `cache_page` has a timeout that somebody chose, and counts earlier code's reads of the user.
-        compares_attributes = self._asked.view.is_by_middleware or isinstance(visitor, shared.SharedVisitor)
-        attributes = visitor.attributes.watched() if compares_attributes else nullcontext()
-        with _hiding_parts_of(self._asked), shared.rendering_for(visitor), attributes:
+        with _hiding_parts_of(self._asked), shared.rendering_for(visitor), visitor.attributes.watched():
             visitor.reads.renders += 1
             try:
                 with self.scope.entered(), self.holes.collecting():

@@ -14,7 +14,6 @@ from django_resicache._core.patches import Feature
 from django_resicache._core.steps import Steps
 
 from .request import session_reads
-from .request.earlier_attributes import EarlierAttributes
 from .request.reads import Reads
 from .request.visitor import USER, Visitor
 
@@ -25,16 +24,12 @@ class SharedVisitor(Visitor):
     """What the access checks read is left out. They run on a hit too."""
 
     def __init__(self, request: HttpRequest, reads: Reads, *, view_request: Any, page_key: str) -> None:
-        super().__init__(request, reads, may_be_personal=True)
+        super().__init__(request, reads, may_be_personal=True, view_request=view_request)
         self.page_key = page_key
-        self._view_request, self._was_identified = view_request, False
+        self._was_identified = False
         session_reads.forget(self._session, session_reads.LOGIN)
         # Other values, such as a currency, may be on the request by now. Those who have the same share a copy.
         self._earlier_in_session = session_reads.items_read(self._session)
-
-    @functools.cached_property
-    def attributes(self) -> EarlierAttributes:
-        return EarlierAttributes(self.request, self.reads, view_request=self._view_request)
 
     def _earlier_reads(self) -> dict[str, list[str]]:
         found = self.reads.earlier_that_count(with_access_checks=False)
@@ -82,8 +77,7 @@ class SharedFragmentVisitor(Visitor):
 
     def __init__(self, page: SharedVisitor) -> None:
         self._page, self.page_key = page, page.page_key
-        super().__init__(page.request, page.reads, may_be_personal=True)
-        self.attributes = page.attributes
+        super().__init__(page.request, page.reads, may_be_personal=True, view_request=page._view_request)
 
     def _earlier_reads(self) -> dict[str, list[str]]:
         return self._page._earlier_reads()

@@ -10,10 +10,12 @@ from types import SimpleNamespace
 import pytest
 from django.contrib.auth.models import Group
 from django.core.handlers.wsgi import WSGIRequest
+from django.http import HttpRequest
 from django.template import Context, Template
 from django.utils.functional import SimpleLazyObject
 
-from django_resicache._pages.request.earlier_attributes import MOST_PARTS
+from django_resicache._pages.request.earlier_attributes import DEEPEST_OBJECT, MOST_PARTS, EarlierAttributes
+from django_resicache._pages.request.reads import Reads
 from django_resicache.decorators import cache_page
 from tests.support.site import MIDDLEWARE, is_hit, status
 from tests.support.site import site_fixture as site_fixture
@@ -45,6 +47,20 @@ class Place:
     number: int
 
 
+class Hidden:
+    __slots__ = ("_number",)
+
+    def __init__(self, number):
+        self._number = number
+
+    def __str__(self):
+        return str(self._number)
+
+
+def nested(value, depth):
+    return SimpleNamespace(inner=nested(value, depth - 1)) if depth else value
+
+
 def evaluated(number):
     lazy = SimpleLazyObject(lambda: number)
     str(lazy)
@@ -59,6 +75,11 @@ VALUES = {
     "slots": Place,
     "row": lambda number: Group(pk=number, name=str(number)),
     "lazy": evaluated,
+    "inner lazy": lambda number: [evaluated(number)],
+    "deep": lambda number: nested(number, DEEPEST_OBJECT),
+    "deeper than two": lambda number: nested(number, 3),
+    "private slot": Hidden,
+    "unsaved row": lambda number: Group(name=str(number)),
 }
 
 
@@ -127,3 +148,72 @@ def test_a_copy_of_the_request_is_watched_and_the_request_gets_its_class_back(si
         service["geo"] = lambda country=country: country
         assert site.text() == warm(site) == country
     assert all(type(request).__getattribute__ is WSGIRequest.__getattribute__ for request in requests)
+
+
+def test_a_plain_cache_page_follows_an_attribute(site, service):
+    site.serve(cache_page(60), lambda request: request.geo)
+    for country in ("fr", "de"):
+        service["geo"] = lambda country=country: country
+        assert site.text() == warm(site) == country
+
+
+def show_fragment(site, settings, source):
+    settings.MIDDLEWARE = MIDDLEWARE
+    template = Template("{% load resicache %}{% cache 60 geo %}" + source + "{% endcache %}")
+    renders = []
+    context = {"count": lambda: renders.append(1) or ""}
+    site.serve(lambda view: view, lambda request: template.render(Context({"request": request, **context})))
+    return renders
+
+
+def test_a_fragment_in_an_uncached_page_follows_an_attribute(site, service, settings):
+    renders = show_fragment(site, settings, "{{ count }}{{ request.geo }}")
+    for country in ("fr", "de") * 2:
+        service["geo"] = lambda country=country: country
+        assert site.text() == country
+    assert len(renders) == 2
+
+
+def test_a_fragment_that_reads_too_large_a_value_is_not_shared(site, service, settings):
+    show_fragment(site, settings, "{{ request.flags|last }}")
+    for last in ("a", "b"):
+        service["flags"] = lambda last=last: [*range(MOST_PARTS), last]
+        assert site.text() == last
+
+
+def test_a_value_that_is_too_deep_to_compare_is_not_shared(site, service, settings):
+    settings.DEBUG = True
+    site.serve(cache_page(60), lambda request: str(request.geo))
+    service["geo"] = lambda: nested(1, DEEPEST_OBJECT + 1)
+    assert status(site.get()) == 'fwd=miss; detail=too-many; cause="parts of request.geo"'
+
+
+def test_a_dict_that_the_view_also_adds_to_is_compared(site, service):
+    def view(request):
+        request.extra["title"] = "Home"
+        return request.extra["country"]
+
+    site.serve(as_page, view)
+    for country in ("fr", "de"):
+        service["extra"] = lambda country=country: {"country": country}
+        assert site.text() == warm(site) == country
+
+
+@pytest.mark.parametrize("is_set", [True, False])
+def test_a_copy_for_one_value_of_an_attribute_is_private(site, service, is_set):
+    service.update({"geo": lambda: "fr"} if is_set else {})
+    site.serve(as_page, lambda request: getattr(request, "geo", "nowhere"))
+    warm(site)
+    assert ("private" in site.get()["Cache-Control"]) == is_set
+
+
+def test_renders_of_one_request_may_end_in_any_order():
+    request, reads = HttpRequest(), Reads()
+    request.geo, reads.renders = "fr", 1
+    first, second = EarlierAttributes(request, Reads()).watched(), EarlierAttributes(request, reads).watched()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert request.geo == "fr"
+    assert reads.rendered == {"attribute:geo"}
+    assert type(request) is HttpRequest

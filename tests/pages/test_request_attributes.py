@@ -50,15 +50,16 @@ def test_a_hit_restores_plain_data(site, serve, value):
 
 
 def test_a_hit_adds_only_the_views_part_to_what_middleware_has_set(site, serve):
-    numbers = itertools.count()
+    numbers, current = itertools.count(), {}
 
     def begin(request):
         request.id = next(numbers)
         request.log, request.steps = {"id": request.id}, [request.id]
+        current.update(log=request.log, steps=request.steps)
 
-    def view(request):
-        request.log["view"] = "home"
-        request.steps.append("home")
+    def view(request):  # If it got them from the request, their ids would be compared.
+        current["log"]["view"] = "home"
+        current["steps"].append("home")
 
     hooks["request"] = begin
     serve(view, lambda request: (request.id, request.log, request.steps))

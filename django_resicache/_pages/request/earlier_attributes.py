@@ -4,19 +4,19 @@ Their values may come from a service, the clock or anywhere else. That middlewar
 from where: an attribute that a render reads is compared, as a header is. One that no render reads costs a hit nothing.
 """
 
-import dataclasses
 import datetime
 import functools
 import ipaddress
 import logging
 import sys
 import traceback
+from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
-from types import FrameType, ModuleType
+from types import FrameType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
 from uuid import UUID
 
@@ -26,13 +26,14 @@ from django.utils.functional import LazyObject, empty
 
 from django_resicache._core import patches
 from django_resicache._core.digests import digest
+from django_resicache._core.load.reasons import Reason
 from django_resicache._core.patches import Feature
 
 from .reads import Reads, is_uncounted
 
 ATTRIBUTE = "attribute:"  # With an attribute's name, it makes an item.
 MOST_PARTS = 2000  # In one attribute.
-DEEPEST_OBJECT = 2  # So `request.geo.country.code` is compared. Objects further down tend to be clients and registries.
+DEEPEST_OBJECT = 4  # Objects further down tend to be clients and registries, so such a value counts as too large.
 TOO_LARGE = "too large"
 
 # Django sets these from what is compared already: the URL, the host, the language, the session and the user.
@@ -49,10 +50,11 @@ _SPELLED_BY_REPR = (
 )
 _ABSENT = object()
 _WATCHERS = "_resicache_attribute_watchers"  # An attribute of a request, so that a copy of it is watched too.
+_IS_WATCHING = "_resicache_is_watching"  # An attribute of each class that reports to them.
 
 
 class EarlierAttributes:
-    """One request's, as they were when its page was looked up.
+    """One request's, as they were when its page or fragment was looked up.
 
     `view_request` is what an API framework gives the view in its place. A permission may set attributes on that too.
     """
@@ -84,29 +86,25 @@ class EarlierAttributes:
             for name in self._before_view:
                 self.digest_of(name)
         with ExitStack() as stack:
-            stack.callback(self._forget_those_added_to, self._before_view)
             for request in self._requests:
                 stack.enter_context(_reporting_to(self, request))
             yield
 
-    def _forget_those_added_to(self, before_view: Mapping[str, object]) -> None:
-        """A view fetches a list or a dict in order to add to it, as with a log's fields beside the request's id.
-
-        A hit repeats the addition (`view_attributes.py`). Comparing the rest would give each request a page of its own.
-        """
-        for name, value in before_view.items():
-            is_read_collection = type(value) in (list, dict) and ATTRIBUTE + name in self._reads.rendered
-            if is_read_collection and _digest(value) != self._digests[name]:
-                self._reads.rendered.discard(ATTRIBUTE + name)
+    def too_large(self) -> Iterator[Reason]:
+        """A reason for each attribute that a render has read, and that can't be compared."""
+        for item in sorted(self._reads.rendered):
+            if item.startswith(ATTRIBUTE) and self.digest_of(name := item.removeprefix(ATTRIBUTE)) == TOO_LARGE:
+                yield Reason("too-many", f"parts of request.{name}")
 
     def note_read(self, name: str, frame: FrameType) -> None:
         is_the_views_own = self._current(name) is not (self._before_view or {}).get(name, _ABSENT)
         if is_the_views_own or ATTRIBUTE + name in self._reads.rendered:
             return
         reader = frame.f_globals.get("__name__") or "unknown"
+        if reader.startswith("django_resicache.") or is_uncounted(reader) or self._is_frameworks_own(name, reader):
+            return
         is_for_logging = any(caller.f_globals is vars(logging) for caller, _ in traceback.walk_stack(frame))
-        is_ours = reader.startswith("django_resicache.")
-        if not (is_for_logging or is_ours or is_uncounted(reader) or self._is_frameworks_own(name, reader)):
+        if not is_for_logging:
             self._reads.note(ATTRIBUTE + name, None, reader)
 
     def _is_frameworks_own(self, name: str, reader: str) -> bool:
@@ -118,18 +116,20 @@ class EarlierAttributes:
 
 @contextmanager
 def _reporting_to(watcher: EarlierAttributes, request: object) -> Iterator[None]:
+    """Renders that run side by side, as tasks do, may end in any order."""
     own_class: type = type(request)
     attributes = vars(request)
-    outer = attributes.get(_WATCHERS, ())
-    attributes[_WATCHERS] = (*outer, watcher)
-    if not outer:
+    attributes[_WATCHERS] = (*attributes.get(_WATCHERS, ()), watcher)
+    if not hasattr(own_class, _IS_WATCHING):
         request.__class__ = _watching_class(own_class)
     try:
         yield
     finally:
-        attributes[_WATCHERS] = outer
-        if not outer and type(request) is _watching_class(own_class):
-            request.__class__ = own_class
+        others = list(attributes[_WATCHERS])
+        others.remove(watcher)
+        attributes[_WATCHERS] = tuple(others)
+        if not others and _IS_WATCHING in vars(type(request)):
+            request.__class__ = type(request).__mro__[1]
 
 
 def _watched_names(request: object) -> list[str]:
@@ -154,17 +154,15 @@ def _watching_class(request_class: Any) -> type:
                 watcher.note_read(name, sys._getframe(1))
         return get(request, name)
 
-    patches.note(Feature.PAGES, "the class of a request, while the middleware's page or a shared one is rendered")
-    return type(request_class.__name__, (request_class,), {"__getattribute__": read})
+    patches.note(Feature.PAGES, "the class of a request, while a cached page or fragment is rendered")
+    members = {"__getattribute__": read, "__module__": request_class.__module__, _IS_WATCHING: True}
+    return type(request_class.__name__, (request_class,), members)
 
 
 def _digest(value: Any) -> str:
-    # A lazy object that the view evaluates is part of the render, and so are its reads.
-    if issubclass(type(value), LazyObject) and value._wrapped is not empty:
-        value = value._wrapped
     try:
         parts = list(islice(_spelled(value, depth=0), MOST_PARTS + 1))
-    except RuntimeError:  # It holds itself, or another thread is changing it.
+    except RuntimeError:  # It is too deep, it holds itself, or another thread is changing it.
         return TOO_LARGE
     return TOO_LARGE if len(parts) > MOST_PARTS else digest(repr(parts))
 
@@ -174,31 +172,43 @@ def _spelled(value: Any, depth: int) -> Iterator[str]:
     kind = type(value)
     if issubclass(kind, _SPELLED_BY_REPR):
         yield repr(value)
+    elif issubclass(kind, LazyObject):  # One that the view evaluates is part of the render, and so are its reads.
+        yield from ["lazy"] if value._wrapped is empty else _spelled(value._wrapped, depth)
+    elif kind is MappingProxyType:
+        yield from _spelled(dict(value), depth)
     elif issubclass(kind, dict):
         yield f"dict of {dict.__len__(value)}"
         for key, part in dict.items(value):
             yield from _spelled(key, depth)
             yield from _spelled(part, depth)
-    elif issubclass(kind, (list, tuple)):
+    elif issubclass(kind, (list, tuple, deque)):
         yield f"list of {len(value)}"
         for part in value:
             yield from _spelled(part, depth)
     elif issubclass(kind, (set, frozenset)):
         yield f"set of {len(value)}"
         yield from sorted(" ".join(islice(_spelled(part, depth), MOST_PARTS)) for part in islice(value, MOST_PARTS))
-    elif issubclass(kind, Model):  # Tracking follows its fields.
+    elif issubclass(kind, Model):  # Tracking follows the fields of one that has been saved.
         yield f"{value._meta.label} {value._state.db} {value.pk!r}"
+        if value.pk is None:
+            yield from _spelled([vars(value).get(field.attname) for field in value._meta.concrete_fields], depth)
     elif issubclass(kind, (type, ModuleType)):
         yield value.__name__
     else:
         yield kind.__qualname__
-        if depth < DEEPEST_OBJECT and not issubclass(kind, (LazyObject, HttpRequest)):
-            yield from _spelled(_public_fields(value), depth + 1)
+        is_request = issubclass(kind, HttpRequest) or hasattr(kind, "query_params")  # Django's or REST framework's.
+        if not is_request and (fields := _fields(value)):
+            if depth >= DEEPEST_OBJECT:
+                raise RecursionError
+            yield from _spelled(fields, depth + 1)
 
 
-def _public_fields(value: Any) -> Mapping[str, object]:
-    if dataclasses.is_dataclass(value):  # It may have slots.
-        fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    else:
-        fields = getattr(value, "__dict__", {})
-    return {name: part for name, part in fields.items() if not name.startswith("_")}
+def _fields(value: Any) -> Mapping[str, object]:
+    """With its private ones, which a property may give out, and those in slots."""
+    fields = dict(getattr(value, "__dict__", {}))
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # It is unset.
+                    fields[name] = slot.__get__(value)
+    return fields

@@ -51,8 +51,16 @@ _NOTHING_READ = Variant("", 0)
 class Visitor:
     """The values are taken before the view runs, since it may change them."""
 
-    def __init__(self, request: HttpRequest, reads: Reads, *, may_be_personal: bool, per_user: bool = False) -> None:
-        self.request, self.reads = request, reads
+    def __init__(
+        self,
+        request: HttpRequest,
+        reads: Reads,
+        *,
+        may_be_personal: bool,
+        per_user: bool = False,
+        view_request: Any = None,
+    ) -> None:
+        self.request, self.reads, self._view_request = request, reads, view_request
         self._may_be_personal, self._per_user = may_be_personal or per_user, per_user
         self._meta, self._cookies = unwatched(request.META), unwatched(request.COOKIES)
         self._user, self._session = vars(request).get("user"), vars(request).get("session")
@@ -68,7 +76,7 @@ class Visitor:
 
     @cached_property
     def attributes(self) -> EarlierAttributes:
-        return EarlierAttributes(self.request, self.reads)
+        return EarlierAttributes(self.request, self.reads, view_request=self._view_request)
 
     def _earlier_reads(self) -> dict[str, list[str]]:
         return self.reads.earlier_that_count()
@@ -173,9 +181,8 @@ class Visitor:
         return self._cookies.get(item.removeprefix(COOKIE)) if item.startswith(COOKIE) else self._meta.get(item)
 
     def sent_own(self, items: Iterable[str]) -> bool:
-        """Whether it has one of these that may tell visitors apart, such as a cookie, a token or an address."""
-        sent = (item for item in set(items) - OF_THE_SITE - _NEGOTIATED if not item.startswith(ATTRIBUTE))
-        return any(self._value(item) is not None for item in sent)
+        """Whether it has one of these that may tell visitors apart, such as a cookie, an address or an attribute."""
+        return any(self._value(item) is not None for item in set(items) - OF_THE_SITE - _NEGOTIATED)
 
     def cookies_read(self) -> dict[str, list[str]]:
         """By item, the `repr` of each value that was found. Middleware may have changed one after reading it."""
