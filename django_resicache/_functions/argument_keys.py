@@ -145,8 +145,8 @@ def describe(value: Any) -> str:
 _first_with_name: dict[str, str] = {}
 
 
-def function_name(function: Callable[..., Any]) -> str:
-    """Its dotted name, with more where that alone could be another function's."""
+def function_name(function: Callable[..., Any]) -> tuple[str, bool]:
+    """Its dotted name, with more where that alone could be another function's, and whether that is enough."""
     name, inner = _dotted(function), inspect.unwrap(function)
     code = _code(inner.__code__) if hasattr(inner, "__code__") else ""
     parts = [code] if "<" in name or _first_with_name.setdefault(name, code) != code else []
@@ -156,9 +156,8 @@ def function_name(function: Callable[..., Any]) -> str:
         if "<locals>" in name:
             parts += map(describe, _captured(inner))
     except NoIdentity:
-        # Nothing tells this closure from the next one that its factory makes, so it shares entries with none.
-        parts.append(os.urandom(16).hex())
-    return f"{name}-{digest(''.join(parts))[:16]}" if parts else name
+        return f"{name}-{digest(code)[:16]}", False  # Nothing tells it from the next closure that its factory makes.
+    return (f"{name}-{digest(''.join(parts))[:16]}" if parts else name), True
 
 
 def _captured(function: Any) -> Iterator[Any]:

@@ -10,6 +10,7 @@ that queried a database switches there too, to see its connection.
 import copy
 import functools
 import inspect
+import os
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
@@ -88,7 +89,10 @@ class CachedFunction(Generic[P, R]):
         self._function, self._method_kind = function, method_kind
         self._timeout, self._alias, self._key, self._policy_changes = timeout, alias, key, policy_changes
         self._tags = tags if callable(tags) else tag_names(tags)
-        self._name = name or argument_keys.function_name(function)
+        self._name, is_unique = (name, True) if name else argument_keys.function_name(function)
+        # Functions that have one name share no results. Their keys for a call differ only in this ending, and what
+        # comes before it is a tag, so that invalidating the call reaches them all.
+        self._own_ending = "" if is_unique else f".{os.urandom(16).hex()}"
         self._tag = PREFIX + self._name
         self._key_prefix = f"{PREFIX}{self._name[-_LONGEST_NAME:]}:"
         self._version = argument_keys.describe(version)
@@ -167,7 +171,13 @@ class CachedFunction(Generic[P, R]):
             return
         key = self.key(*args, **kwargs)
         if engine := engine_for_feature(self._alias):
-            yield from engine.invalidate_in_group([key])
+            yield from (
+                self._invalidate_namesakes(engine, key) if self._own_ending else engine.invalidate_in_group([key])
+            )
+
+    def _invalidate_namesakes(self, engine: Engine, key: str) -> Steps[None]:
+        common = key.removesuffix(self._own_ending)
+        return engine.invalidate_group(common, common)
 
     def _invalidate_all(self) -> Steps[None]:
         if engine := engine_for_feature(self._alias):
@@ -182,6 +192,8 @@ class CachedFunction(Generic[P, R]):
         if self._is_async:
             return cast(R, self._acall(args, kwargs, fresh=fresh))
         engine, call = engine_for_feature(self._alias), self._identify(args, kwargs)
+        if fresh and engine and self._own_ending:
+            run(self._invalidate_namesakes(engine, call.key))
         found = self._variants.load(engine, self._request(engine, call, fresh)) if engine else None
         return cast(R, found.value if isinstance(found, Outcome) else call.function())
 
@@ -192,6 +204,8 @@ class CachedFunction(Generic[P, R]):
         else:
             call = self._identify(args, kwargs)
         engine = engine_for_feature(self._alias)
+        if fresh and engine and self._own_ending:
+            await sync_to_async(lambda: run(self._invalidate_namesakes(engine, call.key)))()
         found = await self._variants.aload(engine, self._request(engine, call, fresh)) if engine else None
         return found.value if isinstance(found, Outcome) else await call.function()
 
@@ -204,6 +218,8 @@ class CachedFunction(Generic[P, R]):
     def _request(self, engine: Engine, identified: _Identified, fresh: bool) -> LoadRequest:
         function, call, key, tags = identified
         loader = functools.partial(self._aload if self._is_async else self._load, engine, function, call, key)
+        if self._own_ending:
+            tags = (*tags, *engine.in_group(key, key.removesuffix(self._own_ending))[1])
         key, group = engine.in_group(key, self._tag)
         return LoadRequest(
             [key],
@@ -254,7 +270,7 @@ class CachedFunction(Generic[P, R]):
                 text = argument_keys.describe(self._key(*call.args, **call.kwargs))
             except argument_keys.NoIdentity as problem:
                 raise TypeError(f"{self._name}: key= returned {problem}, which has no stable identity.") from None
-        return self._key_prefix + digest(f"{self._name} {self._version}{text}")
+        return self._key_prefix + digest(f"{self._name} {self._version}{text}") + self._own_ending
 
     def _lacks_class(self) -> bool:
         """From Python 3.13, a `@classmethod` above `@cached` passes the class to calls, but not to these methods."""

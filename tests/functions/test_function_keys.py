@@ -108,6 +108,31 @@ def test_a_closure_over_something_without_identity_shares_nothing_unless_named()
     assert closure(thing, name="n").key() == closure(object(), name="n").key()
 
 
+ENDINGS = {
+    "invalidate": (lambda function: function.invalidate(1), [1]),
+    "refresh": (lambda function: function.refresh(1), [1]),
+    "invalidate_all": (lambda function: function.invalidate_all(), [1, 2]),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"PROTECT": False}], ids=["protected", "unprotected"])
+@pytest.mark.parametrize(("end", "ended"), ENDINGS.values(), ids=ENDINGS)
+def test_invalidating_such_a_closure_reaches_its_twin_in_another_process(make_cache, options, end, ended):
+    make_cache("default", **options)
+
+    def make(load):
+        return cached(lambda number: load(number))
+
+    loads = []
+    here, there = make([].append), make(loads.append)
+    for number in (1, 2, 1, 2):
+        there(number)
+    end(here)
+    for number in (1, 2):
+        there(number)
+    assert loads == [1, 2, *ended]
+
+
 def test_a_closure_over_a_variable_assigned_later_shares_nothing():
     def make(percent):
         function = cached(lambda: rate)
