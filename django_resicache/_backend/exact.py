@@ -166,6 +166,9 @@ class Exact:
     def has_key(self, key: bytes) -> Steps[bool]:
         if (yield from self._follow([key])):
             return True
+        if scopes.get():  # A lock or a collection may come or go under this name, and that ends no tag.
+            report_unfollowed_read()
+            plain_keys.refuse_for_has_key()
         exists = (yield from self.pttl(key)) != -2  # One that can't be decoded still exists.
         earlier.note_keys(self._runtime, {key: b"" if exists else None})
         return exists

@@ -33,6 +33,12 @@ def followers() -> list[Scope]:
     return [scope for scope in loads if scope.has_all_tokens]
 
 
+def refuse_for_has_key() -> None:
+    """The middleware's pages are left out. They count it as a service, which a rule may allow."""
+    loads = [scope for scope in followers() if not scope.is_middleware_page]
+    refuse_all(loads, Reason("unknown-source", "has_key found no value, and may be asking about a lock"))
+
+
 def read(runtime: Runtime, loads: Sequence[Scope], keys: Sequence[bytes]) -> Steps[list[Followed] | None]:
     """None if the keys can't be followed. The loads are then refused, and the caller makes its usual read."""
     if len(keys) > tokens.MOST_TOKENS:

@@ -62,8 +62,6 @@ READS = {
     "aget": lambda cache: async_to_sync(cache.aget)("k"),
     "get_many": lambda cache: cache.get_many(["other", "k"]),
     "aget_many": lambda cache: async_to_sync(cache.aget_many)(["k"]),
-    "has_key": lambda cache: cache.has_key("k"),
-    "ahas_key": lambda cache: async_to_sync(cache.ahas_key)("k"),
     "client": lambda cache: cache.client.get("k"),
     "own client": lambda cache: cache.get("k", client=cache.client.get_client()),
 }
@@ -88,6 +86,31 @@ def test_each_read_follows_a_key_that_comes_and_goes(site, keys, read):
     for change in (lambda: None, lambda: keys.add("k", 1), lambda: keys.delete("k")):
         change()
         assert site.text() == warm(site) == str(read(keys))
+
+
+HAS_KEY = {"has_key": lambda cache: cache.has_key("k"), "ahas_key": lambda cache: async_to_sync(cache.ahas_key)("k")}
+UNSEEN_WRITES = {"lock": lambda cache: cache.lock("k", timeout=60).acquire(), "set": lambda cache: cache.sadd("k", 1)}
+
+
+@pytest.mark.parametrize("read", HAS_KEY.values(), ids=HAS_KEY)
+def test_has_key_follows_a_key_that_it_found(site, keys, read):
+    show(site, lambda: read(keys))
+    assert site.text() == "False"
+    keys.add("k", 1)
+    assert site.text() == warm(site) == "True"
+    keys.delete("k")
+    assert site.text() == "False"
+
+
+@pytest.mark.parametrize("decorate", [as_page, cache_page(60)], ids=["middleware", "decorator"])
+@pytest.mark.parametrize("create", UNSEEN_WRITES.values(), ids=UNSEEN_WRITES)
+def test_a_page_shows_a_lock_or_a_collection_that_comes_and_goes(site, keys, decorate, create):
+    show(site, lambda: keys.has_key("k"), decorate)
+    assert {site.text() for _ in range(3)} == {"False"}
+    create(keys)
+    assert {site.text() for _ in range(3)} == {"True"}
+    keys.client.get_client().delete(keys.make_key("k"))  # As a lock's release does.
+    assert site.text() == "False"
 
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
