@@ -53,9 +53,12 @@ def database_of(connection: Any) -> str:
 def name_of(connection: Any) -> str:
     """The same by every route to one database, so it belongs in a tag. Databases on two servers may share it.
 
-    If the server can't tell, it is `name_in_settings`, so that a write still has tags to end.
+    If the server can't tell, it is the name in the last `USE` or in the settings, so that a write has tags to end.
     """
-    return _real_name(connection) or name_in_settings(connection)
+    if name := _real_name(connection):
+        return name
+    session = sessions.find(connection)
+    return (session and session.used_database) or name_in_settings(connection)
 
 
 def name_without_asking(connection: Any) -> str:

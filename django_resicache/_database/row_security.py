@@ -4,6 +4,7 @@ A policy goes by the role, which `location` follows, or by a setting of the sess
 function that reads such a setting counts too.
 """
 
+import traceback
 from typing import Any
 
 from . import location, questions, reach, schema
@@ -40,6 +41,18 @@ def named_by(connection: Any, statement: Statement) -> frozenset[str]:
     if not statement.settings_read or statement.change or location.is_own_question(statement.text):
         return frozenset()
     return statement.settings_read if vendor_of(connection).has_row_security else frozenset([""])
+
+
+def is_switch(connection: Any, statement: Statement) -> bool:
+    """Whether the statement, which is about to be sent, may change the tenant in a way that `settings_of` would miss.
+
+    It asks through the backend, `connection_created` receivers and execute wrappers, so it sees what they set.
+    """
+    if not (vendor_of(connection).has_row_security and statement.changes_sites_setting):
+        return False
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    calls = [frame.f_code.co_name for frame in frames if "django.db.backends." in frame.f_globals.get("__name__", "")]
+    return not ("connect" in calls or "cursor" in calls or calls.count("_execute_with_wrappers") > 1)
 
 
 def setting_of(connection: Any, name: str) -> str | None:

@@ -35,6 +35,7 @@ class Session:
     login: Hashable
     path_statement: str | None = ""  # The one that set the search path. Empty: none has. None: it is not known.
     role_changed: bool = False
+    used_database: str = ""  # What its last `USE` chose, for when the server doesn't say.
     changed_in_transaction: bool = False
     answer: SessionPlace | None = None  # The server's own, since the last change.
     version: int = 0  # Goes up whenever the answer may change.
@@ -116,6 +117,7 @@ def follow(connection: Any, statement: Statement, params: Any, many: bool, send:
     session.changed_in_transaction |= not connection.autocommit or change.may_begin_transaction
     session.note(None)  # As it stays if the statement fails.
     result = send()
+    session.used_database = change.database or session.used_database
     if is_fixed and not (change.may_be_local and connection.autocommit):  # There, SET LOCAL does nothing.
         session.note(f"{statement.text} {params!r}")
     return result

@@ -101,6 +101,7 @@ def observe() -> None:
 @functools.cache
 def _observe_databases() -> None:
     hooks.read_listeners.append(_note_database)
+    hooks.cursor_listeners.append(_note_switch)
     patches.wrap(Feature.CONTEXT, router, "db_for_read", functools.partial(_observed_route, READ_ROUTE))
     patches.wrap(Feature.CONTEXT, router, "db_for_write", functools.partial(_observed_route, WRITE_ROUTE))
 
@@ -118,6 +119,12 @@ def _note_database(watcher: hooks.Watcher, statement: Statement, params: object)
         else:
             observing = [scope for scope in running_scopes() if scope.facts.observes]
             refuse_all(observing, Reason("context", "a variable of the database session"))
+
+
+def _note_switch(watcher: hooks.Watcher, statement: Statement, cursor: object) -> None:
+    if row_security.is_switch(watcher.connection, statement):
+        for scope in running_scopes():
+            scope.facts.has_changed_setting = True
 
 
 def _observed_route(kind: FactKind, choose: Callable[..., str]) -> Callable[..., str]:

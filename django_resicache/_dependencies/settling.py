@@ -2,6 +2,9 @@
 
 A load may switch the language or the tenant for a while. Its result is then for callers whose context is the one that
 it was *called* in, whatever its reads found.
+
+A database setting is the exception. Code that sets one usually has the tenant from a variable that we can't see, while
+every caller's connection looks the same. So such a load is not stored.
 """
 
 from django_resicache._core.envelope import FACT
@@ -31,6 +34,9 @@ class Settler:
         if switched and len(self._switched) < MOST_SWITCHED:
             self._switched |= switched
         known = scope.facts.called_in | now | dict.fromkeys(switched, facts.UNKNOWN)
+        if scope.facts.has_changed_setting:
+            settings = [name for name in found if facts.parse(name)[0] in (context.ROW_SECURITY, context.SETTING)]
+            known |= dict.fromkeys(settings, facts.UNKNOWN)
         scope.facts.read = {name: known[name] for name in found}
         scope.facts.observes = False
         for name, digest in scope.facts.read.items():

@@ -358,3 +358,23 @@ def test_a_sqlite_transaction_that_begins_with_a_write_waits_for_the_lock(
         connections[database] = in_memory
         in_file.close()
         other.close()
+
+
+@pytest.mark.databases("mariadb")
+@pytest.mark.parametrize("use", ["USE {}", "use `{}`;"])
+def test_a_write_after_use_reaches_readers_though_the_database_does_not_say_its_name(make_cache, database, use):
+    make_cache("default", TRACK="__all__")
+    connection, function = connections[database], cached(ranks)
+    Author.objects.create(pk=1, rank=1)
+    Product.objects.create(pk=1, price=1)
+    assert (function(), cached_row(Product, pk=1).price) == ([(1, 1)], 1)
+    name = connection.settings_dict["NAME"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(connection.settings_dict, "NAME", "information_schema")
+        with failing(database, lambda use, text: location.is_own_question(text)) as seen:
+            sql(database, use.format(name))
+            Author.objects.update(rank=2)
+            Product.objects.filter(pk=1).update(price=2)
+    assert any(map(location.is_own_question, seen))
+    forget_everything(database)
+    assert (function(), cached_row(Product, pk=1).price) == ([(1, 2)], 2)

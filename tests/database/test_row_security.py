@@ -1,6 +1,6 @@
 """Under PostgreSQL's row-level security, a session's setting decides which rows a query gives."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from django.db import connections, transaction
@@ -186,3 +186,54 @@ def test_tenants_share_nothing_when_the_catalogue_is_revoked(make_cache, databas
         sql(database, f"RESET ROLE; GRANT SELECT ON {revoked} TO PUBLIC")
         questions.forget()
         schema.forget()
+
+
+SWITCHES = {
+    "SET": ("SET app.tenant = '{}'", False),
+    "SET LOCAL": ("/* tenant */ SET LOCAL app.tenant TO '{}'", True),
+    "set_config": ("SELECT set_config('app.tenant', '{}', true)", True),
+}
+
+
+@pytest.mark.parametrize(("text", "is_local"), SWITCHES.values(), ids=SWITCHES)
+def test_a_load_that_switches_the_tenant_itself_is_not_shared(make_cache, database, secure, text, is_local):
+    make_cache("default")
+    secure(POLICIES["setting"])("")
+    current = []
+
+    @cached(name="names")
+    def function():
+        with transaction.atomic(using=database) if is_local else nullcontext():
+            sql(database, text.format(current[-1]))
+            return names()
+
+    for tenant in ("north", "north", "south", "south", "north"):
+        current.append(tenant)
+        assert function() == [tenant]
+
+
+def test_a_load_that_sets_only_a_timeout_is_stored(make_cache, database, secure):
+    make_cache("default")
+    secure(POLICIES["setting"])("north")
+    function = cached(name="names")(lambda: (sql(database, "SET statement_timeout = '9s'"), names())[1])
+    function()
+    with queries(database, 0):
+        assert function() == ["north"]
+
+
+def test_a_wrapper_that_sets_the_tenant_for_each_query_costs_no_hit(make_cache, database, secure):
+    make_cache("default")
+    secure(POLICIES["setting"])
+    current, loads = [], []
+
+    def set_tenant(execute, text, params, many, context):
+        if not text.startswith("SET "):
+            sql(database, f"SET app.tenant = '{current[-1]}'")
+        return execute(text, params, many, context)
+
+    function = cached(name="names")(lambda: loads.append(1) or names())
+    with connections[database].execute_wrapper(set_tenant):
+        for tenant in ("north", "south") * 2:
+            current.append(tenant)
+            assert function() == [tenant]
+    assert len(loads) == 2

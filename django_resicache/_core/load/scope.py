@@ -79,6 +79,7 @@ class ContextReads:
     observes: bool = True  # Whether its reads are recorded at all.
     read: dict[bytes, bytes] = field(default_factory=dict)
     called_in: dict[bytes, bytes] = field(default_factory=dict)  # The facts that were taken before the load began.
+    has_changed_setting: bool = False  # Whether it has itself changed a database setting that may name a tenant.
 
 
 @dataclass(slots=True)

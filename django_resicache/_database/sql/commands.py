@@ -23,6 +23,7 @@ class SessionChange(NamedTuple):
     may_set_role: bool = True
     may_begin_transaction: bool = True
     may_be_local: bool = True  # It may last only until its transaction ends.
+    database: str = ""  # The one that it chooses, if it is a single `USE`.
 
 
 _SAVEPOINT = re.compile(r"\s*(SAVEPOINT|RELEASE|ROLLBACK TO)(?: SAVEPOINT)? (\S+)", re.I)
@@ -41,9 +42,16 @@ _CHANGES_SESSION = re.compile(
     r"\b(?:re)?set\s+(?:session\s+|local\s+)?(?:\"?search_path|schema|role|authorization|all)\b"
     r"|\bset_config\b|\bdiscard\s+all\b|(?:^|;|\*/)\s*use\b"
 )
+_USE = re.compile(rf"{BEFORE_VERB}use\s*(?:`([^`]+)`|([\w$]+))\s*;?\s*", re.I)
 _SETS_FIXED_PATH = re.compile(
     r"\s*(?:set\s+(?:session\s+|local\s+)?search_path\s*(?:=|to\b)(?!\s*default\b)[^;]+"
     r"|select\s+set_config\(\s*'search_path'\s*,\s*(?:%s|'[^']*')\s*,\s*(?:true|false|%s)\s*\))\s*;?\s*"
+)
+# A setting of the site's own has a dot in its name. A name that is not spelled may be one.
+_SITES_SETTING = r"""(?:[\w$]+"?\.|application_name\b)"""
+_CHANGES_SITES_SETTING = re.compile(
+    rf"""(?:\A|;|\bbegin\b)\s*(?:(?:re)?set\s+(?:session\s+|local\s+)?"?{_SITES_SETTING}|(?:reset|discard)\s+all\b)"""
+    rf"""|\bset_config"?\s*\(\s*(?:'{_SITES_SETTING}|(?!\s|'\w+'\s*,))"""
 )
 
 
@@ -85,6 +93,11 @@ def acts_without_writing(sql: str) -> bool:
     return has_word and bool(_NOTIFY_OR_SEQUENCE.search(with_and_without_comments(text)))
 
 
+def changes_sites_setting(sql: str) -> bool:
+    text = sql.lower()
+    return ("set" in text or "discard" in text) and bool(_CHANGES_SITES_SETTING.search(with_and_without_comments(text)))
+
+
 def session_change_of(sql: str) -> SessionChange | None:
     text = sql.lower()
     if text.startswith("select ") and ";" not in text and "set_config" not in text:  # Most statements.
@@ -96,4 +109,5 @@ def session_change_of(sql: str) -> SessionChange | None:
         may_set_role="role" in text or "authorization" in text,
         may_begin_transaction="begin" in text,
         may_be_local="local" in text or ("set_config" in text and "false" not in text),
+        database=(use[1] or use[2]) if (use := _USE.fullmatch(sql)) else "",
     )

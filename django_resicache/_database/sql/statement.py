@@ -177,6 +177,11 @@ class Statement:
         return commands.session_change_of(self.text) if self.text else SessionChange()
 
     @cached_property
+    def changes_sites_setting(self) -> bool:
+        """Whether it may change a PostgreSQL setting of the kind that names a tenant, such as "app.tenant"."""
+        return commands.changes_sites_setting(self.text)
+
+    @cached_property
     def may_undo_settings(self) -> bool:
         """Whether it may end a transaction or return to a savepoint, either of which can undo a `SET`."""
         return commands.may_undo_settings(self.text)
