@@ -74,7 +74,7 @@ MIDDLEWARE["MIDDLEWARE"] += [
     *("SSLSocket.read", "StreamWriter.drain", "Popen.__init__", "Thread.start"),
     *("ThreadPoolExecutor.submit", "ProcessPoolExecutor.submit"),
 ]
-DURING_A_RENDER = "the class of a request, while the middleware's page or a shared one is rendered"
+DURING_A_RENDER = "the class of a request, while a cached page or fragment is rendered"
 MANAGER = """
     from django.db import models
     from django_resicache.models import CachedManager
@@ -128,7 +128,7 @@ def test_a_site_has_only_the_patches_of_its_features(run_site, code, settings, e
     seen = run_site(code, **settings)
     always = TRANSACTIONS | (IF_INSTALLED if settings.get("app", True) else {})
     listed = always | expected
-    if expected is MIDDLEWARE:  # The render gives the request its own class back, so nothing is left to find.
+    if "PAGES" in expected:  # The render gives the request its own class back, so nothing is left to find.
         listed["PAGES"] = [*listed["PAGES"], DURING_A_RENDER]
     assert seen["listed"] == {feature: sorted(names) for feature, names in listed.items()}
     assert sorted(set(seen["found"])) == sorted(name for names in expected.values() for name in names)
