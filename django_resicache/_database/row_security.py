@@ -7,7 +7,7 @@ function that reads such a setting counts too.
 import traceback
 from typing import Any
 
-from . import location, questions, reach, schema
+from . import hooks, location, questions, reach, schema
 from .sql import Statement
 from .vendors import vendor_of
 
@@ -50,9 +50,10 @@ def is_switch(connection: Any, statement: Statement) -> bool:
     """
     if not (vendor_of(connection).has_row_security and statement.changes_sites_setting):
         return False
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    calls = [frame.f_code.co_name for frame in frames if "django.db.backends." in frame.f_globals.get("__name__", "")]
-    return not ("connect" in calls or "cursor" in calls or calls.count("_execute_with_wrappers") > 1)
+    calls = [(frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None)]
+    is_by_backend = any(".db.backends." in module and name in ("connect", "cursor") for module, name in calls)
+    is_by_wrapper = calls.count((hooks.__name__, "_execute")) > 1  # Our own wrapper is around another statement too.
+    return not (is_by_backend or is_by_wrapper)
 
 
 def setting_of(connection: Any, name: str) -> str | None:
