@@ -11,7 +11,7 @@ from redis.exceptions import ResponseError
 
 from django_resicache._delivery.journal import Failed, replay
 from django_resicache._delivery.outbox.model import Outbox
-from django_resicache._ops.operations import doctor
+from django_resicache._ops.operations import doctor, servers
 from django_resicache._ops.operations.keyspace import Keyspace
 from tests.support.callers import runtime_of
 from tests.support.servers import eventually
@@ -58,11 +58,13 @@ def test_without_time_a_late_delete_takes_a_value_and_spares_a_lock(backend):
     assert backend.get_many(["value", "lock"]) == {"lock": "owner"}
 
 
-def test_the_doctor_names_a_refusal_of_time(backend):
-    diagnosis = doctor.diagnose(Keyspace("default"), worker_timeout_s=0.1)
-    (error,) = [finding for finding in diagnosis.findings if finding.status == "error"]
-    assert "refuses TIME in scripts" in error.found
-    assert "+time" in error.advice
+def test_the_doctor_and_the_dashboard_name_a_refusal_of_time(backend):
+    keyspace = Keyspace("default")
+    diagnosis = doctor.diagnose(keyspace, worker_timeout_s=0.1)
+    for findings in (diagnosis.findings, doctor.glance(keyspace, servers.probe(keyspace))):
+        (error,) = [finding for finding in findings if finding.status == "error"]
+        assert "refuses TIME in scripts" in error.found
+        assert "+time" in error.advice
 
 
 def test_without_time_no_tracked_value_is_stored(live, backend):

@@ -33,6 +33,7 @@ class Vendor:
     compares_text_exactly = False  # Unless the column has a collation.
     runs_while_fetching = False  # A statement holds its snapshot, and has no count or commit, until its last row.
     rollback_resets_cursors = False  # The driver's `rollback()` spoils those that are open.
+    cancelling_method = ""  # The one of the driver's connection by which another thread stops a statement.
 
     # Our SQL. Where it is empty, this database can't be asked.
     links_sql = ""  # Gives rows of a kind of link, the name that it starts from, and the name or SQL that it leads to.

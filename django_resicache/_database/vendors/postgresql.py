@@ -20,6 +20,7 @@ class PostgreSQL(Vendor):
     isolation_needs_begin = True
     defers_constraints = True
     compares_text_exactly = True
+    cancelling_method = "cancel"
 
     location_sql = "SELECT current_database(), current_user, current_setting('search_path')"
     table_schema_sql = "SELECT max(relnamespace::regnamespace::text) FROM pg_class WHERE oid = to_regclass(%s)"

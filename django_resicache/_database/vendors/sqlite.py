@@ -14,6 +14,7 @@ class SQLite(Vendor):
     compares_text_exactly = True
     runs_while_fetching = True
     rollback_resets_cursors = True  # On Python 3.10.
+    cancelling_method = "interrupt"
 
     snapshot_sql = "PRAGMA journal_mode"
     unix_time_sql = "SELECT (julianday('now') - 2440587.5) * 86400"

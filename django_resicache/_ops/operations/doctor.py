@@ -20,7 +20,7 @@ from django_resicache._models.cached_models import registry
 from django_resicache._models.write_behind.deferring import eviction_problem
 from django_resicache._models.write_behind.flushing import backlogs
 from django_resicache._redis.errors import is_misconfiguration
-from django_resicache._redis.executor import PRIMARY_READ, ask
+from django_resicache._redis.executor import PRIMARY_READ, PROTECTED_READ, Mode, ask
 from django_resicache._redis.refusals import refusal_in
 from django_resicache._redis.scripts import Script
 from django_resicache._redis.server import Server
@@ -110,6 +110,8 @@ def glance(keyspace: Keyspace, states: Sequence[ServerState]) -> list[Finding]:
         findings.append(_storing(state))
         if not state.error:
             findings += _configuration(keyspace, state.name, state.info)
+    if not any(state.error or state.write_error for state in states):
+        findings += _clock(keyspace, PROTECTED_READ)
     if not any(state.error for state in states):
         findings += _tracking(keyspace)
         findings += _models(keyspace)
@@ -226,15 +228,23 @@ def _configuration(keyspace: Keyspace, name: str, info: dict[str, str]) -> Itera
         yield Finding("persistence", "warning", found, "Set appendonly yes, or flush often enough to bear the loss.")
 
 
+def _clock(keyspace: Keyspace, mode: Mode) -> list[Finding]:
+    """Nothing, if scripts may read the server's clock."""
+    key = keyspace.engine.names.key("resicache.doctor")
+    if refusal := run(ask(keyspace.runtime.topology, key, TRY_CLOCK([key]), mode)):
+        found = f"Redis refuses TIME in scripts, so old values can be served: {refusal.decode(errors='replace')}"
+        return [Finding("scripting and rights", "error", found, _CLOCK_ADVICE)]
+    return []
+
+
 def _rights(keyspace: Keyspace) -> Iterator[Finding]:
     """Check the Redis user's rights by using them, on keys of our own."""
     engine, runtime = keyspace.engine, keyspace.runtime
     name = f"resicache.doctor.{new_token().hex()}"
     key, calls = engine.names.key(name), ExactCalls(engine)
     try:
-        if refusal := run(ask(runtime.topology, key, TRY_CLOCK([key]), PRIMARY_READ)):
-            found = f"Redis refuses TIME in scripts, so old values can be served: {refusal.decode(errors='replace')}"
-            yield Finding("scripting and rights", "error", found, _CLOCK_ADVICE)
+        if refusals := _clock(keyspace, PRIMARY_READ):
+            yield from refusals
             return
         run(calls.set(name, "exact", timeout=60))
         run(calls.touch(name, timeout=30))

@@ -10,11 +10,11 @@ from asgiref.sync import AsyncToSync
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from django_resicache._database.vendors import vendor_of
 from django_resicache._pages.code_lines import line_of_caller
 
 # Python handles no signal while a driver that is written in C waits for a query. This much later, we cancel it.
 GRACE_S = 1
-_CANCELLING_METHODS = {"sqlite": "interrupt", "postgresql": "cancel"}
 
 
 class Overdue(KeyboardInterrupt):
@@ -55,7 +55,7 @@ def of(seconds: float) -> Iterator[None]:
 
 def _cancel_queries(databases: Iterable[BaseDatabaseWrapper]) -> None:
     for database in databases:
-        if database.connection is not None and (method := _CANCELLING_METHODS.get(database.vendor)):
+        if database.connection is not None and (method := vendor_of(database).cancelling_method):
             getattr(database.connection, method)()
 
 
