@@ -12,7 +12,7 @@ from django.core.management import call_command
 
 from tests.support.servers import any_redis
 
-from .harness import BACKENDS, describe, forking, print_table
+from .harness import BACKENDS, describe, forking, print_table, sites_keys
 
 SIZES = (100_000, 1_000_000)
 BATCH = 50_000
@@ -23,7 +23,7 @@ def fill(server, count):
     cache.set("item:1", "x" * 50, None)
     for first in range(1, count, BATCH):
         server.client.eval(COPY, 1, ":1:item:1", first, first + BATCH - 1)
-    assert server.client.dbsize() == count
+    assert sites_keys(server.client) == count
 
 
 def start(*arguments):
@@ -53,7 +53,7 @@ def main():
             fill(server, count)
             readers = [start("keys", "--json"), start("top")]  # Together, to save time.
             rows.append([f"{count:,}", *(wait() for wait in readers), start("purge", "--pattern", "*", "--noinput")()])
-            assert server.client.dbsize() == 0
+            assert sites_keys(server.client) == 0
         print_table(["Keys", "`keys --json`", "`top`", "`purge --pattern`"], rows)
 
 

@@ -10,7 +10,7 @@ from django.core.cache import caches
 
 from tests.support.servers import any_redis
 
-from .harness import BACKENDS, configure, describe, microseconds, print_table
+from .harness import BACKENDS, configure, describe, microseconds, print_table, sites_keys
 
 THEIRS, OURS = BACKENDS
 DATABASE_SIZES = (10_000, 100_000, 1_000_000)
@@ -72,10 +72,10 @@ def whole_database(redis):
             }
         )
         sweeps.append({"`delete_pattern`": bulk(redis, partial(cache.delete_pattern, "item:*"), size)})
-        assert redis.dbsize() <= 1  # The hash of `resicache stats`.
+        assert sites_keys(redis) == 0
         fill(0, size)
         sweeps[-1]["`clear`"] = bulk(redis, cache.clear, size)
-        assert redis.dbsize() <= 1  # The hash of `resicache stats`.
+        assert sites_keys(redis) == 0
     print_columns("Keys in Redis", DATABASE_SIZES, single)
     print_columns("Keys removed: time per key, longest command", DATABASE_SIZES, sweeps)
 

@@ -14,6 +14,7 @@ from django.conf import settings
 from django.core.cache import caches
 from django.core.management import call_command
 
+from django_resicache._store.names import MARKER
 from tests.neighbours import project
 from tests.support.relay import Relay
 from tests.support.servers import any_redis
@@ -127,6 +128,11 @@ def microseconds(calls, rounds=21, repeats=300):
                 call()
             times.append((time.perf_counter() - began) / repeats * 1e6)
     return [statistics.median(times) for times in samples]
+
+
+def sites_keys(client):
+    """How many there are, without the cache's own records, such as its figures."""
+    return client.dbsize() - sum(1 for _ in client.scan_iter(b"*" + MARKER + b"*", count=100_000))
 
 
 def p99(samples):

@@ -1,4 +1,4 @@
-"""A process's memory while one view is asked for 100,000 different query strings."""
+"""A process's memory while one view is asked for 50,000 different query strings."""
 
 import gc
 import resource
@@ -16,7 +16,7 @@ from tests.support.servers import any_redis
 from .harness import describe, print_table
 from .real_sites import contenders, traffic
 
-REQUESTS, ROWS = 100_000, 5
+REQUESTS, ROWS = 50_000, 5
 PEAK_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 urlpatterns = [path("", lambda request: HttpResponse(engines["django"].from_string("Tea").render()))]
@@ -41,16 +41,20 @@ def main():
             response.close()
             return response["Cache-Status"]
 
+        def store(url, number):
+            status(url, number)  # A page is stored at its second render.
+            assert "stored" in status(url, number)
+
         def rows():
             for number in range(1, REQUESTS + 1):
-                assert "stored" in status(f"/?q={number}", number)
+                store(f"/?q={number}", number)
                 if number % (REQUESTS // ROWS) == 0:
                     gc.collect()
                     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * PEAK_UNIT_BYTES / 1e6
                     plain_page = "a hit" if "; hit" in status("/", 0) else "a miss"
                     yield [f"{number:,}", f"{peak_mb:.1f} MB", f"{sys.getallocatedblocks():,}", plain_page]
 
-        status("/", 0)
+        store("/", 0)
         print_table(["Query strings", "Peak memory", "Python's live blocks", "The page without one"], rows())
 
 
