@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from django_resicache._core.load.reasons import OF_REDIS
 from django_resicache._core.load.tally import OTHERS, Topic
@@ -11,20 +11,12 @@ from django_resicache._store.lately import Lately
 from . import labels
 from .invalidations import Cause
 
+if TYPE_CHECKING:
+    from .figures import Refusal
+
 GOOD_HIT_RATE = 0.9
 WORKING_WELL = "Working well."
 _NO_ENTRY = "found no entry: it was not made yet, or had expired or been removed."
-
-
-class Refused(Protocol):
-    """As `figures.Refusal`."""
-
-    @property
-    def count(self) -> int: ...
-    @property
-    def text(self) -> str: ...
-    @property
-    def remedy(self) -> str: ...
 
 
 def counts_that_apply(totals: Counter[str], lately: Lately | None) -> Counter[str]:
@@ -44,12 +36,12 @@ def for_changed_value(place: str) -> str:
     return f"Changed with no invalidation, at {place}. Tag what it reads, or shorten its timeout."
 
 
-def without_reads(on_purpose: Refused | None) -> str:
+def without_reads(on_purpose: "Refusal | None") -> str:
     """For a name with neither hits nor misses."""
     return f"Never cached, on purpose: {on_purpose.text}." if on_purpose else "Not read yet."
 
 
-def for_misses(hits: int, misses: int, refusals: Sequence[Refused], causes: Sequence[Cause], split_by: str) -> str:
+def for_misses(hits: int, misses: int, refusals: Sequence["Refusal"], causes: Sequence[Cause], split_by: str) -> str:
     """Whatever explains most misses. `split_by` is something that it varies on, and that differs between visitors."""
     if hits >= GOOD_HIT_RATE * (hits + misses):
         return WORKING_WELL

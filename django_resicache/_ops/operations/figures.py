@@ -144,7 +144,7 @@ def _named(keyspace: Keyspace, full_name: str, counts: Counter[str], latest: lat
     notes = _notes(keyspace, counts)
     hits, misses = max(0, counts["hits"]), counts["misses"]  # A call is counted before it turns out to be a miss.
     mean_s = counts["load_us"] / counts["loads"] / 1e6 if counts["loads"] else None
-    refusals = [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]]
+    refusals = _refusals_in(notes)
     missed = [one for one in refusals if not one.is_on_purpose]
     invalidated_by = invalidations.causes(notes[Topic.INVALIDATED], latest.texts if latest else {})
     changed = [Counted(place, count) for place, _, count in notes[Topic.CHANGED]]
@@ -183,13 +183,17 @@ def _notes(keyspace: Keyspace, counts: Counter[str]) -> dict[str, list[tuple[str
     return notes
 
 
+def _refusals_in(notes: dict[str, list[tuple[str, str, int]]]) -> list[Refusal]:
+    return [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]]
+
+
 def _advice(keyspace: Keyspace, counts: Counter[str], changed: list[Counted], varies_on: list[Variation]) -> str:
     """A wrong value comes first. It is rarely caught, so it lasts as long as the figures do."""
     if changed:
         return advice.for_changed_value(changed[0].label)
     notes, split_by = _notes(keyspace, counts), ""
     hits, misses = max(0, counts["hits"]), counts["misses"]
-    refusals = [refusal(Reason(code, cause), count) for code, cause, count in notes[Topic.NOT_STORED]]
+    refusals = _refusals_in(notes)
     if not (hits or misses):
         return advice.without_reads(next((one for one in refusals if one.is_on_purpose), None))
     if splitting := next((one for one in varies_on if labels.differs_by_visitor(one.item)), None):

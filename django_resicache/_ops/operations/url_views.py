@@ -15,6 +15,7 @@ from django_resicache._pages import rules
 from django_resicache._pages.decorator import has_own_cache_page
 from django_resicache._pages.refused_views import why_never_cached
 from django_resicache._pages.row_names import is_row_of
+from django_resicache.checks import is_page_cache
 from django_resicache.middleware import PageCacheMiddleware
 
 from .figures import Named
@@ -76,7 +77,4 @@ def _path_info(url: str) -> str:
 
 
 def _page_middleware() -> type[PageCacheMiddleware] | None:
-    for middleware in map(import_string, settings.MIDDLEWARE):
-        if isinstance(middleware, type) and issubclass(middleware, PageCacheMiddleware):
-            return middleware
-    return None
+    return next(map(import_string, filter(is_page_cache, settings.MIDDLEWARE)), None)
