@@ -1,7 +1,6 @@
 """Finding the tracked tables takes work in proportion to the site's models, and a migration doesn't repeat it."""
 
-import cProfile
-import pstats
+import sys
 
 import pytest
 from django.apps import apps
@@ -31,12 +30,27 @@ def add_models():
     tables.forget()
 
 
-def calls_made_by(function):
-    """How many calls the module that finds the tables makes, to built-in functions too."""
-    with cProfile.Profile() as profile:
+def lines_run_by(function):
+    """How many lines the module that finds the tables runs in this thread.
+
+    A profiler's count of its calls would include the garbage collector's callbacks, which come at any time.
+    """
+    lines = []
+
+    def note(frame, event, argument):
+        if frame.f_code.co_filename != tables.__file__:
+            return None
+        if event == "line":
+            lines.append(frame.f_lineno)
+        return note
+
+    earlier = sys.gettrace()
+    sys.settrace(note)
+    try:
         function()
-    callers = (callers for *_, callers in pstats.Stats(profile).stats.values())
-    return sum(calls for one in callers for (path, _, _), (calls, *_) in one.items() if path == tables.__file__)
+    finally:
+        sys.settrace(earlier)
+    return len(lines)
 
 
 def test_each_further_model_adds_the_same_work(make_cache, add_models):
@@ -44,7 +58,7 @@ def test_each_further_model_adds_the_same_work(make_cache, add_models):
     work = []
     for _ in range(4):
         add_models(20)
-        work.append(calls_made_by(lambda: tables.tracked_by(options)))
+        work.append(lines_run_by(lambda: tables.tracked_by(options)))
     assert work[3] - work[2] == work[2] - work[1] > 0  # The first round also fills other memos.
 
 
@@ -64,7 +78,7 @@ def test_a_migration_does_not_find_the_tables_again(make_cache):
             migration.apply(ProjectState(), editor)
 
     migrate()
-    assert calls_made_by(migrate) == 0
+    assert lines_run_by(migrate) == 0
 
 
 def test_a_model_that_is_defined_late_is_tracked(make_cache, add_models):
