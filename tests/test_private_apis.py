@@ -1,4 +1,4 @@
-"""What the package assumes of other libraries' private names. `docs/architecture.md` lists them, each with its test.
+"""What the package assumes of other libraries' private names. Each test's docstring gives its names, and our reason.
 
 These tests run the libraries alone, so a failure after an upgrade points at what has changed.
 """
@@ -12,6 +12,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from itertools import chain
 from types import SimpleNamespace
 
 import django
@@ -60,11 +61,36 @@ from tests import ROOT
 # Of Python's named tuples, two that Django documents, and those that are no attribute: prefixes and suffixes.
 NOT_PRIVATE = {"_asdict", "_replace", "_fields", "_make", "_abc_", "_default_manager", "_base_manager"}
 SUFFIXES = {"_s", "_ms", "_total"}
+# The names that have no test in this file, by the folder whose tests use them.
+ELSEWHERE = {
+    "tests/pages": [
+        "To see a read of the clock, we patch `NowNode.render`, `TimestampSigner.timestamp` and the clock's functions.",
+        "`format_string`, `asvar` and `dateformat.re_formatchars` show how long the text of a `now` tag holds.",
+        "`_get_secret`, `on_commit` and `run_and_clear_commit_hooks` tell Django's own work from the site's.",
+    ],
+    "tests/neighbours": [
+        "Holes in Wagtail's and crispy forms' tags need the names of their functions and nodes, and `_resolve_lookup`.",
+        "The `func` of the user bar's node makes it a hole, and a rendition's `_from_cache` skips its write-back.",
+        "`old_record` and `kwargs` in a running `Page.save` show that Wagtail's root paths are unchanged.",
+        "Watched columns need the names `get_specific` and `is_leaf`, and a compiler's `klass_info` and `select`.",
+        "We patch aiohttp's `ClientSession._request`, to see a call to a service.",
+        "We patch cachalot's `LOCAL_STORAGE`, so that it answers none of a load's queries.",
+        "We patch django-multitenant's `utils._context` and django-scopes' `state.state`, to see the tenant read.",
+    ],
+    "untested": ["django-tenants' `_get_cursor_search_paths` gives a tenant's schemas before a query has set them."],
+}
+
+
+def reasons():
+    """The docstring of each test of a library, by the test's name."""
+    about_the_list = {"test_every_private_name_is_listed", "test_every_test_names_what_it_guards"}
+    tests = {name for name in globals() if name.startswith("test_")} - about_the_list
+    return {name: globals()[name].__doc__ or "" for name in tests}
 
 
 def documented():
-    section = (ROOT / "docs/architecture.md").read_text().partition("\n## Private APIs\n")[2].partition("\n## ")[0]
-    return set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", section))))
+    text = " ".join([*reasons().values(), *chain(*ELSEWHERE.values())])
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", text))))
 
 
 def foreign_private_names():
@@ -95,10 +121,8 @@ def test_every_private_name_is_listed():
     assert not found - NOT_PRIVATE - SUFFIXES - documented() - attributes._DJANGOS_OWN
 
 
-def test_the_list_and_these_tests_match():
-    about_the_list = {"test_every_private_name_is_listed", "test_the_list_and_these_tests_match"}
-    here = {name for name in globals() if name.startswith("test_")} - about_the_list
-    assert {name for name in documented() if name.startswith("test_")} - {"test_private_apis"} == here
+def test_every_test_names_what_it_guards():
+    assert not [name for name, reason in reasons().items() if "`" not in reason]
 
 
 def spy(monkeypatch, owner, name, calls):
@@ -122,6 +146,8 @@ def visit(rf):
 
 
 def test_user_traces(visit):
+    """A request's `_cached_user` and `_acached_user` show whether a view read the user."""
+
     async def read_user():
         return await visit.auser()
 
@@ -133,12 +159,17 @@ def test_user_traces(visit):
 
 
 def test_session_traces(visit):
+    """A session's `accessed` shows whether a view read it."""
     assert (visit.session.accessed, visit.session.modified) == (False, False)
     visit.session.get("cart")
     assert (visit.session.accessed, visit.session.modified) == (True, False)
 
 
 def test_ways_into_a_session():
+    """We patch `SessionBase`'s readers, to see which values were read.
+
+    They include `_session`, `_get_session`, `_aget_session` and `_session_key`.
+    """
     members = vars(import_string("django.contrib.sessions.backends.base.SessionBase"))
     assert members["_session"].fget.__name__ == "_get_session"
     assert all(isinstance(members[name], property) for name in ("session_key", "_session_key"))
@@ -151,6 +182,10 @@ def names_in(member):
 
 
 def test_request_parts(rf):
+    """We patch both request classes' constructors, `COOKIES` and `headers`, to see what is read of a request.
+
+    That also uses the headers' `_store`, and `sys._getframe` to find the module that reads.
+    """
     header = {"HTTP_COOKIE": "a=1"}
     assert type(rf.get("/")).COOKIES.func(SimpleNamespace(META=header, environ=header)) == {"a": "1"}
     assert vars(django.http.request.HttpHeaders({"HTTP_ORG": "a"})) == {"_store": {"org": ("Org", "a")}}
@@ -158,6 +193,7 @@ def test_request_parts(rf):
 
 
 def test_a_host_comes_from_two_headers(rf, settings):
+    """We can recall a request's host if the site leaves `_get_raw_host` as Django has it."""
     settings.ALLOWED_HOSTS, settings.USE_X_FORWARDED_HOST = ["*"], True
     for meta in ({"HTTP_HOST": "a"}, {"HTTP_HOST": "b", "HTTP_X_FORWARDED_HOST": "a"}):
         request = rf.get("/")
@@ -166,6 +202,7 @@ def test_a_host_comes_from_two_headers(rf, settings):
 
 
 def test_conditions_are_read_beside_their_validators():
+    """The frame of a running `get_conditional_response` shows which validators a view compares."""
     seen = set()
 
     class Meta(dict):
@@ -179,12 +216,14 @@ def test_conditions_are_read_beside_their_validators():
 
 
 def test_handlers_answer_through_the_base_class():
+    """We patch `get_response` and `get_response_async`, to store a page once all middleware has had it."""
     for handler_class in (WSGIHandler, ASGIHandler):
         assert handler_class.get_response is BaseHandler.get_response
         assert handler_class.get_response_async is BaseHandler.get_response_async
 
 
 def test_csrf_trace(visit):
+    """`CSRF_COOKIE_NEEDS_UPDATE` shows whether a view used the CSRF token."""
     assert "CSRF_COOKIE_NEEDS_UPDATE" not in visit.META
     get_token(visit)
     assert "CSRF_COOKIE_NEEDS_UPDATE" in visit.META
@@ -192,6 +231,7 @@ def test_csrf_trace(visit):
 
 @pytest.mark.skipif(django.VERSION < (6,), reason="needs Django's CSP middleware")
 def test_nonce_trace(visit):
+    """A request's `_csp_nonce` shows whether a view used the nonce."""
     import_string("django.middleware.csp.ContentSecurityPolicyMiddleware")(HttpResponse).process_request(visit)
     assert not visit._csp_nonce
     str(import_string("django.template.context_processors.csp")(visit)["csp_nonce"])
@@ -199,6 +239,11 @@ def test_nonce_trace(visit):
 
 
 def test_hole_traces(rf, monkeypatch):
+    """We patch the context processors' `get_token` and `get_nonce`, and a response's `content` and pickling.
+
+    That makes holes. To make them only where they will be filled, we read `csrf_processing_done`,
+    `_cache_update_cache`, `_post_render_callbacks`, and the names of the template engine's modules and nodes.
+    """
     request = rf.get("/")
     monkeypatch.setattr("django.template.context_processors.get_token", lambda request: "ours")
     response = TemplateResponse(request, engines["django"].from_string("{{ csrf_token }}"))
@@ -211,6 +256,7 @@ def test_hole_traces(rf, monkeypatch):
 
 
 def test_message_traces(visit):
+    """The storage's `_loaded_data` and `added_new` show whether a view read or added messages."""
     storage = SessionStorage(visit)
     storage.add(40, "Failed")
     assert storage.added_new
@@ -220,6 +266,11 @@ def test_message_traces(visit):
 
 
 def test_effect_and_login_traces():
+    """We patch `Template.render`, a mail's `recipients` and `message`, and other caches' writes, to see effects.
+
+    To see whether a shared page reads the user, we watch the session's `_auth_user_id`, `_auth_user_backend` and
+    `_auth_user_hash`, and change the class of one REST framework request.
+    """
     from django.contrib import auth
     from django.core.mail import EmailMessage
     from rest_framework.request import Request
@@ -235,6 +286,7 @@ def test_effect_and_login_traces():
 
 
 def test_lazy_objects():
+    """`_wrapped` shows whether a lazy object was evaluated, and `_setup` lets us key a call by its value."""
     lazy = SimpleLazyObject(lambda: "value")
     assert lazy._wrapped is empty
     lazy._setup()
@@ -242,10 +294,12 @@ def test_lazy_objects():
 
 
 def test_rest_framework_request(visit):
+    """`_request` is Django's request, which holds the traces above."""
     assert vars(pytest.importorskip("rest_framework.request").Request(visit))["_request"] is visit
 
 
 def test_response_closers():
+    """A 304 must run the `_resource_closers` of the response that it replaces."""
     response, closed = HttpResponse(), []
     response._resource_closers.append(lambda: closed.append(True))
     with pytest.MonkeyPatch.context() as patch:
@@ -255,6 +309,11 @@ def test_response_closers():
 
 
 def test_response_attributes(visit):
+    """We know a response's own attributes and its headers' `_store`, to keep only what a view added.
+
+    They also let us copy a kept page, and open the pages of 0.2.0. We patch one response's `render`, to watch a late
+    render.
+    """
     page = TemplateResponse(visit, engines["django"].from_string("page")).render()
     responses = [HttpResponse("page"), page, StreamingHttpResponse(["page"]), FileResponse(["page"])]
     assert [attributes.added_to(response) for response in responses] == [{}] * 4
@@ -268,6 +327,7 @@ def test_response_attributes(visit):
 
 @pytest.mark.django_db
 def test_write_compilers(monkeypatch):
+    """We patch their `execute_sql` and `execute_returning_sql`, since signals miss updates and the bulk calls."""
     calls = {kind: [] for kind in ("Insert", "Update", "Delete")}
     for kind, seen in calls.items():
         spy(monkeypatch, getattr(compiler, f"SQL{kind}Compiler"), "execute_sql", seen)
@@ -282,6 +342,10 @@ def test_write_compilers(monkeypatch):
 
 @pytest.mark.django_db
 def test_what_write_compilers_send_and_fetch(monkeypatch):
+    """`prepare_value` and `returning_fields` give us a written row's values.
+
+    We replace the cursor's `rowcount` and `fetchall`, to hide what we asked for.
+    """
     prepared = []
     spy(monkeypatch, compiler.SQLInsertCompiler, "prepare_value", prepared)
     Group.objects.bulk_create([Group(name="a"), Group(name="b")])
@@ -297,6 +361,10 @@ def test_what_write_compilers_send_and_fetch(monkeypatch):
 
 
 def test_query_structure():
+    """`Query.where` and its nodes show which rows a statement or a manager's filter names.
+
+    That also uses `_meta`, with `pk_fields`, `all_parents` and `concrete_model`.
+    """
     queryset = Group.objects.filter(pk=7)
     (lookup,) = queryset.query.where.children
     assert (queryset.query.where.connector, queryset.query.where.negated) == ("AND", False)
@@ -307,6 +375,11 @@ def test_query_structure():
 
 
 def test_select_structure():
+    """We patch `as_sql` and `get_from_clause`, to learn a SELECT's tables, with the joins that its compiler adds.
+
+    That reads the compiler's `where`, a join's `join_fields`, and the query's `alias_map`, `alias_refcount` and
+    `external_aliases`.
+    """
     query = Permission.objects.filter(pk=7).order_by("content_type__model").query
     select, seen = query.get_compiler("default"), {}
     get_from_clause = select.get_from_clause
@@ -324,6 +397,10 @@ def test_select_structure():
 
 
 def test_queryset_state():
+    """`_db` and `_hints` give a manager's database.
+
+    `_queryset_class`, `_iterable_class` and `_prefetch_related_lookups` show whether it gives plain rows.
+    """
     manager = Group.objects.db_manager("second", hints={"tenant": 1})
     assert (manager._db, manager._hints, manager._queryset_class) == ("second", {"tenant": 1}, models.QuerySet)
     assert (manager.all()._db, manager.all()._hints) == ("second", {"tenant": 1})
@@ -334,6 +411,7 @@ def test_queryset_state():
 
 @pytest.mark.django_db
 def test_queryset_hooks(monkeypatch):
+    """A queryset that overrides `_fetch_all` or `_filter_or_exclude` can't be answered from the cache."""
     calls = []
     for name in ("_filter_or_exclude", "_fetch_all"):
         spy(monkeypatch, models.QuerySet, name, calls)
@@ -344,6 +422,7 @@ def test_queryset_hooks(monkeypatch):
 @pytest.mark.django_db
 @pytest.mark.skipif(django.VERSION < (6, 1), reason="needs fetch modes")
 def test_fetch_modes():
+    """A cached row gets its queryset's `_fetch_mode`, as `_state.fetch_mode` and `peers`."""
     queryset = Permission.objects.fetch_mode(models.FETCH_PEERS)
     first, *others = queryset
     assert first._state.fetch_mode is queryset._fetch_mode is models.FETCH_PEERS
@@ -352,6 +431,11 @@ def test_fetch_modes():
 
 @pytest.mark.django_db
 def test_saving(monkeypatch):
+    """We patch a write-behind model, so that saving it doesn't overwrite queued changes.
+
+    The patches are of `_save_table`, `clean_fields` and `refresh_from_db`, and of a field's descriptor, `pre_save` and
+    `save_form_data`. `_is_pk_set` and `_state` show an unsaved row, which has no key.
+    """
     parameters = list(inspect.signature(models.Model._save_table).parameters)
     assert parameters == ["self", "raw", "cls", "force_insert", "force_update", "using", "update_fields"]
     group, calls = Group(name="a"), []
@@ -365,6 +449,7 @@ def test_saving(monkeypatch):
 
 @pytest.mark.django_db(transaction=True)
 def test_transaction_ends(monkeypatch):
+    """We patch `set_autocommit`, `commit` and `rollback`, to follow a transaction and act before the site's hooks."""
     calls = []
     for name in ("set_autocommit", "commit", "rollback"):
         spy(monkeypatch, connections["default"], name, calls)
@@ -378,6 +463,10 @@ def test_transaction_ends(monkeypatch):
 
 @pytest.mark.django_db
 def test_cursors_and_closing(monkeypatch, tmp_path):
+    """We patch `chunked_cursor` for SQLite's open snapshots, and `close` to see a session end.
+
+    Backends that switch schema do so in `_cursor`.
+    """
     calls, own = [], connection.copy()
     own.settings_dict["NAME"] = str(tmp_path / "db")
     spy(monkeypatch, connections["default"], "chunked_cursor", calls)
@@ -391,6 +480,11 @@ def test_cursors_and_closing(monkeypatch, tmp_path):
 
 @pytest.mark.django_db
 def test_transaction_state():
+    """These attributes let us follow a transaction, and `_from_testcase` tells it from a test's.
+
+    They are `atomic_blocks`, `savepoint_ids`, `run_on_commit`, `commit_on_exit`, `closed_in_transaction` and
+    `execute_wrappers`.
+    """
     with transaction.atomic(), connection.execute_wrapper(wrapper := lambda execute, *args: execute(*args)):
         transaction.on_commit(print)
         assert [block._from_testcase for block in connection.atomic_blocks] == [True, False]
@@ -404,6 +498,8 @@ def test_transaction_state():
 
 
 def test_live_receivers():
+    """We use `_live_receivers`, since `send_robust` can't reach an async receiver from an event loop."""
+
     async def awaitable(**kwargs):
         pass
 
@@ -417,10 +513,13 @@ def test_live_receivers():
 
 
 def test_test_state():
+    """`_TestState` shows that a site's tests are running, where the outbox starts no thread."""
     assert hasattr(django.test.utils._TestState, "saved_data")  # Set by `setup_test_environment`.
 
 
 def test_overridden_settings():
+    """`_overridden_settings` and the settings' `_wrapped` let us swap `CACHES` in a site's tests."""
+
     @override_settings(EXAMPLE=1)
     class Case(SimpleTestCase):
         pass
@@ -434,6 +533,12 @@ def test_overridden_settings():
 
 
 def test_asgiref_context():
+    """A background reload must not depend on its request's thread.
+
+    That thread is found through `executors`, `loop_thread_executors`, `thread_sensitive_context` and
+    `deadlock_context`.
+    """
+
     async def inside():
         assert asyncio.get_running_loop() in AsyncToSync.loop_thread_executors
         assert AsyncToSync.executors.current is not None
@@ -449,6 +554,7 @@ def test_asgiref_context():
 
 
 def test_restoring_a_context():
+    """`_restore_context` takes the request's locals to another thread, with no event loop."""
     local = Local()
     local.tenant = "north"
     context = copy_context()
@@ -460,6 +566,10 @@ def test_restoring_a_context():
 
 
 def test_sync_connection(server):
+    """We use `_connect` and `_sock` for socket options and to diagnose TLS.
+
+    A parser's `on_connect`, `read_response` and `parse_error` give us faster reads.
+    """
     parsers = []
 
     class Parser(redis.connection.DefaultParser):
@@ -478,6 +588,8 @@ def test_sync_connection(server):
 
 
 def test_push_messages(server):
+    """The in-process tier hears of changed keys through a parser's `handle_push_response`."""
+
     class Parser(redis.connection.DefaultParser):
         def handle_push_response(self, response, **kwargs):
             return response
@@ -491,6 +603,7 @@ def test_push_messages(server):
 
 
 def test_async_connection(server, monkeypatch):
+    """`_connect`, `_connection_arguments`, `_writer` and `read_from_socket` tell a slow transfer from silence."""
     calls = []
 
     async def ping():
@@ -510,6 +623,7 @@ def test_async_connection(server, monkeypatch):
 
 
 def test_django_redis_state(server):
+    """Our subclasses use `_client`, `_ignore_exceptions` and `_server`. Each alias needs its own `_pools`."""
     theirs = RedisCache(server.url, {"OPTIONS": {"IGNORE_EXCEPTIONS": True}})
     assert (theirs._client, theirs._ignore_exceptions) == (None, True)
     assert theirs.client is theirs._client
@@ -523,6 +637,10 @@ def test_django_redis_state(server):
 
 
 def test_celery_apps():
+    """`_state._get_active_apps` and `_get_current_object` find the project's app.
+
+    `DEFAULT_ACCEPT_CONTENT`, and kombu's `type_to_name` and `name_to_type`, find a serializer that its workers accept.
+    """
     with Celery("contract", set_as_current=False) as app:
         assert app in _state._get_active_apps()
         assert current_app._get_current_object() is _state.get_current_app()
@@ -532,6 +650,10 @@ def test_celery_apps():
 
 @pytest.mark.django_db(transaction=True)
 def test_connection_methods_are_called_on_the_instance(monkeypatch):
+    """We wrap these methods and each cursor's class, to act around a commit and to see every statement.
+
+    We come first in `connection_created.receivers`, before the site's own receivers can run any.
+    """
     from django.db.backends.signals import connection_created
 
     own, called = connections["default"], []
@@ -547,6 +669,7 @@ def test_connection_methods_are_called_on_the_instance(monkeypatch):
 
 
 def test_child_finalizers():
+    """We use `multiprocessing.util.Finalize`, since a child process runs no `atexit` function that it inherits."""
     program = """
 from multiprocessing import get_context, util
 get_context("fork").Process(target=lambda: util.Finalize(None, print, ["ended"], exitpriority=0)).start()
@@ -555,6 +678,7 @@ get_context("fork").Process(target=lambda: util.Finalize(None, print, ["ended"],
 
 
 def test_active_locals(monkeypatch):
+    """We patch each module's `_active`, and the router's two methods, to see a load read its context."""
     monkeypatch.setattr(trans_real, "_active", SimpleNamespace(value=trans_real.translation("de")))
     monkeypatch.setattr(timezone, "_active", SimpleNamespace(value=timezone.get_fixed_timezone(60)))
     assert (trans_real.gettext("Monday"), timezone.get_current_timezone_name()) == ("Montag", "+0100")
@@ -562,6 +686,10 @@ def test_active_locals(monkeypatch):
 
 @pytest.mark.django_db
 def test_rows_held_by_instances():
+    """We find the rows that a cached function is given.
+
+    They are in `_result_cache`, `_prefetched_objects_cache` and `_state.fields_cache`.
+    """
     group, permission = Group.objects.create(), Permission.objects.select_related("content_type").first()
     group.permissions.add(permission)
     prefetched = Group.objects.prefetch_related("permissions").get()._prefetched_objects_cache
@@ -571,6 +699,11 @@ def test_rows_held_by_instances():
 
 @pytest.mark.django_db
 def test_read_compilers(monkeypatch):
+    """We patch `execute_sql` to answer a read, using the compiler's `as_sql` and `col_count`.
+
+    To know a read that the ORM makes in order to write, we patch `pre_sql_setup`, `Collector.collect` and `save_base`,
+    and look at an atomic block's `savepoint`.
+    """
     statement = Group.objects.all().query.get_compiler("default")
     parameters = inspect.signature(compiler.SQLCompiler.execute_sql).parameters
     assert list(parameters) == ["self", "result_type", "chunked_fetch", "chunk_size"]
