@@ -1,6 +1,7 @@
 """The one place that decides whether a stored entry may be used, however its bytes were fetched."""
 
 import math
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -27,6 +28,8 @@ class Ended(NamedTuple):
 
     tags: list[bytes]
     age_s: float
+    version: bytes
+    found_at_s: float  # By `time.time`.
 
 
 class Verdict(Enum):
@@ -103,5 +106,5 @@ def usable_entries(
             age_ms = (
                 entry.timeout_ms - entry.ttl_ms + entry.load_ms if 0 <= entry.ttl_ms <= entry.timeout_ms else math.inf
             )
-            invalidated_by[key] = Ended(ended, age_ms / 1000)
+            invalidated_by[key] = Ended(ended, age_ms / 1000, entry.version or b"", time.time())
     return usable

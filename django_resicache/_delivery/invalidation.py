@@ -71,6 +71,7 @@ def mark(runtime: Runtime, invalidation: Invalidation, writer: str) -> Steps[boo
     """Just before a commit: end the entries and tags, and let nobody store under them. False if that has failed."""
     if has_waited_in_vain(runtime, invalidation):
         return False
+    runtime.endings.note_write(invalidation.tags)
     guards, held = invalidation.columns_by_guard(), own_writes.tokens_held(runtime, invalidation.tags)
     try:
         yield from marks.leave(runtime.executor, list(invalidation.keys), list(invalidation.tags), guards, writer, held)
@@ -112,11 +113,11 @@ def deliver_later(runtime: Runtime, invalidation: Invalidation) -> None:
 
 
 def _deliver(runtime: Runtime, invalidation: Invalidation, steps: Steps[None]) -> Steps[None]:
+    runtime.endings.note_write(invalidation.tags)
     try:
         yield from journalled(runtime, Failed.INVALIDATE, invalidation.names, steps)
     except RedisError as error:
         runtime.store.report_or_raise(error)
-    runtime.endings.note_write(invalidation.tags)
 
 
 def _delete(runtime: Runtime, invalidation: Invalidation) -> Steps[None]:

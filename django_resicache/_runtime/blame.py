@@ -1,20 +1,25 @@
 """The reporter's search for the write behind each invalidation. `_core/load/endings.py` says why it is needed."""
 
 import re
+import socket
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise
 
-from django_resicache._core.load.endings import CLOCK_SLACK_S, UNKNOWN, Case, Endings
-from django_resicache._core.load.tally import Tally, Topic, printable
+from django_resicache._core.digests import digest
+from django_resicache._core.load.endings import UNKNOWN, Case, Endings
+from django_resicache._core.load.tally import Topic, printable
 from django_resicache._core.steps import Steps
 from django_resicache._redis.executor import Executor
 from django_resicache._store import lately, writes
 from django_resicache._store.names import DATA_TAG
 from django_resicache._store.sources import ENTRY, source_of
-from django_resicache._store.writes import Written
+from django_resicache._store.writes import OPEN_FOR_S, Span
 
-OPEN_FOR_S = 15.0  # Every writer has reported by then, unless it was killed.
+HOST = digest(socket.gethostname())[:6]
+CLOCK_SLACK_S = 0.1  # By which another host's clock may differ from ours.
+MOST_SPANS_SENT = 8  # For one tag, in one report.
 MOST_TAGS, MOST_ROW_TAGS = 5000, 4000  # In one report. Rows leave room for their tables' tags, which explain most.
 
 # Any other value is a digest, or text that may be a secret.
@@ -24,7 +29,7 @@ _NUMBERED_ROW = re.compile(rb"(?P<table>.*):(?P<pair>(?P<column>\w+)=-?\d{1,20})
 class Blame:
     def __init__(self, executor: Executor, endings: Endings) -> None:
         self._executor, self._endings = executor, endings
-        self._unsent: dict[bytes, Written] = {}
+        self._unsent: dict[bytes, list[Span]] = {}
         self._latest: dict[tuple[str, str], str] = {}
 
     def report(self, key: bytes) -> Steps[None]:
@@ -33,10 +38,11 @@ class Blame:
         yield from writes.add(self._executor, key, self._unsent)
         self._unsent = {}
         asked_at_s, cases = time.time(), self._endings.cases.copy()
-        written = yield from writes.read(self._executor, key, list({tag for _, tags in cases for tag in tags}))
-        for (tally, tags), case in cases.items():
-            if self._settle(tally, tags, case, written) or asked_at_s > case.found_at_s + OPEN_FOR_S:
-                del self._endings.cases[tally, tags]
+        written = yield from writes.read(self._executor, key, list({tag for case in cases for tag in case.tags}))
+        for case in cases:
+            self._endings.cases.popleft()
+            if not self._settle(case, written) and asked_at_s <= case.found_at_s + OPEN_FOR_S:
+                self._endings.cases.append(case)
 
     def take_latest(self) -> list[lately.Increment]:
         """The time and the row of each write that has been blamed since the last call."""
@@ -47,30 +53,39 @@ class Blame:
         for noted in (self._endings.writes, self._endings.large_writes):
             for at_s, tags in (noted.popleft() for _ in range(len(noted))):
                 for tag, row in _with_rows(tags):
-                    if earlier := self._unsent.get(tag):
-                        self._unsent[tag] = Written(min(earlier.first_s, at_s), max(earlier.last_s, at_s), row)
-                    elif len(self._unsent) < (MOST_ROW_TAGS if b"=" in tag else MOST_TAGS):
-                        self._unsent[tag] = Written(at_s, at_s, row)
+                    if tag in self._unsent or len(self._unsent) < (MOST_ROW_TAGS if b"=" in tag else MOST_TAGS):
+                        self._unsent.setdefault(tag, []).append(Span(at_s, at_s, HOST, row))
+        self._unsent = {tag: _joined(sorted(spans)) for tag, spans in self._unsent.items()}
 
-    def _settle(self, tally: Tally, tags: Collection[bytes], case: Case, written: Mapping[bytes, Written]) -> bool:
+    def _settle(self, case: Case, written: Mapping[bytes, list[Span]]) -> bool:
         """Whether its cause is known now."""
-        causes = {source_of(tag): written[tag] for tag in tags if tag in written and _explains(written[tag], case)}
+        tally, tags = case.tally, case.tags
+        causes = {source_of(tag): span for tag in tags for span in written.get(tag, ())[::-1] if _explains(span, case)}
         causes.pop("", None)
         # Such a tag ends with its value, for whatever reason, so this blames no write.
         is_inner_value = bool(tags) and all(source_of(tag) == ENTRY for tag in tags)
         if not (causes or is_inner_value):
             return False
-        tally.note(Topic.INVALIDATED, UNKNOWN, count=-case.count)
+        tally.note(Topic.INVALIDATED, UNKNOWN, count=-1)
         for source in causes or [ENTRY]:
-            tally.note(Topic.INVALIDATED, source, count=case.count)
+            tally.note(Topic.INVALIDATED, source)
         for source, write in causes.items():
             self._latest[tally.name, printable(source)] = f"{write.last_s} {write.row}"
         return True
 
 
-def _explains(write: Written, case: Case) -> bool:
-    """The record drops fractions of a millisecond, so it may make a write seem earlier than it was."""
-    return write.last_s + 0.001 >= case.stood_at_s and write.first_s <= case.found_at_s + CLOCK_SLACK_S
+def _explains(span: Span, case: Case) -> bool:
+    slack_s = 0 if span.host == HOST else CLOCK_SLACK_S
+    return span.last_s + slack_s >= case.stood_at_s and span.first_s - slack_s <= case.found_at_s
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """A busy tag's spans are joined across all but their longest pauses, which bounds its record."""
+    if len(spans) <= MOST_SPANS_SENT:
+        return spans
+    longest = sorted(range(1, len(spans)), key=lambda at: spans[at - 1].last_s - spans[at].first_s)
+    cuts = [0, *sorted(longest[: MOST_SPANS_SENT - 1]), len(spans)]
+    return [spans[end - 1]._replace(first_s=spans[start].first_s) for start, end in pairwise(cuts)]
 
 
 def _with_rows(tags: Collection[bytes]) -> Iterator[tuple[bytes, str]]:

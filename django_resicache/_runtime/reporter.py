@@ -9,6 +9,7 @@ import os
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -134,7 +135,7 @@ class Reporter:
 
         with self._lock:
             before, cases = totals(), self._endings.cases
-            self._endings.cases = {}
+            self._endings.cases = deque()
             try:
                 yield
             finally:

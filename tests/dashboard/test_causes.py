@@ -8,9 +8,13 @@ from django.http import HttpResponse
 from django.urls import path
 
 from django_resicache._core.load import reasons
+from django_resicache._delivery import invalidation
+from django_resicache._delivery.invalidation import Invalidation
 from django_resicache._ops.operations import figures, stats
 from django_resicache._ops.operations.keyspace import Keyspace
-from django_resicache._store import lately
+from django_resicache._runtime import blame
+from django_resicache._runtime.drivers import run
+from django_resicache._store import lately, writes
 from django_resicache.decorators import cache_page, cached
 from tests.support.commands import resicache_json
 from tests.support.servers import eventually
@@ -112,6 +116,71 @@ def test_a_lost_tag_blames_neither_an_earlier_write_nor_one_to_another_row(backe
     assert named().advice.startswith("Invalidated, mostly with no known write.")
 
 
+@pytest.mark.parametrize("reports", ["after each step", "at the end"])
+@pytest.mark.parametrize("earlier_writes", [0, 1, 5])
+def test_a_lost_tag_blames_no_later_write(backend, server, earlier_writes, reports):
+    function = cached(600, name="f", tags="menu")(lambda: 1)
+
+    def write():
+        backend.invalidate_tags("menu")
+
+    for step in [*[write] * earlier_writes, function, lambda: lose_tags(server), function, write]:
+        step()
+        if reports == "after each step":
+            stats.report_own_counts(Keyspace("default"))
+    assert causes() == [("no known write", 1, "")]
+    function()
+    assert sorted(causes()) == [("no known write", 1, ""), ("tag menu", 1, "")]
+
+
+def test_misses_are_told_apart_and_each_write_keeps_its_row(backend, server):
+    function = cached(name="f")(lambda: Group.objects.count())
+    function()
+    lose_tags(server)
+    function()
+    group = Group.objects.create(name="the cause")
+    function()
+    Group.objects.create(name="later")
+    assert sorted(causes()) == [("model auth.Group", 1, f"id={group.pk}"), ("no known write", 1, "")]
+
+
+def test_a_busy_tag_is_blamed_each_time_from_a_record_of_bounded_size(backend, server):
+    function = cached(600, name="f", tags="menu")(lambda: 1)
+    function()
+    for _ in range(10):
+        for _ in range(20):
+            backend.invalidate_tags("menu")
+            function()
+        named()
+    assert causes() == [("tag menu", 200, "")]
+    (record,) = server.client.hvals(Keyspace("default").runtime.reporter.key + b":writes")
+    assert record.count(b";") <= writes.MOST_SPANS
+
+
+def test_a_miss_while_a_write_is_being_committed_is_that_writes(backend):
+    runtime = Keyspace("default").runtime
+    function = cached(600, name="f", tags="menu")(lambda: 1)
+    function()
+    write = Invalidation.of(tags=runtime.names.tags(("menu",)))
+    run(invalidation.mark(runtime, write, "a1"))
+    function()
+    run(invalidation.clear(runtime, write, "a1"))
+    assert causes() == [("tag menu", 1, "")]
+
+
+@pytest.mark.parametrize(("host", "label"), [("another", "tag menu"), (blame.HOST, "no known write")])
+def test_only_another_hosts_clock_may_be_a_little_ahead(backend, server, monkeypatch, host, label):
+    monkeypatch.setattr(blame, "CLOCK_SLACK_S", 3600)
+    runtime = Keyspace("default").runtime
+    function = cached(600, name="f", tags="menu")(lambda: 1)
+    function()
+    lose_tags(server)
+    function()
+    (tag,), now_s = runtime.names.tags(("menu",)), time.time()
+    run(writes.add(runtime.topology, runtime.reporter.key + b":writes", {tag: [writes.Span(now_s, now_s, host, "")]}))
+    assert causes() == [(label, 1, "")]
+
+
 def named_after(function):
     function()
     return named()
@@ -149,8 +218,9 @@ def test_a_refusal_is_not_called_an_outage(make_cache, start_server, when):
     assert "refusing commands, because it has fewer replicas than min-replicas-to-write" in named().advice
 
 
-def test_a_write_before_another_process_stored_the_entry_is_not_blamed(backend, server):
-    function = cached(600, name="f", tags="menu")(lambda: 1)
+@pytest.mark.parametrize("timeout", [600, None])
+def test_a_write_before_another_process_stored_the_entry_is_not_blamed(backend, server, timeout):
+    function = cached(timeout, name="f", tags="menu")(lambda: 1)
     runtime = Keyspace("default").runtime
     runtime.endings.writes.append((time.time() - 300, runtime.names.tags(("menu",))))
     function()

@@ -30,10 +30,10 @@ def note_load(progress: Progress, states: Sequence[KeyState], scope: Scope, load
     endings, call_s = progress.services.endings, time.monotonic() - progress.began
     for state in states:
         if (ended := progress.invalidated_by.pop(state.key, None)) and ended.tags:
-            endings.note_miss(tally, state.key, ended.tags, ended.age_s, call_s)
+            endings.note_miss(tally, ended, call_s)
         reason = None
         if state.stored_size:
-            endings.note_stored(state.key, call_s)
+            endings.note_stored(progress.versions[state.key], call_s)
             tally.note_stored(state.stored_size)
         else:
             reason = progress.reason = why_not_stored(progress, state, scope, loaded.results)

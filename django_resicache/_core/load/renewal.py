@@ -103,7 +103,7 @@ def _commit(progress: Progress, state: KeyState, fill: Fill, entry: Entry) -> St
         return state.answered
     state.token = b""
     progress.services.hints.note(state.key, entry.tokens, plan.tags_by_key[state.key])
-    progress.services.endings.note_stored(state.key, time.monotonic() - progress.began)
+    progress.services.endings.note_stored(version_of(fill.raw), time.monotonic() - progress.began)
     progress.events.emit("rechecked", state.key)
     progress.is_rechecked = True
     progress.answer_from(state, entry)

@@ -171,5 +171,5 @@ def _forget_cached_rows(backlog: ModelBacklog, batch: Batch) -> None:
             shared = table.tags_to_read(engine, place)[-1]
             is_named = is_exact(table.pk, place.alias)
             ended = [value_tag(shared, table.pk, text, place.alias) for text in texts] if is_named else [shared.any]
-            run(tags.invalidate(engine.runtime.executor, ended, EXACT_WRITE))
             engine.runtime.endings.note_write(ended)
+            run(tags.invalidate(engine.runtime.executor, ended, EXACT_WRITE))

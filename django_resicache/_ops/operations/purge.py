@@ -203,6 +203,6 @@ def _delete(keyspace: Keyspace, batches: Batches) -> None:
 
 
 def _invalidate(keyspace: Keyspace, tag_keys: list[bytes]) -> None:
+    keyspace.runtime.endings.note_write(tag_keys)
     # Not `invalidate_tags`, which would hide an outage from the operator.
     run(tag_store.invalidate(keyspace.runtime.executor, tag_keys, EXACT_WRITE))
-    keyspace.runtime.endings.note_write(tag_keys)

@@ -107,6 +107,7 @@ class Watch:
     def _end(self, names: list[bytes]) -> bool:
         """False if they are left to the journal, which guards this process's reads and no other's."""
         runtime, began_s = self._runtime, time.monotonic()
+        runtime.endings.note_write(names)
         try:
             if names:
                 run(tags.invalidate(runtime.topology, names, PROTECTED_WRITE))
@@ -115,7 +116,6 @@ class Watch:
             return False
         finally:
             runtime.written(names)
-            runtime.endings.note_write(names)
         return True
 
     def _record(self, what: str, value: str, life_ms: int) -> None:
