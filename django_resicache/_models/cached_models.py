@@ -7,12 +7,10 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
 from django.db.models.expressions import Col
 
 from django_resicache._backend.engine import Engine
 from django_resicache._core.digests import digest
-from django_resicache._database import location
 from django_resicache._store.names import BEHIND
 from django_resicache._tracking.cached_tables import CachedTable
 from django_resicache._tracking.writes import followed
@@ -60,12 +58,6 @@ class Table(CachedTable):
     def require_valid(self) -> None:
         if self.problems:
             raise ImproperlyConfigured(self.problems[0].msg)
-
-    def bloom_key(self, engine: Engine, database: str) -> bytes:
-        """On PostgreSQL this makes a query."""
-        connection = connections[database]
-        schema = location.schema_holding(connection, self.name)
-        return self.bloom_key_in(engine, database, location.name_of(connection), schema)
 
     def bloom_key_in(self, engine: Engine, alias: str, name: str, schema: str) -> bytes:
         # Named as a tag, so that `clear()` and the journal delete it. A filter that is missing answers "maybe".

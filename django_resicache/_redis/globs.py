@@ -31,10 +31,6 @@ def closed(glob: bytes) -> bytes:
     return _TOKEN.sub(close, glob)
 
 
-def ends_with_star(glob: bytes) -> bool:
-    return [token[0] for token in _TOKEN.finditer(glob)][-1:] == [b"*"]
-
-
 def literal_start(glob: bytes) -> bytes:
     return re.split(rb"[*?[\\]", glob)[0]
 

@@ -5,6 +5,7 @@ from django.core.management import CommandError
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
 
+from django_resicache._database import location
 from django_resicache._models.bloom import rebuilding, upkeep
 from django_resicache._models.bloom.bitmap import FilterShape
 from django_resicache._models.cached_models import registry
@@ -20,6 +21,12 @@ from tests.support.rows import sql
 def table(backend, database):
     Ticket.objects.bulk_create(Ticket(pk=pk) for pk in range(1001, 1021))
     return registry.tables[Ticket, "default"]
+
+
+def filter_key(table, backend, database):
+    connection = connections[database]
+    schema = location.schema_holding(connection, table.name)
+    return table.bloom_key_in(backend._engine, database, location.name_of(connection), schema)
 
 
 def rebuild():
@@ -73,7 +80,7 @@ def test_a_new_row_is_found_at_once(create):
 
 def test_a_filter_that_was_evicted_denies_nothing(backend, server, database, table):
     rebuild()
-    assert server.client.delete(table.bloom_key(backend._engine, database))
+    assert server.client.delete(filter_key(table, backend, database))
     Ticket.objects.create(pk=7)
     assert_every_row_is_found()
 
@@ -88,7 +95,7 @@ def test_nothing_is_denied_during_or_after_a_rebuild(backend, server, database, 
         Ticket.objects.invalidate(1020)
         assert Ticket.objects.get_cached(pk=1020).pk == 1020
         if evicted:
-            server.client.delete(table.bloom_key(backend._engine, database))
+            server.client.delete(filter_key(table, backend, database))
         Ticket.objects.create(pk=next(behind_the_scan))
 
     upkeep.rebuild(table, backend._engine, database, meanwhile)
