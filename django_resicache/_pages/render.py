@@ -17,7 +17,7 @@ from django.http import Http404, HttpResponseBase, QueryDict
 from django_resicache._backend.deferred import DeferredLoad
 from django_resicache._backend.loader import Timed
 from django_resicache._core.load.accounting import fact_item
-from django_resicache._core.load.reasons import Reason
+from django_resicache._core.load.reasons import Reason, is_on_purpose
 from django_resicache._core.load.tally import Topic
 from django_resicache._core.steps import Steps
 from django_resicache._dependencies import earlier
@@ -38,6 +38,10 @@ from .row_names import row_name
 # The view's answer, not its failure: an old copy must not be served in its place.
 _CLIENT_ERRORS = (Http404, PermissionDenied, BadRequest, SuspiciousOperation)
 _LOST_HOLES = Reason("holes")
+# Each of these makes a page differ from its last render, so a comparison would report one fault twice.
+_NEVER_THE_SAME = ("csrf-token", "csp-nonce")
+# A scope's other reasons, such as "overtaken", may only be the result of the view's own write.
+_UNTRACKABLE = ("too-many", "unknown-source")
 
 
 class Render:
@@ -157,6 +161,9 @@ class Render:
         reasons = yield from refusals.of_render(asked, response, self.scope, self.conduct)
         if timeout_ms <= 0 and all(reason.code != "cache-control" for reason in reasons):
             reasons.append(Reason("expired" if self.scope.deadline.left_ms() == 0 else "cache-control"))
+        if timeout_ms > 0 and not self._is_decided and status.is_dry_run() and _may_hide_others(response, reasons):
+            reasons += [reason for reason in self.scope.reasons if reason.code in _UNTRACKABLE]
+            return (yield from self._offer(response, timeout_ms, reasons))
         if self.conduct and not self._is_decided and {reason.code for reason in reasons} == {"cache-write"}:
             # It may have filled a key. Then the next render writes nothing, and is stored if it equals this one.
             variant = yield from asked.visitor.variant(preparing.items_of(asked, response))
@@ -167,8 +174,11 @@ class Render:
             return (yield from self._refuse(response, reasons or [Reason("failed")]))
         return (yield from self._offer(response, timeout_ms))
 
-    def _offer(self, response: Any, timeout_ms: int) -> Steps[Any]:
-        """Serialize the page now, and store it once middleware has had the response. Gives the one to send."""
+    def _offer(self, response: Any, timeout_ms: int, known: Sequence[Reason] = ()) -> Steps[Any]:
+        """Serialize the page now, and store it once middleware has had the response. Gives the one to send.
+
+        A dry run, which stores nothing, comes here in spite of `known` reasons, in order to find the others too.
+        """
         asked = self._asked
         content = (
             stored_page.content_digest(response, self.holes.by_marker, self._attributes.take())
@@ -179,6 +189,8 @@ class Render:
         row = "" if self._row == row_name(self._match) else self._row
         page = page._replace(request_attributes=self._attributes.take(), row=row)
         covered, cookies_read = {*page.vary, *vary_names(response.get("Vary", ""))}, asked.visitor.cookies_read()
+        # The view's own cookies are among the known reasons, and are not middleware's.
+        said_already = {*known, *(Reason("new-cookie", name) for name in response.cookies if known)}
         listing = yield from asked.address.listing(page.vary)
         self._decide()
         yield from self._pending.finish(Timed(page.to_store(), timeout_ms), listing)
@@ -198,7 +210,8 @@ class Render:
             late += self._attributes.refusals(sent)
             if earlier_keys and not earlier_keys.has_written_as_expected:
                 late.append(Reason("untracked", "a key that earlier middleware read"))
-            if content and not late and (unstable := (yield from self._compare(page.variant, content))):
+            late = [*known, *(reason for reason in late if reason not in said_already)]
+            if content and _needs_comparing(late) and (unstable := (yield from self._compare(page.variant, content))):
                 late.append(unstable)
             reason = yield from self._store_unless(late)
             status.amend(answer, reason)
@@ -317,6 +330,18 @@ class Render:
         is_by_deadline = left_ms is not None and left_ms <= life_ms
         cause = self.scope.deadline.cause() if is_by_deadline else "its own `max-age` or `Expires`"
         return status.Life(life_ms / 1000, cause, self.clock.soonest_line())
+
+
+def _may_hide_others(response: Any, reasons: Sequence[Reason]) -> bool:
+    """Whether the response is a page that its owner may mend, and that the later checks can be run on."""
+    if not reasons or response.status_code != 200 or response.streaming or is_on_purpose(reasons[0]):
+        return False
+    return all(reason.code not in ("attributes", "budget") for reason in reasons)
+
+
+def _needs_comparing(reasons: Sequence[Reason]) -> bool:
+    """A page with these reasons is not stored anyway, so only a dry run asks whether it is also unstable."""
+    return not reasons or (status.is_dry_run() and all(reason.code not in _NEVER_THE_SAME for reason in reasons))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`resicache crawl`, and the options of `explain` that say who asks."""
 
 import asyncio
+import gzip
 import io
 import itertools
 import json
@@ -23,10 +24,13 @@ from django.core.files.base import ContentFile
 from django.core.management import CommandError, call_command
 from django.db import connections, models
 from django.http import FileResponse, HttpResponse, HttpResponseRedirect, StreamingHttpResponse
+from django.middleware.csrf import get_token
 from django.urls import clear_url_caches, include, path, re_path
 from django.utils import timezone
+from django.utils.cache import patch_vary_headers
 from django.views.decorators.cache import cache_control, never_cache
 
+from django_resicache._dependencies import tokens
 from django_resicache._ops.command import terminal
 from django_resicache._ops.operations import dry_run, links, visits
 from django_resicache.decorators import cache_page, cached
@@ -190,6 +194,38 @@ def test_every_reason_is_reported_and_no_rule_is_offered_that_would_not_be_enoug
     assert "Also, it gets data from another service" in printed("explain", "/both/")
 
 
+def varying_middleware(get_response):
+    def middleware(request):
+        response = get_response(request)
+        patch_vary_headers(response, ["X-Device"])
+        return response
+
+    return middleware
+
+
+def test_a_reason_that_is_found_late_does_not_hide_behind_an_earlier_one(mount, settings, backend):
+    views = {
+        "random": with_cookie(page(lambda request: uuid.uuid4())),
+        "token": page(get_token),  # It differs each time, but that is no second fault.
+        "counter": page(lambda request: cache.set("count", 1), lambda request: uuid.uuid4()),
+        "wide": with_cookie(page(lambda request: cache.get_many(map(str, range(tokens.MOST_TOKENS + 1))))),
+        "history": with_cookie(page(lambda request: request.COOKIES.get("history"))),  # No middleware issues it.
+    }
+    mount(*site_of(**views))
+    found = pages()
+    assert [codes(found[f"/{name}/"]) for name in views] == [
+        ["cookie", "unstable"],
+        ["csrf-token"],
+        ["cache-write", "unstable"],
+        ["cookie", "too-many"],
+        ["cookie"],
+    ]
+    assert backend.keys("*") == ["count"]
+    settings.MIDDLEWARE = [f"{__name__}.varying_middleware", *settings.MIDDLEWARE]
+    assert codes(pages("/random/")["/random/"]) == ["cookie", "vary", "unstable"]
+    assert "Also, it has a `Vary: X-Device`" in printed("explain", "/random/")
+
+
 def test_earlier_refusals_and_first_fills_do_not_colour_a_page(mount):
     def act(request):
         number = int(request.path.strip("/"))
@@ -245,6 +281,12 @@ def test_what_a_view_prints_stays_out_of_the_json(mount, capsys):
     call_command("resicache", "crawl", "--json")
     output = capsys.readouterr()
     assert (json.loads(output.out)["hits"], "debugging" in output.err) == (1, True)
+
+
+def test_a_missing_sitemap_is_not_logged_but_an_errors_traceback_is(mount, caplog):
+    mount(*site_of(broken=page(lambda request: 1 / 0)))
+    crawl()
+    assert [record.status_code for record in caplog.records if record.name == "django.request"] == [500]
 
 
 def test_a_crawl_that_finds_no_page_fails(mount):
@@ -334,6 +376,46 @@ def test_an_async_view_that_hangs_is_cancelled_so_that_the_command_can_exit(moun
     mount(path("", sleeper))
     assert "gave no answer" in printed("explain", "/")
     assert ended.wait(10)
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_ctrl_c_gives_a_partial_report_and_rolls_back(mount, database, monkeypatch, ctrl_c, as_json):
+    monkeypatch.setattr(dry_run, "connections", {database: connections[database]})
+    stopped = page(lambda request: Group.objects.create(name="a"), lambda request: signal.raise_signal(ctrl_c))
+    mount(*site_of(rates=page(ask_a_service), stopped=stopped, unseen=page()))
+    with pytest.raises(CommandError, match="partial") as raised:
+        call_command("resicache", "crawl", *["--json"] * as_json, stdout=(output := io.StringIO()))
+    assert (raised.value.returncode, Group.objects.count()) == (130, 0)
+    if as_json:
+        found = json.loads(output.getvalue())
+        assert (found["is_interrupted"], len(found["pages"]), len(found["rules"])) == (True, 2, 1)
+    else:
+        assert all(part in output.getvalue() for part in ("report is partial", "1 of 2 pages", '"rates": {'))
+        assert "--limit" not in output.getvalue()
+
+
+@pytest.fixture
+def ctrl_c():
+    """A process that was started in the background ignores the signal."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield signal.SIGINT
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_ctrl_c_cancels_an_async_view(mount, ctrl_c):
+    cancelled = threading.Event()
+
+    async def sleeper(request):
+        try:
+            signal.pthread_kill(threading.main_thread().ident, ctrl_c)
+            await asyncio.sleep(20)
+        except asyncio.CancelledError:
+            cancelled.set()
+            raise
+
+    mount(path("", sleeper))
+    assert crawl()["is_interrupted"]
+    assert cancelled.wait(10)
 
 
 def test_a_sitemap_that_fails_is_reported(mount):
@@ -428,6 +510,27 @@ def test_a_sitemap_is_followed_however_it_is_served(mount, kind):
     assert {url: one["verdict"] for url, one in pages().items()} == {"/": "hit", "/listed/": "hit"}
 
 
+@pytest.mark.parametrize("served", ["file", "bytes", "encoded"])
+@pytest.mark.parametrize("found", ["guessed", "in an index", "given"])
+def test_a_gzipped_sitemap_is_read(mount, served, found):
+    packed = gzip.compress(f"<urlset><url><loc>{HOME}/listed/</loc></url></urlset>".encode())
+    views = {
+        "file": lambda request: FileResponse(io.BytesIO(packed), filename="sitemap.xml.gz"),
+        "bytes": lambda request: StreamingHttpResponse([packed], content_type="application/octet-stream"),
+        "encoded": lambda request: HttpResponse(packed, content_type="text/xml", headers={"Content-Encoding": "gzip"}),
+    }
+    index = [path("sitemap.xml", xml("sitemapindex", f"{HOME}/sitemap.xml.gz"))] if found == "in an index" else []
+    mount(path("sitemap.xml.gz", views[served]), path("", page()), path("listed/", page()), *index)
+    assert set(pages(*(["/", "/sitemap.xml.gz"] if found == "given" else []))) == {"/", "/listed/"}
+
+
+def test_only_the_start_of_a_gzipped_sitemap_is_unpacked_and_a_damaged_one_lists_nothing(mount):
+    text = f"<urlset><loc>{HOME}/early/</loc>".ljust(visits.MOST_BYTES_READ) + f"<loc>{HOME}/late/</loc></urlset>"
+    files = {"/large.gz": gzip.compress(text.encode()), "/damaged.gz": b"\x1f\x8b is not all that it takes"}
+    mount(re_path(r".*\.gz$", lambda request: FileResponse(io.BytesIO(files[request.path]))), re_path("", page()))
+    assert set(pages(*files)) == {"/early/", "/damaged.gz"}
+
+
 def test_it_never_leaves_the_site(mount):
     away = [
         "http://other.example/a/",
@@ -475,7 +578,8 @@ def test_endless_links_end(mount):
 def test_an_admin_does_not_use_the_limit_up(mount):
     lists = never_cache(page(to=[f"/admin/{number}/" for number in range(30)]))
     mount(re_path("^admin/", lists), *site_of(admin=lists))
-    assert crawl()["never_cached"] == links.MOST_NEVER_CACHED
+    found = crawl("--limit", "20")
+    assert (found["never_cached"], found["is_cut_short"]) == (links.MOST_NEVER_CACHED, False)
 
 
 def test_a_crawl_that_the_limit_cuts_short_says_so_and_has_seen_each_section(mount):

@@ -1,31 +1,32 @@
 """Follow the site's links and sitemap, roll that back, and say which pages would be hits, and why the others not."""
 
 import json
+import logging
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
-from django.template.defaultfilters import pluralize
 
 from django_resicache._core import parsing
 from django_resicache._ops.operations import crawl
 from django_resicache._ops.operations.crawl import Crawl, Page
 from django_resicache._ops.operations.suggested_rules import SuggestedRule
 from django_resicache._ops.operations.visits import Identity
+from django_resicache._ops.operations.wording import counted
 
 from .explain import add_timeout
-from .terminal import NOT_FOUND, Invocation, plain
+from .terminal import INTERRUPTED, NOT_FOUND, Invocation, plain
 
 MOST_GROUPS_SHOWN = 20  # In each section.
 MOST_VIEWS_SHOWN = 5  # In each group.
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("urls", nargs="*", metavar="URL", help="pages or sitemaps; by default / and /sitemap.xml")
+    parser.add_argument("urls", nargs="*", metavar="URL", help="pages or sitemaps; by default / and /sitemap.xml[.gz]")
     parser.add_argument(
         "--limit", type=parsing.count, default=crawl.DEFAULT_LIMIT, help="stop after so many URLs (%(default)s)"
     )
@@ -34,14 +35,31 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(session: Invocation, *, urls: list[str], limit: int, user: str | None, timeout: float, **_: Any) -> None:
-    with redirect_stdout(sys.stderr):  # What a view prints is no part of the report.
+    with redirect_stdout(sys.stderr), _without_logged_404s():  # What a view prints is no part of the report.
         found = crawl.crawl(session.keyspace, urls, Identity(user, timeout_s=timeout), limit=limit)
     if session.as_json:
         session.json(_as_json(found))
     else:
         _show(session, found, user, limit)
+    if found.is_interrupted:
+        raise CommandError("The crawl was interrupted, so its report is partial.", returncode=INTERRUPTED)
     if not any(page.status == 200 for page in found.pages):
         raise CommandError("No page answered 200. Give the URL of one, or --user.", returncode=NOT_FOUND)
+
+
+@contextmanager
+def _without_logged_404s() -> Iterator[None]:
+    """The report lists the site's own, and "Not Found: /sitemap.xml" would read as a failure. Tracebacks stay."""
+
+    def is_logged(record: logging.LogRecord) -> bool:
+        return getattr(record, "status_code", None) != 404
+
+    logger = logging.getLogger("django.request")
+    logger.addFilter(is_logged)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_logged)
 
 
 def _as_json(found: Crawl) -> dict[str, object]:
@@ -53,12 +71,12 @@ def _as_json(found: Crawl) -> dict[str, object]:
 
 def _show(session: Invocation, found: Crawl, user: str | None, limit: int) -> None:
     hits, misses = found.having("hit"), found.having("miss")
-    session.say(f"Crawled {_count(len(found.pages), 'URL')} as {user or 'a guest'}.")
+    session.say(f"Crawled {counted(len(found.pages), 'URL')} as {user or 'a guest'}.")
     for warning in _warnings(found, limit):
         session.show(plain(warning, "yellow"))
     if hits or misses:
         total = len(hits) + len(misses)
-        headline = f"{len(hits)} of {_count(total, 'page')} would be hits ({100 * len(hits) // total}%)."
+        headline = f"{len(hits)} of {counted(total, 'page')} would be hits ({100 * len(hits) // total}%)."
         if helped := sum(page.has_rule for page in misses):
             headline += f" With the rules below, {len(hits) + helped} would."
         session.show(plain(headline, "bold"))
@@ -74,6 +92,8 @@ def _show(session: Invocation, found: Crawl, user: str | None, limit: int) -> No
 
 def _warnings(found: Crawl, limit: int) -> list[str]:
     warnings = []
+    if found.is_interrupted:
+        warnings.append("This report is partial: it covers the pages that were seen before Ctrl-C.")
     if not found.has_middleware:
         warnings.append(
             "PageCacheMiddleware is not installed, so only views with our cache_page can be hits. "
@@ -126,7 +146,7 @@ def _show_briefly(session: Invocation, title: str, pages: list[Page]) -> None:
 
 def _say_hidden(session: Invocation, indent: str, groups: list[list[Page]]) -> None:
     if groups:
-        _line(session, f"{indent}{_count(sum(map(len, groups)), 'more page')}, which --json lists")
+        _line(session, f"{indent}{counted(sum(map(len, groups)), 'more page')}, which --json lists")
 
 
 def _show_rules(session: Invocation, rules: list[SuggestedRule]) -> None:
@@ -141,7 +161,7 @@ def _show_rules(session: Invocation, rules: list[SuggestedRule]) -> None:
             gives_up = rule.gives_up
             _line(session, f"    # The price: {gives_up}.")
         options = ", ".join(f'"{name}": {_literal(value)}' for name, value in rule.options.items())
-        note = _count(rule.pages, "page") + ("; it replaces your rule with this key" if rule.replaces else "")
+        note = counted(rule.pages, "page") + ("; it replaces your rule with this key" if rule.replaces else "")
         _line(session, f"    {_literal(rule.key)}: {{{options}}},  # {note}")
     _line(session, "}")
 
@@ -164,7 +184,3 @@ def _examples(pages: list[Page]) -> str:
 def _line(session: Invocation, text: str) -> None:
     """Unfolded, so that a URL or a rule can be copied."""
     session.say_unfolded(plain(text).plain)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{pluralize(number)}"

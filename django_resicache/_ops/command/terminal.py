@@ -18,6 +18,7 @@ from django_resicache._ops.operations.keyspace import Advance, Keyspace
 # Exit codes.
 NOT_FOUND = FOUND_PROBLEMS = CANCELLED = 1
 USAGE, UNREACHABLE, MISCONFIGURED = 2, 3, 4
+INTERRUPTED = 130  # As a shell reports Ctrl-C.
 
 NARROW = 120  # A terminal with fewer columns gets less detail.
 LOG_EVERY_S = 10

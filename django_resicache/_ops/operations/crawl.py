@@ -20,7 +20,7 @@ from django_resicache.checks import is_page_cache
 from . import figures, links, listing, short_lives, suggested_rules, visits
 from .explain import NOT_COVERED, failure_of
 from .figures import Refusal
-from .keyspace import Keyspace
+from .keyspace import Advance, Keyspace
 from .links import Frontier, Link
 from .rule_trials import Trials
 from .short_lives import ShortLife
@@ -28,6 +28,7 @@ from .suggested_rules import Need, SuggestedRule
 from .visits import Browser, Identity, Visit
 
 DEFAULT_LIMIT = 200
+SITEMAPS = ("/sitemap.xml", "/sitemap.xml.gz")  # The second is tried if the first is a 404.
 SHORT_LIFE_S = 120
 MOST_HOSTS_NAMED = 5
 
@@ -60,6 +61,7 @@ class Crawl:
     pages: list[Page] = field(default_factory=list)
     rules: list[SuggestedRule] = field(default_factory=list)
     is_cut_short: bool = False  # By the limit.
+    is_interrupted: bool = False  # By Ctrl-C.
     left_out: str | None = None  # The first link that was not followed, as one of too many of its kind.
     other_hosts: list[str] = field(default_factory=list)  # Where a sitemap or a start URL leads.
 
@@ -68,7 +70,7 @@ class Crawl:
 
 
 def crawl(keyspace: Keyspace, urls: Sequence[str], identity: Identity, *, limit: int = DEFAULT_LIMIT) -> Crawl:
-    """With no `urls`, it starts at "/" and at "/sitemap.xml". Not for a running server: see `dry_run`.
+    """With no `urls`, it starts at "/" and at the sitemap. Not for a running server: see `dry_run`.
 
     Raises:
         ValueError: One is neither a path nor a URL on one of ALLOWED_HOSTS.
@@ -104,30 +106,37 @@ class _Crawler:
 
     def run(self, starts: list[str], limit: int, *, guesses_sitemap: bool) -> Crawl:
         frontier = Frontier(starts, limit=limit)
-        with self._keyspace.progress("Crawling", None) as advance:
-            if guesses_sitemap:
-                guess = Link(0, 0, urljoin(starts[0], "/sitemap.xml"), depth=0)
-                advance(0, now_at=guess.url)
-                self._try_sitemap(frontier, guess)
-            for _ in range(limit):
-                if (link := frontier.pop()) is None:
-                    break
-                advance(0, now_at=self._keyspace.masked(link.url))
-                visit = self._browser.visit(link.url)
-                if not self._follow_sitemap(frontier, link, visit):
-                    self._follow_links(frontier, link, visit)
-                    self._found.pages.append(self._judge(link.url, visit))
-                advance(1)
+        try:
+            with self._keyspace.progress("Crawling", None) as advance:
+                for path in SITEMAPS if guesses_sitemap else ():
+                    guess = Link(0, 0, urljoin(starts[0], path), depth=0)
+                    advance(0, now_at=guess.url)
+                    if self._try_sitemap(frontier, guess) != 404:
+                        break
+                self._visit_pages(frontier, limit, advance)
+        except KeyboardInterrupt:  # The page that was under way has been rolled back, and is left out.
+            self._found.is_interrupted = True
         return replace(
             self._found,
             rules=suggested_rules.suggest(self._needs),
-            is_cut_short=frontier.has_more,
+            is_cut_short=frontier.has_more and not self._found.is_interrupted,
             left_out=frontier.left_out and self._keyspace.masked(frontier.left_out),
             other_hosts=sorted(self._other_hosts),
         )
 
-    def _try_sitemap(self, frontier: Frontier, guess: Link) -> None:
-        """A site need not have one, so only a failure is reported."""
+    def _visit_pages(self, frontier: Frontier, limit: int, advance: Advance) -> None:
+        for _ in range(limit):
+            if (link := frontier.pop()) is None:
+                break
+            advance(0, now_at=self._keyspace.masked(link.url))
+            visit = self._browser.visit(link.url)
+            if not self._follow_sitemap(frontier, link, visit):
+                self._follow_links(frontier, link, visit)
+                self._found.pages.append(self._judge(link.url, visit))
+            advance(1)
+
+    def _try_sitemap(self, frontier: Frontier, guess: Link) -> int:
+        """Gives its status. A site need not have one, so only a failure is reported."""
         visit = self._browser.visit(guess.url)
         if visit.location:
             self._follow_links(frontier, guess, visit)
@@ -135,6 +144,7 @@ class _Crawler:
             self._found.pages.append(self._judge(guess.url, visit))
         else:
             self._follow_sitemap(frontier, guess, visit)
+        return visit.status
 
     def _follow_sitemap(self, frontier: Frontier, link: Link, visit: Visit) -> bool:
         """Gives whether it is one."""

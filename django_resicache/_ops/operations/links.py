@@ -3,6 +3,7 @@
 import heapq
 import html
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +16,7 @@ from django.utils.encoding import iri_to_uri
 
 from django_resicache._pages import rules
 
-from .visits import Visit
+from .visits import MOST_BYTES_READ, Visit
 
 MOST_QUEUED = 50_000
 MOST_QUERIES_FOR_PATH = 3  # Filters and sort orders multiply without end.
@@ -25,6 +26,7 @@ LONGEST_URL = 2000
 
 _SITEMAP = re.compile(r"<(urlset|sitemapindex)[\s>]")
 _LOCATION = re.compile(r"<loc>\s*(?:<!\[CDATA\[)?([^<>\s]+?)(?:\]\]>)?\s*</loc>")
+_GZIP_START = b"\x1f\x8b"
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
@@ -52,7 +54,7 @@ def in_page(url: str, visit: Visit) -> list[str]:
 
 def in_sitemap(url: str, visit: Visit) -> list[str] | None:
     """None if it is no sitemap, and no index of them."""
-    text = _text_of(visit, "xml")
+    text = _unpacked(visit.body) if visit.body.startswith(_GZIP_START) else _text_of(visit, "xml")
     return joined(url, map(html.unescape, _LOCATION.findall(text))) if _SITEMAP.search(text) else None
 
 
@@ -72,6 +74,14 @@ def _text_of(visit: Visit, kind: str) -> str:
     return visit.body.decode(errors="replace")
 
 
+def _unpacked(packed: bytes) -> str:
+    """Only the start, since a small file can unpack to gigabytes. Empty if it is damaged."""
+    try:
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(packed, MOST_BYTES_READ).decode(errors="replace")
+    except zlib.error:
+        return ""
+
+
 class Link(NamedTuple):
     turn: int  # How many URLs of its shape came before it.
     number: int
@@ -88,7 +98,7 @@ class Frontier:
     def __init__(self, starts: Iterable[str], *, limit: int) -> None:
         self.left_out: str | None = None  # The first link that was dropped as one of too many of its kind.
         self._limit = limit
-        self._has_overflowed = False
+        self._overflowed: set[str] = set()  # The sections that had more links than there was room for.
         self._queue: list[Link] = []
         self._seen: set[str] = set()
         self._shapes, self._queries = Counter[tuple[str, int]](), Counter[str]()
@@ -101,16 +111,18 @@ class Frontier:
 
     @property
     def has_more(self) -> bool:
-        return bool(self._queue) or self._has_overflowed
+        return bool(self._queue) or not all(map(self._is_given_up, self._overflowed))
 
     def pop(self) -> Link | None:
         while self._queue:
             link = heapq.heappop(self._queue)
-            section = _section_of(link.url)
-            if link.depth == 0 or section in self._cacheable or self._never_cached[section] < MOST_NEVER_CACHED:
+            if link.depth == 0 or not self._is_given_up(_section_of(link.url)):
                 return link
             self.left_out = self.left_out or link.url
         return None
+
+    def _is_given_up(self, section: str) -> bool:
+        return section not in self._cacheable and self._never_cached[section] >= MOST_NEVER_CACHED
 
     def note_page(self, link: Link, *, forbids_caching: bool) -> None:
         if forbids_caching:
@@ -145,7 +157,7 @@ class Frontier:
         shape = (_section_of(url) if slashes else "", slashes)
         # More than the limit would never be visited, and would take the room of other sections.
         if self._shapes[shape] >= self._limit or len(self._queue) >= MOST_QUEUED:
-            self._has_overflowed = True
+            self._overflowed.add(shape[0])
             return
         self._push(url, self._shapes[shape], depth)
         self._shapes[shape] += 1

@@ -1,4 +1,4 @@
-"""Stops a view that doesn't answer. It takes over a signal, so it is for a command, and not for a server."""
+"""Stops a view that doesn't answer. It takes over signals, so it is for a command, and not for a server."""
 
 import asyncio
 import signal
@@ -38,10 +38,16 @@ def of(seconds: float) -> Iterator[None]:
         _cancel_async_views()
         raise Overdue(line_of_caller())
 
+    def on_ctrl_c(*_: object) -> None:
+        _cancel_async_views()
+        raise KeyboardInterrupt
+
     canceller = threading.Timer(seconds + GRACE_S, _cancel_queries, [connections.all(initialized_only=True)])
     canceller.daemon = True
     canceller.start()
     earlier_handler = signal.signal(signal.SIGALRM, interrupt)
+    if takes_ctrl_c := signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, on_ctrl_c)
     earlier_timer = signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
     try:
         yield
@@ -51,6 +57,8 @@ def of(seconds: float) -> Iterator[None]:
             signal.setitimer(signal.ITIMER_REAL, *earlier_timer)
         finally:
             signal.signal(signal.SIGALRM, earlier_handler)
+            if takes_ctrl_c:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _cancel_queries(databases: Iterable[BaseDatabaseWrapper]) -> None:

@@ -38,7 +38,7 @@ SESSION_LIFE_S = 3600  # It is deleted after each page. This is for a command th
 # A first render may fill the site's own caches, make a thumbnail's row, or show us a `Vary`.
 _MAY_PASS = ("cache-write", "database-write", "vary", "untracked", "overtaken", "marked", "context", "too-many")
 _COMPARISONS = (stability.FIRST_RENDER, stability.CHANGED)  # The middleware needs two equal renders.
-_SITEMAP_TYPES = ("application/xml", "text/xml")
+_SITEMAP_TYPES = ("application/xml", "text/xml", "application/gzip", "application/x-gzip")
 _BROWSER = {"accept": "text/html,*/*;q=0.8", "user-agent": "Mozilla/5.0 (compatible; resicache)"}
 _ADDRESS = "192.0.2.1"  # Reserved for examples, so it is not among INTERNAL_IPS.
 _LOCAL_HOSTS = (".localhost", "127.0.0.1", "[::1]")  # Django allows these under DEBUG.
@@ -197,7 +197,8 @@ def _login_of(username: str) -> dict[str, str]:
 def _read_and_close(response: Any) -> bytes:
     """Only what may be a sitemap is read. Another stream may be a long download, or never end."""
     try:
-        if not response.get("Content-Type", "").lower().startswith(_SITEMAP_TYPES):
+        is_named_as_packed = response.wsgi_request.path.endswith(".gz")
+        if not (is_named_as_packed or response.get("Content-Type", "").lower().startswith(_SITEMAP_TYPES)):
             return b""
         return (async_to_sync(_astart_of) if response.is_async else _start_of)(response.streaming_content)
     except Exception:  # A browser would get a broken download.
