@@ -64,7 +64,7 @@ def is_tls_refusal(error: BaseException) -> bool:
 
 def is_misconfiguration(error: BaseException) -> bool:
     """Waiting won't cure it, so it must not pass for an outage."""
-    if isinstance(error, CredentialsError):
+    if isinstance(error, CircuitOpenError | CredentialsError):
         return False
     if isinstance(error, _BAD_SETTINGS) or any(map(is_tls_refusal, causes(error))):
         return True

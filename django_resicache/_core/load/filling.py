@@ -283,10 +283,11 @@ def _store(
         if plan.budget and not (yield from plan.budget.charge(fills[state])):
             del fills[state]
             scope.refuse(Reason("budget"))
-    held_back = [state for state in states if state.is_held_back and loaded.results[state.key].payload is not None]
-    progress.events.emit("fill_refused", count=len(progress.leases(held_back)))
-    yield from _release(progress, held_back, Release.HOLD_BACK, load_ms)
-    yield from _release(progress, [state for state in states if state not in fills], Release.SCATTER, load_ms)
+    if unused := [state for state in states if state.token and state not in fills]:
+        held_back = [state for state in unused if state.is_held_back and loaded.results[state.key].payload is not None]
+        progress.events.emit("fill_refused", count=len(held_back))
+        yield from _release(progress, held_back, Release.HOLD_BACK, load_ms)
+        yield from _release(progress, unused, Release.SCATTER, load_ms)
 
     winners: dict[bytes, Entry] = {}
     try:
@@ -313,8 +314,10 @@ def _store(
         else:
             tags = frozenset(plan.tags_by_key[state.key])
             known = None if state.is_marked else tokens_of.get(state)
-            shared = Shared(result.payload, result.absent, known, facts, tags, scope.deadline, state.is_held_back)
-            progress.end_flight(state, replace(shared, life_ms=life_ms))
+            progress.end_flight(
+                state,
+                Shared(result.payload, result.absent, known, facts, tags, scope.deadline, state.is_held_back, life_ms),
+            )
 
 
 def _is_held_back(progress: Progress, state: KeyState, named: Mapping[bytes, bytes], scope: Scope) -> bool:
