@@ -1,15 +1,16 @@
 """Another process changes a table whose shape this one remembers. The site's writes must work as without tracking."""
 
 from contextlib import closing, contextmanager
+from unittest import mock
 
 import pytest
 from django.db import DatabaseError, connections, transaction
 from django.db.models import F
 
 from django_resicache._database import schema
-from tests.library.models import Author, Review
+from tests.library.models import Author, Review, Title
 
-from .writing import Reader
+from .writing import Reader, ended, readers
 
 
 @pytest.fixture
@@ -73,18 +74,140 @@ def test_a_transaction_survives_a_statement_that_is_new_to_this_process(tracked,
     assert (Review.objects.get().stars, Author.objects.get().name) == (1, "new")
 
 
-def test_a_transaction_keeps_its_earlier_writes_or_fails_wholly(tracked, database):
+def test_a_transaction_survives_a_statement_that_the_server_has_accepted_before(tracked, database):
+    with without_a_keyed_column(database), transaction.atomic(database):
+        Review.objects.filter(pk=1).update(stars=F("stars") + 1)
+        Author.objects.filter(pk=1).update(rank=1)
+    assert (Review.objects.get().stars, Author.objects.get().rank) == (1, 1)
+
+
+DRIVERS = {
+    "plain": {},
+    "logged": {},
+    "server-side binding": {"server_side_binding": True},
+    "prepared": {"server_side_binding": True, "prepare_threshold": 0},
+}
+
+
+@pytest.fixture(params=DRIVERS)
+def clerk(request, tracked, database):
+    """The connection has an ordinary role. Gives a function by which the tables' owner runs SQL in another session."""
+    connection = connections[database]
+    with connection.Database.connect(**connection.get_connection_params(), autocommit=True) as owner:
+        owner.execute("CREATE ROLE clerk; GRANT ALL ON ALL TABLES IN SCHEMA public TO clerk")
+        options = {"assume_role": "clerk", **DRIVERS[request.param]}
+        connection.close()
+        with (
+            mock.patch.dict(connection.settings_dict["OPTIONS"], options),
+            mock.patch.object(connection, "force_debug_cursor", request.param == "logged"),
+        ):
+            schema.forget()
+            yield owner.execute
+            connection.close()
+        owner.execute("DROP OWNED BY clerk; DROP ROLE clerk")
+    schema.forget()
+
+
+CHANGES = {  # Each with the SQL that undoes it.
+    "renamed": (
+        "ALTER TABLE library_review RENAME title_id TO kept",
+        "ALTER TABLE library_review RENAME kept TO title_id",
+    ),
+    "revoked": (
+        "REVOKE SELECT ON library_review FROM clerk; GRANT SELECT (id, stars) ON library_review TO clerk",
+        "GRANT SELECT ON library_review TO clerk",
+    ),
+    "behind a view": (
+        "ALTER TABLE library_review RENAME TO renamed; CREATE VIEW library_review AS SELECT * FROM renamed;"
+        "GRANT ALL ON library_review TO clerk",
+        "DROP VIEW library_review; ALTER TABLE renamed RENAME TO library_review",
+    ),
+    "given a rule": (
+        "CREATE RULE tell AS ON UPDATE TO library_review DO ALSO NOTIFY reviews",
+        "DROP RULE tell ON library_review",
+    ),
+}
+
+
+@pytest.mark.databases("postgres")
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("condition", [{"pk": 1}, {"stars__lt": 9}], ids=["by key", "by condition"])
+def test_another_processs_migration_or_revoke_fails_no_transaction(tracked, database, clerk, change, condition):
+    def write():
+        with transaction.atomic(database):
+            Author.objects.filter(pk=1).update(rank=F("rank") + 1)
+            assert Review.objects.filter(**condition).update(stars=F("stars") + 1) == 1
+            assert Review.objects.filter(pk=0).delete()[0] == 0
+
+    def stars():
+        return tracked.get_or_set("stars", lambda: Review.objects.values_list("stars", flat=True).get(pk=1))
+
+    write()
+    write()
+    assert stars() == 2
+    do, undo = CHANGES[change]
+    clerk(do)
+    try:
+        write()
+        assert (stars(), Author.objects.get().rank) == (3, 3)
+    finally:
+        clerk(undo)
+
+
+@pytest.mark.databases("postgres")
+def test_a_revoke_in_mid_transaction_fails_no_save(tracked, database, clerk):
+    with transaction.atomic(database):
+        Author.objects.filter(pk=1).update(rank=1)
+        Review(pk=1, stars=1).save()
+        clerk(CHANGES["revoked"][0])
+        Review(pk=1, stars=2).save()
+    assert (Review.objects.values_list("stars").get(), Author.objects.get().rank) == ((2,), 1)
+
+
+@pytest.mark.databases("postgres")
+def test_a_checked_write_of_a_locked_row_spares_other_rows(tracked, database, clerk):
+    for pk in (1, 2, 3):
+        Title.objects.create(pk=pk, slug=f"t{pk}")
+    Review(pk=1, title_id=2).save()
+    with transaction.atomic(database):
+        Review(pk=1, title_id=1).save()
+    by_title = readers(tracked, Review, "title", (1, 2, 3))
+    connections[database].queries_log.clear()
+    with transaction.atomic(database):
+        review = Review.objects.select_for_update().get(pk=1)
+        review.title_id = 2
+        review.save()
+    assert not [query for query in connections[database].queries if "SAVEPOINT" in query["sql"]]
+    assert ended(by_title) == [True, True, False]
+
+
+@pytest.mark.databases("postgres")
+def test_the_sites_own_error_behind_a_check_still_fails_its_transaction(tracked, database, clerk):
+    def write():
+        with transaction.atomic(database):
+            Author.objects.filter(pk=1).update(rank=F("rank") + 1)
+            Review.objects.filter(pk=1).update(stars=F("stars") + 1)
+
+    write()
+    clerk("REVOKE ALL ON library_review FROM clerk")
+    with pytest.raises(DatabaseError, match="permission denied for table library_review"):
+        write()
+    assert Author.objects.get().rank == 1
+
+
+@pytest.mark.databases("postgres")
+def test_an_error_that_the_check_does_not_foresee_is_raised_as_it_is(tracked, database):
     def write():
         with transaction.atomic(database):
             Review.objects.filter(pk=1).update(stars=F("stars") + 1)
-            Author.objects.filter(pk=1).update(rank=1)  # The server has accepted it, so it gets no savepoint.
+            Author.objects.filter(pk=1).update(name="new", rank=1)
 
-    with without_a_keyed_column(database):
-        if database == "postgres":  # There a failed statement takes its transaction along.
-            with pytest.raises(DatabaseError):
-                write()
+    write()
+    rename = "ALTER TABLE library_author RENAME {} TO {}"
+    renamed = changed_unseen(database, [rename.format("rank", "grade")], [rename.format("grade", "rank")])
+    with renamed, pytest.raises(DatabaseError, match='column "rank"'):
         write()
-    assert (Review.objects.get().stars, Author.objects.get().rank) == (1, 1)
+    assert Review.objects.get().stars == 1
 
 
 def test_the_sites_own_mistake_is_still_raised(tracked, database):

@@ -7,6 +7,7 @@ the write does, and it takes its locks in another order, which adds deadlocks. S
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 from django.core.exceptions import FullResultSet
@@ -16,6 +17,7 @@ from django_resicache._database import questions, schema
 from django_resicache._database.commits import is_pipelined
 from django_resicache._database.vendors import MySQL, PostgreSQL, SQLite, vendor_of
 
+from . import checking_first
 from .named_rows import has_one_condition
 
 MOST_ROWS = 1000  # Of one statement. Beyond that, its rows count as unknown.
@@ -53,6 +55,13 @@ class WriteStatement(NamedTuple):
         except FullResultSet:
             return "1 = 1", ()
         return sql, params
+
+    def likeness(self, columns: Iterable[str]) -> str:
+        """A statement of the same kind, up to its WHERE. If it is an UPDATE, it sets these columns."""
+        if self.assigned is None:
+            return f"DELETE FROM {self.table}"
+        assignments = ", ".join(f"{self.quoted([column])} = NULL" for column in columns)
+        return f"UPDATE {self.table} SET {assignments}"
 
     def ask(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         """On the driver's own cursor, since it is not one of the site's queries."""
@@ -93,7 +102,8 @@ def _attempt(
         statement.execute(statement.sql)
         return {}
     # On PostgreSQL a failed statement takes its transaction along. If it was the first, nothing is lost. Otherwise it
-    # needs a savepoint, which costs two round trips, so it gets one only until the server has accepted it.
+    # needs a savepoint, which costs two round trips, so it gets one only until the server has accepted it. From then
+    # on, a check is enough.
     vendor = vendor_of(connection)
     aborts = vendor.failure_spoils_transaction
     is_first = aborts and vendor.is_idle(connection)
@@ -101,9 +111,12 @@ def _attempt(
     if needs_savepoint and not questions.is_ready(connection):
         statement.execute(statement.sql)
         return {}
+    needs_check = aborts and not (is_first or needs_savepoint)
     try:
         with _undoing_refusal(connection) if needs_savepoint else nullcontext():
-            rows = way(statement, wanted)
+            rows = way(_with_check(statement, wanted) if needs_check else statement, wanted)
+    except checking_first.Refused:
+        pass
     except DatabaseError as error:
         if not vendor.is_refusal(error):
             raise
@@ -111,7 +124,7 @@ def _attempt(
             schema.forget(keep_links=True)
         if is_first:
             connection.connection.rollback()  # The driver's, so that Django's transaction goes on.
-        elif aborts and not needs_savepoint:
+        elif needs_check:
             raise
     else:
         shape.accepts[form] = True
@@ -119,6 +132,18 @@ def _attempt(
     statement.execute(statement.sql)  # If this raises too, the fault was not ours.
     shape.accepts[form] = False
     return {}
+
+
+def _with_check(statement: WriteStatement, wanted: Wanted) -> WriteStatement:
+    """The check names all that `_on_postgresql` adds. One assigned column is enough to take the write's lock."""
+    write = statement.likeness(sorted(statement.assigned or ())[:1])
+    check = f"{write} WHERE false RETURNING {statement.quoted(wanted.columns)}, xmin, xmax"
+    if statement.pks is None:  # A new rule may forbid a write inside WITH.
+        check = f"WITH resicache_new AS ({check}) SELECT"
+    connection = statement.compiler.connection
+    return statement._replace(
+        execute=partial(checking_first.send, connection, statement.cursor, statement.execute, check)
+    )
 
 
 @contextmanager
@@ -205,13 +230,8 @@ def _take_write_lock(statement: WriteStatement) -> bool:
 
     False if SQLite refuses our statement.
     """
-    if statement.assigned is None:
-        sql = f"DELETE FROM {statement.table} WHERE 0"
-    else:
-        assignments = ", ".join(f"{statement.quoted([column])} = NULL" for column in statement.assigned)
-        sql = f"UPDATE {statement.table} SET {assignments} WHERE 0"
     try:
-        statement.ask(sql)
+        statement.ask(f"{statement.likeness(statement.assigned or ())} WHERE 0")
     except DatabaseError as error:
         if "is locked" in str(error):  # The site's statement would have met this too, after the same wait.
             raise
