@@ -55,10 +55,23 @@ def name_of(connection: Any) -> str:
 
     If the server can't tell, it is the name in the last `USE` or in the settings, so that a write has tags to end.
     """
-    if name := _real_name(connection):
+    if name := _real_name(connection) or learn_name(connection):
         return name
     session = sessions.find(connection)
     return (session and session.used_database) or name_in_settings(connection)
+
+
+def learn_name(connection: Any, **signal_arguments: object) -> str | None:
+    """Ask for the name behind a pooler's alias, unless it is known. Tags under the alias would miss most readers.
+
+    It receives `connection_created`, since by the time of a write a pipeline or the site's wrappers may be in the way.
+    """
+    if not (sql := vendor_of(connection).name_sql):
+        return None
+    login = login_of(connection)
+    if not _names.get(login) and (rows := questions.ask(connection, sql)):
+        _names[login] = str(rows[0][0])
+    return _names.get(login)
 
 
 def name_without_asking(connection: Any) -> str:

@@ -378,3 +378,42 @@ def test_a_write_after_use_reaches_readers_though_the_database_does_not_say_its_
     assert any(map(location.is_own_question, seen))
     forget_everything(database)
     assert (function(), cached_row(Product, pk=1).price) == ([(1, 2)], 2)
+
+
+@contextmanager
+def through_a_pooler(database):
+    """A new process, whose settings have a pooler's alias in place of the database's name."""
+    connection = connections[database]
+    params = connection.get_connection_params()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(connection.settings_dict, "NAME", "pooled")
+        patch.setattr(connection, "get_connection_params", params.copy)
+        forget_everything(database)
+        yield
+    forget_everything(database)
+
+
+def in_pipeline(database):
+    connections[database].ensure_connection()
+    return connections[database].connection.pipeline()
+
+
+SILENCES = {
+    "its place is refused": lambda database: failing(database, lambda use, text: location.is_own_question(text)),
+    "its name is refused": lambda database: failing(database, lambda use, text: "current_catalog" in text),
+    "nothing can be asked": in_pipeline,
+}
+
+
+@postgres_only
+@pytest.mark.parametrize("silence", SILENCES)
+def test_a_write_through_a_poolers_alias_reaches_readers_though_a_question_fails(make_cache, database, silence):
+    make_cache("default", TRACK="__all__")
+    function = cached(ranks)
+    Author.objects.create(pk=1, rank=1)
+    Product.objects.create(pk=1, price=1)
+    assert (function(), cached_row(Product, pk=1).price) == ([(1, 1)], 1)
+    with through_a_pooler(database), SILENCES[silence](database):
+        sql(database, "UPDATE library_author SET rank = 2")
+        Product.objects.filter(pk=1).update(price=2)
+    assert (function(), cached_row(Product, pk=1).price) == ([(1, 2)], 2)

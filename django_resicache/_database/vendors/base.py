@@ -40,6 +40,7 @@ class Vendor:
     kinds_sql = ""  # Takes `names` and `all_schemas`. Gives rows of a name and its `Kind`, for at least those names.
     shape_sql = ""  # Takes `name` and `quoted_name`. For a plain table, gives each column and whether it is in the key.
     stand_ins_sql = ""  # A WITH clause that stands in for the parts of the catalogue that a role may be denied.
+    name_sql = ""  # Gives the name of the database, where a pooler may hide it. It needs no privilege.
     location_sql = ""  # Gives the session's database, role and search path.
     table_schema_sql = ""  # Takes a quoted name. Gives the schema in which the search path finds that table.
     read_only_sql = ""  # Gives values of which one is on if the server is a replica.

@@ -22,6 +22,7 @@ class PostgreSQL(Vendor):
     compares_text_exactly = True
     cancelling_method = "cancel"
 
+    name_sql = "SELECT current_catalog"  # A keyword, so unlike a function it can't be revoked.
     location_sql = "SELECT current_database(), current_user, current_setting('search_path')"
     table_schema_sql = "SELECT max(relnamespace::regnamespace::text) FROM pg_class WHERE oid = to_regclass(%s)"
     read_only_sql = "SELECT pg_is_in_recovery()"

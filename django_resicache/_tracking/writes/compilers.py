@@ -7,12 +7,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from django.db.backends.signals import connection_created
 from django.db.models.sql import compiler
 from django.db.models.sql.constants import ROW_COUNT
 
 from django_resicache._core import patches
 from django_resicache._core.patches import Feature
-from django_resicache._database import hooks, raw_writes, reach, vendors
+from django_resicache._database import hooks, location, raw_writes, reach, vendors
 from django_resicache._database.sql import Change
 from django_resicache._delivery import own_writes
 from django_resicache._tracking.values import prepare, text_of
@@ -35,6 +36,7 @@ _FAILED: Any = object()
 def install() -> None:
     """Start to follow writes, for `TRACK` or for a manager."""
     raw_writes.listeners.append(sources.raw_written)
+    connection_created.connect(location.learn_name)
     _wrap(compiler.SQLInsertCompiler, "execute_sql", _insert, probes.InsertProbe)
     _wrap(compiler.SQLUpdateCompiler, "execute_sql", _update, probes.ChangeProbe)
     _wrap(compiler.SQLDeleteCompiler, "execute_sql", _delete, probes.ChangeProbe)
