@@ -4,6 +4,7 @@ All connections share the tag, since a router may send updates to one and search
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -21,7 +22,7 @@ def _following(search: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(search)
     def call(backend: Any, *args: Any, **kwargs: Any) -> Any:
-        run(outside_data.depend_on(STORE))
+        run(outside_data.depend_on(STORE, has_late_writes=True))
         with exempt():
             found = search(backend, *args, **kwargs)
         may_have_failed = backend.silently_fail and not (found and found.get("hits"))
@@ -35,12 +36,16 @@ def _following(search: Callable[..., Any]) -> Callable[..., Any]:
 def _ending(update: Callable[..., Any]) -> Callable[..., Any]:
     from django_resicache._pages.inputs import outside_data
 
+    parameters = inspect.signature(update).parameters
+    commits_by_default = parameters["commit"].default if "commit" in parameters else True
+
     @functools.wraps(update)
     def call(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(parameters, args, strict=False)) | kwargs
         try:
             return update(*args, **kwargs)
         finally:  # One that fails may have written a part.
-            outside_data.end(STORE)
+            outside_data.end(STORE, is_late=not given.get("commit", commits_by_default))
 
     return call
 

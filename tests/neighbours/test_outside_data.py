@@ -187,6 +187,27 @@ def test_a_search_over_the_network_is_no_service(relay):
     assert cached_text("/search?q=team") == "1"
 
 
+@project("whoosh", apps=["haystack"], HAYSTACK_CONNECTIONS=WHOOSH, **SITE)
+def test_a_search_is_kept_only_briefly_after_an_update_that_was_not_committed(relay):
+    from django.contrib.auth.models import Group
+    from haystack.query import SearchQuerySet
+
+    def life_of_search():
+        cache.get_or_set("found", lambda: SearchQuerySet().filter(content="team").count(), 10_000)
+        return cache.ttl("found")
+
+    index, backend = search_site()
+    red = Group.objects.create(name="red team")
+    server = connection()
+    for late_write in (lambda: backend.update(index, [red], commit=False), lambda: backend.remove("a.b.1", False)):
+        server.flushdb()
+        backend.update(index, [red])
+        assert life_of_search() > 9000
+        late_write()
+        assert life_of_search() <= 5
+        assert max(server.ttl(key) for key in server.scan_iter("*late*")) >= 3000
+
+
 def s3(relay, **options):
     """Signing asks no server. All the same, the keys are made up and the endpoint is this test's own."""
     os.environ.update(
