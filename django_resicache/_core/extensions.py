@@ -22,6 +22,15 @@ identity_properties: list[str] = []
 negotiated_attributes: list[str] = []
 """The attributes that choose the response's format, on such a wrapper. Their values are part of a page's key."""
 
+request_bookkeeping: list[str] = []
+"""The private attributes in which a package keeps what follows from the URL, the visitor and the database.
+
+Each is a glob for what follows the underscore. They are not compared, and a page is not refused for setting one.
+"""
+
+field_wrappers: dict[tuple[str, str], Callable[[Any], object]] = {}
+"""By the (module, name) of a class that wraps a field's data: what gives that data, for a row on a request."""
+
 # Pages and fragments.
 
 on_pages_start: list[Callable[[], None]] = []

@@ -3,3 +3,4 @@
 from django_resicache._core import extensions
 
 extensions.self_caching_views.add(("cms.views", "details"))
+extensions.request_bookkeeping.extend(("current_page_cache", "cms_language"))

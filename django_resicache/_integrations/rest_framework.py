@@ -7,3 +7,4 @@ for check in ("perform_authentication", "check_permissions", "check_throttles"):
 
 extensions.identity_properties.extend(("user", "auth", "successful_authenticator"))
 extensions.negotiated_attributes.extend(("accepted_media_type", "version"))
+extensions.request_bookkeeping.extend(("request", "parsed_accept_list", "force_auth_user", "force_auth_token"))

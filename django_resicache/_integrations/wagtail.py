@@ -16,6 +16,13 @@ from django_resicache._core import extensions, patches
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.patches import Feature
 
+# What it finds for a request. Site settings are kept under their model's label.
+
+extensions.request_bookkeeping.extend(
+    ("wagtail_site", "wagtail_route_for_request", "wagtail_cached_site_root_paths", "*.*")
+)
+extensions.field_wrappers["wagtail.blocks.stream_block", "StreamValue"] = lambda stream: list(stream.raw_data)
+
 # Blocks.
 
 extensions.passing_functions.add(("wagtail.templatetags.wagtailcore_tags", "render"))

@@ -98,7 +98,7 @@ class Fragment:
         if in_shared_page := shared.fragment_visitor(request):
             self._visitor, self._shared_page_key = in_shared_page, in_shared_page.page_key
         else:
-            self._visitor = Visitor(request, reads, may_be_personal=True)
+            self._visitor = Visitor(request, reads, may_be_personal=True, view_request=self._template_request)
         return True
 
     def _items_read(self) -> list[str]:

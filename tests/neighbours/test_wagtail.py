@@ -149,3 +149,25 @@ def test_a_fragment_that_has_no_request_passes_the_cache_by_in_a_preview(relay):
 
     Post.as_block = lambda page: engines["django"].from_string(FRAGMENT).render({"page": page})
     check_previews("{{ page.as_block }}")
+
+
+@project("wagtail", options=TRACK, **SITE)
+def test_a_row_with_a_stream_field_is_compared_by_its_blocks(relay):
+    from django_resicache._pages.request.attribute_values import digest_of_value
+
+    from .wagtail_site.models import Story
+
+    wagtail_site.populate().home.add_child(instance=Story(title="Tale", intro="Once", parts=[("text", "a")]))
+    fetched, shown, changed = (Story.objects.get() for _ in range(3))
+    assert str(shown.parts[0]) == "a"
+    changed.parts = [("text", "b")]
+    assert digest_of_value(fetched) == digest_of_value(shown) != digest_of_value(changed)
+
+
+@project("wagtail", options=TRACK, **SITE)
+def test_what_wagtail_keeps_on_the_request_costs_a_fragment_no_hit(relay):
+    """The fragment's tag names no page, so the second page shows the first one's title if it finds that fragment."""
+    wagtail_site.populate()
+    use_template("{% load resicache %}{% cache 60 title %}{{ page.title }}{% endcache %}")
+    warm(Client(), "/first/")
+    assert Client().get("/").text == "First post"

@@ -1,20 +1,28 @@
 """A page is served only where the attributes that its view read of the request are the same."""
 
 import copy
+import functools
 import logging
+import pickle
 import uuid
 from dataclasses import dataclass
 from datetime import date
 from types import SimpleNamespace
 
 import pytest
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, Permission, User
 from django.core.handlers.wsgi import WSGIRequest
-from django.http import HttpRequest
+from django.db.models import FileField
+from django.db.models.fields.files import FieldFile
+from django.http import HttpRequest, HttpResponse
 from django.template import Context, Template
-from django.utils.functional import SimpleLazyObject
+from django.utils.functional import SimpleLazyObject, cached_property
+from rest_framework.permissions import BasePermission
+from rest_framework.views import APIView
 
-from django_resicache._pages.request.earlier_attributes import DEEPEST_OBJECT, MOST_PARTS, EarlierAttributes
+from django_resicache._pages.request.attribute_values import DEEPEST_OBJECT, MOST_PARTS, digest_of_value
+from django_resicache._pages.request.bookkeeping import is_bookkeeping
+from django_resicache._pages.request.earlier_attributes import EarlierAttributes
 from django_resicache._pages.request.reads import Reads
 from django_resicache.decorators import cache_page
 from tests.support.site import MIDDLEWARE, is_hit, status
@@ -217,3 +225,133 @@ def test_renders_of_one_request_may_end_in_any_order():
         assert request.geo == "fr"
     assert reads.rendered == {"attribute:geo"}
     assert type(request) is HttpRequest
+
+
+def test_a_private_attribute_is_compared(site, service):
+    site.serve(as_page, lambda request: getattr(request, "_country", "nowhere"))
+    assert warm(site) == "nowhere"
+    for country in ("fr", "de"):
+        service["_country"] = lambda country=country: country
+        assert site.text() == warm(site) == country
+
+
+@pytest.mark.parametrize("caching_property", [cached_property, functools.cached_property])
+def test_a_cached_property_that_middleware_has_asked_for_is_compared(site, service, caching_property):
+    class Located(WSGIRequest):
+        @caching_property
+        def country(self):
+            return answer
+
+    def locate(request):
+        request.__class__ = type("Request", (type(request),), {"country": vars(Located)["country"]})
+        assert request.country
+
+    site.hooks["request"] = locate
+    site.serve(as_page, lambda request: request.country)
+    for answer in ("fr", "de"):
+        assert site.text() == warm(site) == answer
+
+
+def test_djangos_private_attributes_are_not_compared(site, service):
+    names = set()
+
+    def view(request):
+        found = request.user.is_anonymous, request.body, request.POST, request.build_absolute_uri()
+        names.update(name for name in vars(request) if name.startswith("_"))
+        return str(len(found))
+
+    site.serve(as_page, view)
+    assert warm(site) == "4"
+    assert {"_cached_user", "_messages", "_body"} <= names
+    assert [name for name in names if not is_bookkeeping(name)] == []
+
+
+def tenant():
+    return Permission.objects.select_related("content_type").prefetch_related("group_set").get(codename="add_user")
+
+
+CHANGES = {
+    "field": lambda row: (row, "name"),
+    "no field": lambda row: (row, "theme"),
+    "private": lambda row: (row, "_theme"),
+    "related row": lambda row: (row.content_type, "model"),
+    "prefetched row": lambda row: (row.group_set.all()[0], "name"),
+}
+
+
+@pytest.mark.parametrize("place", CHANGES.values(), ids=CHANGES)
+def test_what_middleware_sets_on_a_saved_row_is_compared(site, service, place):
+    tenant().group_set.add(Group.objects.create(name="staff"))
+    row = tenant()
+    service["tenant"] = lambda: row
+    site.serve(as_page, lambda request: getattr(*place(request.tenant)))
+    for value in ("EUR", "USD"):
+        setattr(*place(row), value)
+        assert site.text() == warm(site) == value
+
+
+def test_a_row_that_is_fetched_for_each_request_has_one_copy(site, service):
+    tenant().group_set.add(Group.objects.create(name="staff"))
+    service["tenant"] = tenant
+    site.serve(cache_page(60), lambda request: request.tenant.codename)
+    assert [site.text() for _ in range(3)] == ["add_user"] * 3
+    assert len(site.renders) == 1
+
+
+def test_a_rows_digest_needs_no_query_and_is_the_same_from_a_cache(django_assert_num_queries):
+    User.objects.create_user("ann")
+    row = User.objects.only("username").get()
+    row.lazy = [SimpleLazyObject(User.objects.get)]
+    cached = pickle.loads(pickle.dumps(User.objects.only("username").get()))
+    cached.lazy = row.lazy
+    with django_assert_num_queries(0):
+        assert digest_of_value(row) == digest_of_value(cached) != digest_of_value(User(pk=row.pk))
+
+
+def test_a_row_with_much_json_a_file_and_a_helper_that_points_back_can_be_compared():
+    def digest_with(currency, logo):
+        row = Group(pk=1)
+        row.options = {"prices": list(range(MOST_PARTS)), "currency": currency}
+        row.tracker = SimpleNamespace(instance=row)
+        row.logo = FieldFile(row, FileField(), logo)
+        return digest_of_value(row)
+
+    digests = [digest_with(*given) for given in (("EUR", "a"), ("USD", "a"), ("EUR", "b"), ("EUR", "a"))]
+    assert [digests.index(one) for one in digests] == [0, 1, 2, 0]
+
+
+def test_a_rows_secret_is_not_stored(site, service, backend):
+    User.objects.create(username="ann", password="a-secret")
+    service["account"] = User.objects.get
+    site.serve(cache_page(60), lambda request: request.account.username)
+    assert warm(site) == "ann"
+    client = backend.client.get_client()
+    stored = [key + client.get(key) for key in client.scan_iter(_type="string")]
+    assert any(b"attribute:account" in one for one in stored)
+    assert not any(b"a-secret" in one for one in stored)
+
+
+@pytest.mark.parametrize("name", ["country", "_country"])
+def test_a_fragment_follows_what_a_permission_left_on_its_own_request(site, name):
+    template = Template("{% load resicache %}{% cache 60 geo %}{{ read }}{% endcache %}")
+    renders = []
+
+    class Locating(BasePermission):
+        def has_permission(self, request, view):
+            setattr(request, name, country)
+            return True
+
+    class Report(APIView):
+        permission_classes = (Locating,)
+
+        def get(self, request, **kwargs):
+            def read():
+                renders.append(request.query_params)
+                return getattr(request, name)
+
+            return HttpResponse(template.render(Context({"request": request, "read": read})))
+
+    site.mount(Report.as_view())
+    for country in ("fr", "de") * 2:
+        assert site.text() == country
+    assert len(renders) == 2

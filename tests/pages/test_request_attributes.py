@@ -109,3 +109,15 @@ def test_a_set_that_the_view_adds_to_is_not_lost(site, serve):
 def test_an_object_that_nobody_reads_later_is_neither_evaluated_nor_a_reason(site, serve):
     serve(lambda request: setattr(request, "page", SimpleLazyObject(lambda: 1 / 0)))
     assert is_hit(warm(site))
+
+
+def test_a_page_is_not_stored_if_middleware_reads_a_private_attribute_that_the_view_set(site, serve):
+    serve(lambda request: setattr(request, "_robots", "noindex"), lambda request: getattr(request, "_robots", "all"))
+    last = warm(site)
+    assert ("detail=request-attribute" in status(last), last["Seen"]) == (True, repr("noindex"))
+
+
+def test_a_private_attribute_that_nobody_reads_later_is_neither_stored_nor_a_reason(site, serve):
+    serve(lambda request: setattr(request, "_token", uuid.uuid4().hex), lambda request: "_token" in vars(request))
+    hit = warm(site)
+    assert (is_hit(hit), hit["Seen"]) == (True, "False")

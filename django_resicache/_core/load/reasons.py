@@ -82,9 +82,9 @@ WORDING: dict[str, tuple[str, str, str]] = {
     "body": ("is asked for with a body", "", ""),
     "attributes": ("has a property on its response that raises", "", "Fix that property."),
     "request-attribute": (
-        "leaves an object on the request for middleware",
-        "leaves an object in `request.{}` for middleware",
-        "Leave plain data there, such as a string or a short list, which a hit restores.",
+        "leaves an object or a private attribute on the request for middleware",
+        "leaves `request.{}` for middleware, which a hit would lack",
+        "A hit restores plain data, such as a string or a short list, if its name starts with no underscore.",
     ),
     "privacy-unknown": ("has a request or a session whose reads can't be seen", "", "Use Django's own classes."),
     "protect-off": ("is on an alias with PROTECT off", "", "Turn PROTECT on."),

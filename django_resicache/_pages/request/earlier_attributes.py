@@ -4,37 +4,27 @@ Their values may come from a service, the clock or anywhere else. That middlewar
 from where: an attribute that a render reads is compared, as a header is. One that no render reads costs a hit nothing.
 """
 
-import datetime
 import functools
-import ipaddress
 import logging
 import sys
 import traceback
-from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from decimal import Decimal
-from enum import Enum
-from itertools import islice
-from types import FrameType, MappingProxyType, MemberDescriptorType, ModuleType
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
-from uuid import UUID
 
-from django.db.models import Model
 from django.http import HttpRequest
-from django.utils.functional import LazyObject, empty
+from django.utils.functional import cached_property
 
 from django_resicache._core import patches
-from django_resicache._core.digests import digest
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.patches import Feature
 
+from .attribute_values import TOO_LARGE, digest_of_value
+from .bookkeeping import is_bookkeeping
 from .reads import Reads, is_uncounted
 
 ATTRIBUTE = "attribute:"  # With an attribute's name, it makes an item.
-MOST_PARTS = 2000  # In one attribute.
-DEEPEST_OBJECT = 4  # Objects further down tend to be clients and registries, so such a value counts as too large.
-TOO_LARGE = "too large"
 
 # Django sets these from what is compared already: the URL, the host, the language, the session and the user.
 _COMPARED_ELSEWHERE = frozenset(
@@ -43,10 +33,6 @@ _COMPARED_ELSEWHERE = frozenset(
         *("content_type", "content_params", "resolver_match", "urlconf", "current_app", "LANGUAGE_CODE"),
         *("user", "auser", "auth", "session", "csrf_processing_done"),
     )
-)
-_SPELLED_BY_REPR = (
-    *(str, bytes, int, float, type(None), Decimal, UUID, Enum),
-    *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, ipaddress.IPv4Address, ipaddress.IPv6Address),
 )
 _ABSENT = object()
 _WATCHERS = "_resicache_attribute_watchers"  # An attribute of a request, so that a copy of it is watched too.
@@ -69,7 +55,7 @@ class EarlierAttributes:
         """None if the request lacks it."""
         if name not in self._digests:
             value = self._current(name) if self._before_view is None else self._before_view.get(name, _ABSENT)
-            self._digests[name] = None if value is _ABSENT else _digest(value)
+            self._digests[name] = None if value is _ABSENT else digest_of_value(value)
         return self._digests[name]
 
     def _current(self, name: str) -> object:
@@ -134,14 +120,21 @@ def _reporting_to(watcher: EarlierAttributes, request: object) -> Iterator[None]
 
 def _watched_names(request: object) -> list[str]:
     own_class: type = type(request)
-    return [name for name in vars(request).copy() if name[:1] != "_" and name not in _skipped_names(own_class)]
+    return [name for name in vars(request).copy() if not (name in _skipped_names(own_class) or is_bookkeeping(name))]
 
 
 @functools.lru_cache(maxsize=256)
 def _skipped_names(request_class: type) -> frozenset[str]:
     """With the class's methods and properties, whose own reads are seen."""
-    computed = (name for name in dir(request_class) if hasattr(getattr(request_class, name, None), "__get__"))
+    computed = (name for name in dir(request_class) if _follows_from_reads(getattr(request_class, name, None)))
     return _COMPARED_ELSEWHERE.union(computed)
+
+
+def _follows_from_reads(member: object) -> bool:
+    """A site's cached property doesn't: middleware may have asked for it first, and so left a value."""
+    if isinstance(member, cached_property | functools.cached_property):
+        return str(getattr(member.func, "__module__", "")).startswith(("django.", "django_resicache."))
+    return hasattr(member, "__get__")
 
 
 @functools.lru_cache(maxsize=256)
@@ -149,7 +142,7 @@ def _watching_class(request_class: Any) -> type:
     skipped, get = _skipped_names(request_class), request_class.__getattribute__
 
     def read(request: object, name: str) -> Any:
-        if name not in skipped and name[:1] != "_":
+        if not (name in skipped or is_bookkeeping(name)):
             for watcher in get(request, "__dict__").get(_WATCHERS, ()):
                 watcher.note_read(name, sys._getframe(1))
         return get(request, name)
@@ -157,58 +150,3 @@ def _watching_class(request_class: Any) -> type:
     patches.note(Feature.PAGES, "the class of a request, while a cached page or fragment is rendered")
     members = {"__getattribute__": read, "__module__": request_class.__module__, _IS_WATCHING: True}
     return type(request_class.__name__, (request_class,), members)
-
-
-def _digest(value: Any) -> str:
-    try:
-        parts = list(islice(_spelled(value, depth=0), MOST_PARTS + 1))
-    except RuntimeError:  # It is too deep, it holds itself, or another thread is changing it.
-        return TOO_LARGE
-    return TOO_LARGE if len(parts) > MOST_PARTS else digest(repr(parts))
-
-
-def _spelled(value: Any, depth: int) -> Iterator[str]:
-    """Its parts, in words that are the same in every process. It asks for types, so no lazy object is evaluated."""
-    kind = type(value)
-    if issubclass(kind, _SPELLED_BY_REPR):
-        yield repr(value)
-    elif issubclass(kind, LazyObject):  # One that the view evaluates is part of the render, and so are its reads.
-        yield from ["lazy"] if value._wrapped is empty else _spelled(value._wrapped, depth)
-    elif kind is MappingProxyType:
-        yield from _spelled(dict(value), depth)
-    elif issubclass(kind, dict):
-        yield f"dict of {dict.__len__(value)}"
-        for key, part in dict.items(value):
-            yield from _spelled(key, depth)
-            yield from _spelled(part, depth)
-    elif issubclass(kind, (list, tuple, deque)):
-        yield f"list of {len(value)}"
-        for part in value:
-            yield from _spelled(part, depth)
-    elif issubclass(kind, (set, frozenset)):
-        yield f"set of {len(value)}"
-        yield from sorted(" ".join(islice(_spelled(part, depth), MOST_PARTS)) for part in islice(value, MOST_PARTS))
-    elif issubclass(kind, Model):  # Tracking follows the fields of one that has been saved.
-        yield f"{value._meta.label} {value._state.db} {value.pk!r}"
-        if value.pk is None:
-            yield from _spelled([vars(value).get(field.attname) for field in value._meta.concrete_fields], depth)
-    elif issubclass(kind, (type, ModuleType)):
-        yield value.__name__
-    else:
-        yield kind.__qualname__
-        is_request = issubclass(kind, HttpRequest) or hasattr(kind, "query_params")  # Django's or REST framework's.
-        if not is_request and (fields := _fields(value)):
-            if depth >= DEEPEST_OBJECT:
-                raise RecursionError
-            yield from _spelled(fields, depth + 1)
-
-
-def _fields(value: Any) -> Mapping[str, object]:
-    """With its private ones, which a property may give out, and those in slots."""
-    fields = dict(getattr(value, "__dict__", {}))
-    for base in type(value).__mro__:
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):  # It is unset.
-                    fields[name] = slot.__get__(value)
-    return fields

@@ -2,6 +2,8 @@
 
 A hit restores those that are plain data. Views also leave models and other objects there, mostly for their own
 templates. Those can't be restored, so the page is refused if, and only if, code after the view reads one.
+
+Private attributes are treated as objects are. Most are a helper's memo, which may hold a secret or differ each time.
 """
 
 import copy
@@ -16,6 +18,7 @@ from django_resicache._core.load.reasons import Reason
 from django_resicache._core.patches import Feature
 
 from . import privacy
+from .bookkeeping import is_bookkeeping
 
 MOST_PARTS = 200  # In one attribute.
 LONGEST_TEXT = 10_000
@@ -35,19 +38,19 @@ class ViewAttributes:
 
     def __init__(self, request: HttpRequest) -> None:
         self._request = request
-        self._before = {name: (value, _contents(value)) for name, value in _public(request).items()}
+        self._before = {name: (value, _contents(value)) for name, value in _watched(request).items()}
         self._plain: dict[str, tuple[bool, Any]] = {}
         self._others: set[str] = set()
         self._own_class: type | None = None  # While the request has a class that watches `_others`.
 
     def take(self) -> Stored:
         """Call it when the render ends. Gives what a hit is to restore."""
-        now = _public(self._request)
+        now = _watched(self._request)
         for name in sorted(now.keys() | self._before.keys()):
             value, (earlier, contents) = now.get(name, _ABSENT), self._before.get(name, (_ABSENT, None))
             if value is earlier and _contents(value) == contents:
                 continue
-            if not _is_plain(value):
+            if name.startswith("_") or not _is_plain(value):
                 self._others.add(name)
             elif value is not earlier:
                 self._plain[name] = False, copy.deepcopy(value)
@@ -93,12 +96,12 @@ def restore(request: HttpRequest, stored: Stored) -> None:
             present.extend(value)
 
 
-def _public(request: HttpRequest) -> dict[str, Any]:
+def _watched(request: HttpRequest) -> dict[str, Any]:
     """A cached property is left out, since it is computed again for whoever asks."""
     return {
         name: value
         for name, value in vars(request).copy().items()
-        if not (name.startswith("_") or name in _FOLLOWED_ELSEWHERE or _is_computed(type(request), name))
+        if not (is_bookkeeping(name) or name in _FOLLOWED_ELSEWHERE or _is_computed(type(request), name))
     }
 
 
