@@ -109,8 +109,7 @@ def test_an_idle_process_that_was_never_cut_off_delivers_for_a_killed_one(site, 
         with refusing(relay), site.start_script("cache.invalidate('k0'); sys.stdin.read()") as writer:
             eventually(lambda: backend.get("k0") is None, 30)
             writer.kill()
-            # The writer never reached Redis, and has another URL, so its row is kept as if it were another site's.
-            eventually(lambda: server.client.keys("*outbox-receipts*"))
+            eventually(lambda: site.depth() == 0)
 
 
 def test_recycled_celery_children_lose_nothing(site, relay, start_server):

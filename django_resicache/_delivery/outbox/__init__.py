@@ -4,7 +4,6 @@ Start with `courier.py`, which decides when rows are written, read and deleted. 
 
     model.py      the table, for Django's migrations
     rows.py       pending invalidations as rows, and back
-    recipient.py  which Redis a row is for
     table.py      the SQL
     databases.py  which databases may hold the table, and short-lived connections to them
 

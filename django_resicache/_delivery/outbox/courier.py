@@ -29,9 +29,9 @@ from django_resicache._redis.scripts import Script
 from django_resicache._runtime import activity
 from django_resicache._runtime.drivers import run
 from django_resicache._runtime.process import Runtime
+from django_resicache._store.names import MARKER, TAG
 
 from . import databases
-from .recipient import KEEP_S, Recipient, outbox_key
 from .table import OutboxDepth, OutboxTable, insert_beside_writes
 
 ELECT = Script(__package__, "elect")
@@ -74,13 +74,11 @@ class Courier:
         self._external = external
         self._runtime, self._journal, self._events = runtime, runtime.journal, runtime.events
         self._cache_alias = runtime.events.alias
-        self._recipient = Recipient(runtime)
         self._poller = Worker("outbox-poller", partial(self._on_thread, self._poll))
         self._recovery = Worker("outbox", partial(self._on_thread, self._recover))
         self._lock = threading.Lock()  # One visit to a database at a time.
 
         self._taken: dict[str, dict[str, list[PendingInvalidation]]] = {}  # Rows in the journal, by database and id.
-        self._received: dict[str, set[str]] = {}  # By database: rows that are delivered, but not ours to delete.
         self._depths: dict[str, OutboxDepth] = {}  # Of each database that was last seen to have the table.
         self._missing_until_s: dict[str, float] = {}
         self._saved_at_s = self._visited_at_s = -math.inf
@@ -113,7 +111,7 @@ class Courier:
             return False
         now_s = time.monotonic()
         pending = [PendingInvalidation(Failed.INVALIDATE, name, now_s) for name in names]
-        outcome = insert_beside_writes(connection, self._cache_alias, pending, self._recipient.address)
+        outcome = insert_beside_writes(connection, self._cache_alias, pending)
         if isinstance(outcome, Exception):
             self._events.emit("outbox_failed", error=outcome, detail=f'database "{connection.alias}"')
         elif outcome:
@@ -167,7 +165,7 @@ class Courier:
             run(ask(self._runtime.topology, self._election_key(), (b"PING",), PROTECTED_READ))
 
     def _election_key(self) -> bytes:
-        return outbox_key(self._runtime, b"outbox")
+        return self._runtime.names.data_tag("").replace(TAG, MARKER + b"outbox:") + self._cache_alias.encode()
 
     def _is_elected(self) -> bool:
         topology, key = self._runtime.topology, self._election_key()
@@ -228,36 +226,22 @@ class Courier:
 
     def _take(self, aliases: list[str]) -> list[str]:
         """Put these databases' rows into the journal. Returns the databases that could not be read."""
-        if aliases:
-            self._recipient.learn_id()
         return [alias for alias in aliases if self._visit(alias, partial(self._take_rows, alias)) is VisitResult.FAILED]
 
     def _take_rows(self, database: str, table: OutboxTable) -> None:
-        recipient, found = self._recipient, table.read()
-        taken = {row_id: row for row_id, row in self._taken.get(database, {}).items() if row_id in found}
-        received = self._received.get(database, set()) & found.keys()
-        received |= recipient.find_receipts(found.keys() - taken.keys() - received)
-        unseen = [row_id for row_id in found if row_id not in taken and row_id not in received]
-        new = {row_id: recipient.to_deliver(row_id, row) for row_id, row in table.invalidations(unseen).items()}
-        self._journal.adopt([one for row in new.values() for one in row])
-        self._taken[database], self._received[database] = taken | new, received
-        if taken or new:
+        found, known = table.read(), self._taken.get(database, {})
+        self._journal.adopt([one for row_id, row in found.items() if row_id not in known for one in row])
+        self._taken[database] = found
+        if found:
             self._recovery.request()
-        table.delete([row_id for row_id in received if recipient.owns(row_id) or found[row_id].age_s > KEEP_S])
 
     def _delete_delivered(self) -> None:
         for database, taken in self._taken.copy().items():
             if delivered := [row_id for row_id, row in taken.items() if not self._journal.holds_any(row)]:
-                if self._visit(database, partial(self._retire, database, delivered)) is VisitResult.DONE:
+                if self._visit(database, partial(OutboxTable.delete, row_ids=delivered)) is VisitResult.DONE:
                     self._events.emit("outbox_delivered", count=sum(len(taken[row_id]) for row_id in delivered))
                 # Also if that failed. The rows are then taken again, at the poller's pace.
                 self._forget(database, delivered)
-
-    def _retire(self, database: str, delivered: list[str], table: OutboxTable) -> None:
-        others = {row_id for row_id in delivered if not self._recipient.owns(row_id)}
-        self._recipient.note_receipts(others)
-        self._received[database] = self._received.get(database, set()) | others
-        table.delete([row_id for row_id in delivered if row_id not in others])
 
     def _forget(self, database: str, row_ids: list[str]) -> None:
         gone = set(row_ids)
@@ -276,19 +260,19 @@ class Courier:
 
     def _save_rows(self, database: str, table: OutboxTable) -> None:
         if unsaved := self._journal.unsaved():
-            table.insert(unsaved, self._recipient.address)
+            table.insert(unsaved)
             self._journal.note_saved(unsaved)
-            self._depths[database] = table.depth(self._received.get(database, ()))  # The event's listeners read it.
+            self._depths[database] = table.depth()  # Before the event, at which the metrics read it.
             self._events.emit("outbox_saved", count=len(unsaved))
 
     def _collapse(self, table: OutboxTable) -> None:
-        """Replace our rows by what a smaller journal would keep of them: no repeats, and a sweep for the rest."""
-        runtime, found = self._runtime, table.invalidations(list(filter(self._recipient.owns, table.read())))
+        """Replace the rows by what a smaller journal would keep of them: no repeats, and a sweep for the rest."""
+        runtime, found = self._runtime, table.read()
         backlog = Backlog(runtime.topology, runtime.names, most_keys=runtime.options.journal_size // 2)
         for row in found.values():
             for pending in row:
                 backlog.add(pending)
-        table.insert(backlog.unsaved(), self._recipient.address)  # First, so that no reader finds neither.
+        table.insert(backlog.unsaved())  # First, so that no reader finds neither.
         table.delete(list(found))
         if backlog.has_overflowed:
             self._events.emit("outbox_overflow")
@@ -304,7 +288,7 @@ class Courier:
                     return VisitResult.NO_TABLE
                 self._missing_until_s.pop(database, None)
                 work(table)
-                self._depths[database] = table.depth(self._received.get(database, ()))
+                self._depths[database] = table.depth()
         except Exception as error:  # Connecting runs the site's own code too.
             self._events.emit("outbox_failed", error=error, detail=f'database "{database}"')
             return VisitResult.FAILED

@@ -4,9 +4,9 @@ It runs on the driver's own cursor. The ORM could not name the table's schema, a
 execute wrappers, from inside which we may have been called.
 """
 
-import secrets
 import time
-from collections.abc import Collection, Sequence
+import uuid
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +22,6 @@ from . import rows
 from .model import Outbox
 
 _TABLE = Outbox._meta.db_table
-_ID_LENGTH = 32
 _CLOCK_RESOLUTION_S = 0.001  # SQLite's, which is the coarsest.
 
 
@@ -58,48 +57,30 @@ class OutboxTable:
     def _run(self, sql: str, params: Sequence[object]) -> list[Any]:
         return questions.send(self._connection, sql.format(table=self._name), params)
 
-    def insert(self, invalidations: Sequence[PendingInvalidation], address: str = "") -> None:
-        """The new rows' ids start with `address`."""
+    def insert(self, invalidations: Sequence[PendingInvalidation]) -> None:
         sql = "INSERT INTO {table} (id, cache_alias, saved_at_s, size, invalidations) VALUES (%s, %s, %s, %s, %s)"
         now_s = self._clock.ahead_s + time.monotonic()
         for batch in batches(invalidations):
-            row_id = (address + secrets.token_hex(_ID_LENGTH))[:_ID_LENGTH]
-            self._run(sql, [row_id, self._cache_alias, now_s, len(batch), rows.encode(batch, self._clock)])
+            self._run(sql, [uuid.uuid4().hex, self._cache_alias, now_s, len(batch), rows.encode(batch, self._clock)])
 
-    def read(self) -> dict[str, OutboxDepth]:
-        """The size and age of each row, by its id, oldest first."""
-        sql = "SELECT id, size, saved_at_s FROM {table} WHERE cache_alias = %s ORDER BY saved_at_s"
-        found = self._run(sql, [self._cache_alias])
-        return {row_id: OutboxDepth(size, saved_at_s - self._clock.ahead_s) for row_id, size, saved_at_s in found}
-
-    def invalidations(self, row_ids: Sequence[str]) -> dict[str, list[PendingInvalidation]]:
-        """What those of these rows hold that are still there."""
-        found = self._run_on_rows("SELECT id, invalidations FROM {table}", row_ids)
-        return {row_id: rows.decode(text, self._clock) for row_id, text in found}
+    def read(self) -> dict[str, list[PendingInvalidation]]:
+        """By row id, oldest first."""
+        sql = "SELECT id, invalidations FROM {table} WHERE cache_alias = %s ORDER BY saved_at_s"
+        return {row_id: rows.decode(text, self._clock) for row_id, text in self._run(sql, [self._cache_alias])}
 
     def delete(self, row_ids: Sequence[str]) -> None:
         """By id, never by time: a row that was saved earlier may be committed later."""
-        self._run_on_rows("DELETE FROM {table}", row_ids)
-
-    def _run_on_rows(self, sql: str, row_ids: Sequence[str]) -> list[Any]:
-        found = []
         for batch in batches(row_ids):
-            found += self._run(f"{sql} WHERE id IN ({', '.join(['%s'] * len(batch))})", batch)
-        return found
+            self._run("DELETE FROM {table} WHERE id IN (" + ", ".join(["%s"] * len(batch)) + ")", batch)
 
-    def depth(self, delivered: Collection[str] = ()) -> OutboxDepth:
-        """Of all rows but those that have been delivered here, and wait only for another Redis."""
-        if delivered:
-            waiting = [row for row_id, row in self.read().items() if row_id not in delivered]
-            size = sum(row.invalidations for row in waiting)
-            return OutboxDepth(size, waiting[0].oldest_s) if size else OutboxDepth()
+    def depth(self) -> OutboxDepth:
         sql = "SELECT SUM(size), MIN(saved_at_s) FROM {table} WHERE cache_alias = %s"
         ((size, saved_at_s),) = self._run(sql, [self._cache_alias])
         return OutboxDepth(int(size), saved_at_s - self._clock.ahead_s) if size else OutboxDepth()
 
 
 def insert_beside_writes(
-    connection: Any, cache_alias: str, invalidations: Sequence[PendingInvalidation], address: str
+    connection: Any, cache_alias: str, invalidations: Sequence[PendingInvalidation]
 ) -> bool | Error:
     """Insert on the site's own connection, in its transaction if it has one. False if there is no table.
 
@@ -112,7 +93,7 @@ def insert_beside_writes(
     try:
         with questions.savepoint(connection) if questions.is_in_transaction(connection) else nullcontext():
             if table := OutboxTable.find(connection, cache_alias):
-                table.insert(invalidations, address)
+                table.insert(invalidations)
     except questions.TransactionLost:
         raise
     except Error as error:

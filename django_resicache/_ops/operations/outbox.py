@@ -6,8 +6,6 @@ from typing import Literal
 from django.db import Error
 
 from django_resicache._delivery.outbox import databases
-from django_resicache._delivery.outbox.recipient import Recipient
-from django_resicache._runtime.process import Runtime
 
 from .keyspace import Keyspace
 
@@ -27,15 +25,15 @@ def sizes(keyspace: Keyspace) -> list[OutboxSize]:
     runtime = keyspace.runtime
     if runtime.outbox is None or databases.is_testing():
         return []
-    return [_size(database, runtime) for database in databases.aliases()]
+    return [_size(database, runtime.events.alias) for database in databases.aliases()]
 
 
-def _size(database: str, runtime: Runtime) -> OutboxSize:
+def _size(database: str, cache_alias: str) -> OutboxSize:
     try:
-        with databases.open_table(database, runtime.events.alias) as table:
+        with databases.open_table(database, cache_alias) as table:
             if table is None:
                 return OutboxSize(database, "no table")
-            depth = table.depth(delivered=Recipient(runtime).find_receipts(table.read()))
+            depth = table.depth()
     except Error:
         return OutboxSize(database, "unreachable")
     return OutboxSize(database, "ok", depth=depth.invalidations, age_s=depth.age_s)
