@@ -363,13 +363,26 @@ def test_a_query_that_hangs_is_stopped(mount, database, monkeypatch):
     assert Group.objects.using(database).count() == 0
 
 
-def test_an_async_view_that_hangs_is_cancelled_so_that_the_command_can_exit(mount):
+@pytest.fixture
+def signal_and_hang():
+    """Python overlooks a signal that comes just before a thread blocks. So a harmless one keeps waking the thread."""
+
+    async def signal_and_hang(first):
+        for number in [first, *[signal.SIGURG] * 400]:
+            signal.pthread_kill(threading.main_thread().ident, number)
+            await asyncio.sleep(0.05)
+
+    earlier = signal.signal(signal.SIGURG, lambda *_: None)
+    yield signal_and_hang
+    signal.signal(signal.SIGURG, earlier)
+
+
+def test_an_async_view_that_hangs_is_cancelled_so_that_the_command_can_exit(mount, signal_and_hang):
     ended = threading.Event()
 
     async def sleeper(request):
         try:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
-            await asyncio.sleep(20)
+            await signal_and_hang(signal.SIGALRM)
         finally:
             ended.set()
 
@@ -402,13 +415,12 @@ def ctrl_c():
     signal.signal(signal.SIGINT, earlier)
 
 
-def test_ctrl_c_cancels_an_async_view(mount, ctrl_c):
+def test_ctrl_c_cancels_an_async_view(mount, ctrl_c, signal_and_hang):
     cancelled = threading.Event()
 
     async def sleeper(request):
         try:
-            signal.pthread_kill(threading.main_thread().ident, ctrl_c)
-            await asyncio.sleep(20)
+            await signal_and_hang(ctrl_c)
         except asyncio.CancelledError:
             cancelled.set()
             raise
