@@ -11,6 +11,7 @@ import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpResponseBase
 
 from django_resicache._core.load.reasons import Reason
@@ -98,4 +99,9 @@ def of_final_response(
     # whose cookie is missing, empty or out of date in the same way.
     for name, value in privacy.cookies_set(sent).items():
         if value and any(found != repr(value) for found in cookies_read.get(COOKIE + name, ())):
-            yield Reason("new-cookie", name)
+            yield of_new_cookie(name)
+
+
+def of_new_cookie(name: str) -> Reason:
+    """Django issues its CSRF cookie only when a page needs one, so there it is the read that has to go."""
+    return Reason("csrf-cookie" if name == settings.CSRF_COOKIE_NAME else "new-cookie", name)

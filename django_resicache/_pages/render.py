@@ -190,7 +190,7 @@ class Render:
         page = page._replace(request_attributes=self._attributes.take(), row=row)
         covered, cookies_read = {*page.vary, *vary_names(response.get("Vary", ""))}, asked.visitor.cookies_read()
         # The view's own cookies are among the known reasons, and are not middleware's.
-        said_already = {*known, *(Reason("new-cookie", name) for name in response.cookies if known)}
+        said_already = {*known, *(refusals.of_new_cookie(name) for name in response.cookies if known)}
         listing = yield from asked.address.listing(page.vary)
         self._decide()
         yield from self._pending.finish(Timed(page.to_store(), timeout_ms), listing)

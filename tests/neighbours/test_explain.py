@@ -38,3 +38,4 @@ def test_oscars_product_page_says_why_not_and_counts_no_view(relay):
     assert "cookie oscar_open_basket" in [one["item"] for one in catalogue["varies_on"]]
     assert explain(product.get_absolute_url())["not_stored"]["cause"] == "oscar_history"
     assert not ProductRecord.objects.exists()
+    assert "`@csrf_protect`" in explain("/password-reset/")["not_stored"]["text"]

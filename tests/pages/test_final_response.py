@@ -10,6 +10,7 @@ from django.http import HttpResponse
 from django.utils.cache import patch_vary_headers
 from django.utils.deprecation import MiddlewareMixin
 from django.utils.functional import SimpleLazyObject
+from django.views.decorators.csrf import csrf_protect
 
 from django_resicache._pages.keys import PREFIX
 from django_resicache.decorators import cache_page
@@ -78,6 +79,18 @@ def test_a_page_that_gets_a_new_cookie_is_not_stored_even_for_a_moment(site, bac
     site.serve(cache_page(60), lambda request: request.cart)
     assert {status(site.get()) for _ in range(2)} == {"fwd=miss; detail=new-cookie"}
     assert stored == backend.keys(PREFIX + "*") == []
+
+
+@pytest.mark.parametrize("name", ["csrftoken", "__Host-guard"])
+def test_csrf_protect_has_a_reason_of_its_own_and_without_it_new_visitors_get_hits(site, settings, name):
+    def form(request):
+        return template_response(request, "{% csrf_token %}")
+
+    settings.CSRF_COOKIE_NAME = name
+    site.serve(cache_page(60), csrf_protect(form))
+    assert {status(site.visitor().get()) for _ in range(2)} == {"fwd=miss; detail=csrf-cookie"}
+    site.serve(cache_page(60), form)
+    assert [is_hit(site.visitor().get()) for _ in range(2)] == [False, True]
 
 
 def test_a_page_is_not_stored_if_middleware_varies_it_on_a_header_that_nobody_read(site, backend, way_out):

@@ -36,6 +36,12 @@ WORDING: dict[str, tuple[str, str, str]] = {
         "",
         "Use {% csrf_token %} in a template that the view renders.",
     ),
+    "csrf-cookie": (
+        "reads the CSRF cookie, as `@csrf_protect` does",
+        "reads the CSRF cookie `{}`, as `@csrf_protect` does",
+        "Where CsrfViewMiddleware covers the view, remove that decorator or read. "
+        "If the view is not yours, as with Django's password reset, set it to False in RESICACHE_PAGES.",
+    ),
     "csp-nonce": ("uses a CSP nonce that is no hole", "", "Use {{ csp_nonce }} in a template that the view renders."),
     "holes": ("streams or compresses a hole", "", "Leave compression to GZipMiddleware."),
     "outer-block": ("adds to a block of the page around it", "", "Move that addition out of the fragment."),
