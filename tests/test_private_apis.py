@@ -73,6 +73,7 @@ ELSEWHERE = {
         "The `func` of the user bar's node makes it a hole, and a rendition's `_from_cache` skips its write-back.",
         "`old_record` and `kwargs` in a running `Page.save` show that Wagtail's root paths are unchanged.",
         "Watched columns need the names `get_specific` and `is_leaf`, and a compiler's `klass_info` and `select`.",
+        "A `StreamValue`'s `_raw_data` and `_bound_blocks` give its blocks with no query, and with any changes.",
         "We patch aiohttp's `ClientSession._request`, to see a call to a service.",
         "We patch cachalot's `LOCAL_STORAGE`, so that it answers none of a load's queries.",
         "We patch django-multitenant's `utils._context` and django-scopes' `state.state`, to see the tenant read.",

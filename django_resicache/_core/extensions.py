@@ -29,7 +29,7 @@ Each is a glob for what follows the underscore. They are not compared, and a pag
 """
 
 field_wrappers: dict[tuple[str, str], Callable[[Any], object]] = {}
-"""By the (module, name) of a class that wraps a field's data: what gives that data, for a row on a request."""
+"""By the (module, name) of a class that wraps a field's data: what gives that data, without changing it."""
 
 # Pages and fragments.
 

@@ -16,12 +16,27 @@ from django_resicache._core import extensions, patches
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.patches import Feature
 
-# What it finds for a request. Site settings are kept under their model's label.
+# What it finds for a request.
 
-extensions.request_bookkeeping.extend(
-    ("wagtail_site", "wagtail_route_for_request", "wagtail_cached_site_root_paths", "*.*")
-)
-extensions.field_wrappers["wagtail.blocks.stream_block", "StreamValue"] = lambda stream: list(stream.raw_data)
+
+def _list_site_settings() -> None:
+    """Each is kept on the request under its model's label."""
+    if module := sys.modules.get("wagtail.contrib.settings.models"):
+        for model in apps.get_models():
+            if issubclass(model, module.AbstractSetting):
+                extensions.request_bookkeeping.append(model._meta.label_lower)
+
+
+def _blocks_of(stream: Any) -> list[object]:
+    """A block that has been looked at may have been changed since, which its raw data doesn't show."""
+    pairs = zip(stream._raw_data, stream._bound_blocks, strict=True)
+    return [raw if block is None else (block.block_type, block.id, block.value) for raw, block in pairs]
+
+
+extensions.request_bookkeeping.extend(("wagtail_site", "wagtail_route_for_request", "wagtail_cached_site_root_paths"))
+extensions.on_ready.append(_list_site_settings)
+extensions.field_wrappers["wagtail.blocks.stream_block", "StreamValue"] = _blocks_of
+extensions.field_wrappers["wagtail.blocks.list_block", "ListValue"] = list
 
 # Blocks.
 

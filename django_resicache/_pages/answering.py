@@ -105,11 +105,12 @@ def _find(options: PageOptions, view: ViewCall, request: HttpRequest, reads: Rea
     visitor: Visitor
     if is_shared:
         key += ".shared"  # No view without the access checks may find it.
-        visitor = SharedVisitor(request, reads, view_request=view.request, page_key=key)
+        visitor = SharedVisitor(request, reads, engine.config.options, view_request=view.request, page_key=key)
     else:
         visitor = Visitor(
             request,
             reads,
+            engine.config.options,
             may_be_personal=options.vary_on is not None,
             per_user=options.per_user,
             view_request=view.request,

@@ -95,10 +95,11 @@ class Fragment:
         if obstacle := _hidden_reads(request, reads):
             self._obstacle = obstacle
             return False
-        if in_shared_page := shared.fragment_visitor(request):
+        options = self._engine.config.options
+        if in_shared_page := shared.fragment_visitor(request, options):
             self._visitor, self._shared_page_key = in_shared_page, in_shared_page.page_key
         else:
-            self._visitor = Visitor(request, reads, may_be_personal=True, view_request=self._template_request)
+            self._visitor = Visitor(request, reads, options, may_be_personal=True, view_request=self._template_request)
         return True
 
     def _items_read(self) -> list[str]:

@@ -12,6 +12,7 @@ from django.utils.functional import SimpleLazyObject
 from django_resicache._core import extensions, patches
 from django_resicache._core.patches import Feature
 from django_resicache._core.steps import Steps
+from django_resicache._runtime.options import Options
 
 from .request import session_reads
 from .request.reads import Reads
@@ -23,8 +24,10 @@ _ON_READ = "_resicache_on_read"
 class SharedVisitor(Visitor):
     """What the access checks read is left out. They run on a hit too."""
 
-    def __init__(self, request: HttpRequest, reads: Reads, *, view_request: Any, page_key: str) -> None:
-        super().__init__(request, reads, may_be_personal=True, view_request=view_request)
+    def __init__(
+        self, request: HttpRequest, reads: Reads, alias_options: Options, *, view_request: Any, page_key: str
+    ) -> None:
+        super().__init__(request, reads, alias_options, may_be_personal=True, view_request=view_request)
         self.page_key = page_key
         self._was_identified = False
         session_reads.forget(self._session, session_reads.LOGIN)
@@ -75,9 +78,9 @@ class SharedVisitor(Visitor):
 class SharedFragmentVisitor(Visitor):
     """For a fragment in a shared page. It counts the reads that the page counts, and takes their values anew."""
 
-    def __init__(self, page: SharedVisitor) -> None:
+    def __init__(self, page: SharedVisitor, alias_options: Options) -> None:
         self._page, self.page_key = page, page.page_key
-        super().__init__(page.request, page.reads, may_be_personal=True, view_request=page._view_request)
+        super().__init__(page.request, page.reads, alias_options, may_be_personal=True, view_request=page._view_request)
 
     def _earlier_reads(self) -> dict[str, list[str]]:
         return self._page._earlier_reads()
@@ -99,12 +102,12 @@ def rendering_for(visitor: Visitor) -> Iterator[None]:
         _rendering_for.reset(token)
 
 
-def fragment_visitor(request: HttpRequest) -> SharedFragmentVisitor | None:
+def fragment_visitor(request: HttpRequest, alias_options: Options) -> SharedFragmentVisitor | None:
     """None unless this request is rendering a shared page that has not yet asked who it is for."""
     page = _rendering_for.get()
     if page is None or page.request is not request or USER in page.personal_items_read():
         return None
-    return SharedFragmentVisitor(page)
+    return SharedFragmentVisitor(page, alias_options)
 
 
 @functools.lru_cache(maxsize=64)

@@ -110,7 +110,7 @@ class Tracked:
         for model in everything:
             if model._meta.db_table in wanted and model._meta.db_table not in ignored:
                 by_table.setdefault(model._meta.db_table, []).append(model)
-        fields = _ignored_fields(everything, ignore)
+        self.ignored_fields = fields = _ignored_fields(everything, ignore)
         self.tables = {name: TrackedTable(name, its_models, fields) for name, its_models in by_table.items()}
         with_models = [model._meta.db_table for model in everything] + [MIGRATIONS_TABLE]
         self.of_all_models = with_models if ALL_MODELS in track else None  # With these, the rest are tracked too.

@@ -158,10 +158,41 @@ def test_a_row_with_a_stream_field_is_compared_by_its_blocks(relay):
     from .wagtail_site.models import Story
 
     wagtail_site.populate().home.add_child(instance=Story(title="Tale", intro="Once", parts=[("text", "a")]))
-    fetched, shown, changed = (Story.objects.get() for _ in range(3))
-    assert str(shown.parts[0]) == "a"
-    changed.parts = [("text", "b")]
-    assert digest_of_value(fetched) == digest_of_value(shown) != digest_of_value(changed)
+    *_, assigned, replaced, edited = rows = [Story.objects.get() for _ in range(5)]
+    assigned.parts = [("text", "b")]
+    replaced.parts[0] = ("text", "c")
+    edited.parts[0].value = "d"
+    digests = [digest_of_value(row) for row in rows]
+    assert [digests.index(one) for one in digests] == [0, 0, 2, 3, 4]
+    assigned.parts[0].value = "e"
+    assert assigned.parts.raw_data[0]["value"] == "e"  # Had the digest asked for this, it would still be "b".
+
+
+@project("wagtail", options=TRACK, **SITE)
+def test_nested_blocks_that_have_been_shown_are_compared(relay):
+    from wagtail import blocks
+
+    from django_resicache._pages.request.attribute_values import digest_of_value
+
+    texts = blocks.ListBlock(blocks.StructBlock([("text", blocks.RichTextBlock())]))
+    outer = blocks.StreamBlock([("inner", blocks.StreamBlock([("texts", texts)]))])
+
+    def shown(text):
+        stream = outer.to_python([{"type": "inner", "value": [{"type": "texts", "value": [{"text": text}]}]}])
+        assert text in str(stream)
+        return digest_of_value(stream)
+
+    assert shown("one") == shown("one") != shown("two")
+
+
+@project("wagtail", options=TRACK, **SITE)
+def test_only_the_names_of_site_settings_are_left_uncompared(relay):
+    from django_resicache._pages.request.bookkeeping import is_bookkeeping
+
+    from .wagtail_site.models import Contact
+
+    assert is_bookkeeping(Contact.get_cache_attr_name())
+    assert not is_bookkeeping("_shop.country")
 
 
 @project("wagtail", options=TRACK, **SITE)

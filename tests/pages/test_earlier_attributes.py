@@ -17,6 +17,7 @@ from django.db.models.fields.files import FieldFile
 from django.http import HttpRequest, HttpResponse
 from django.template import Context, Template
 from django.utils.functional import SimpleLazyObject, cached_property
+from django.utils.safestring import SafeString
 from rest_framework.permissions import BasePermission
 from rest_framework.views import APIView
 
@@ -355,3 +356,81 @@ def test_a_fragment_follows_what_a_permission_left_on_its_own_request(site, name
     for country in ("fr", "de") * 2:
         assert site.text() == country
     assert len(renders) == 2
+
+
+def row_with(value):
+    row = Group(pk=1)
+    row.value = value
+    return row
+
+
+class Unspellable:
+    __slots__ = ()
+
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+def tree():
+    root = {}
+    root["children"] = [{"parent": root}, {"parent": root}]
+    return row_with(root)
+
+
+@pytest.mark.parametrize("make", [Unspellable, lambda: Group.__new__(Group), tree], ids=["raises", "bare row", "tree"])
+def test_a_value_that_has_no_digest_costs_only_the_pages_that_read_it(site, service, settings, make):
+    settings.DEBUG = True
+    service["_odd"] = make
+    site.serve(as_page, lambda request: type(request._odd).__name__ if "read" in request.GET else "unread")
+    assert warm(site) == "unread"
+    assert "detail=too-many" in status(site.get("/?read"))
+
+
+@pytest.mark.parametrize("place", [lambda value: value, row_with, lambda value: row_with([value])])
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (memoryview(b"a"), memoryview(b"b")),
+        (bytearray(b"a"), bytearray(b"b")),
+        ("<b>", SafeString("<b>")),
+        ({1: "a"}, {"1": "a"}),
+        (tenant, tree),
+        (Hidden(1).__str__, Hidden(2).__str__),
+    ],
+    ids=["memoryview", "bytearray", "safe text", "keys", "function", "method"],
+)
+def test_different_values_have_different_digests(place, one, other):
+    assert digest_of_value(place(one)) != digest_of_value(place(other))
+
+
+def test_a_rows_digest_does_not_depend_on_a_sets_order_or_a_drivers_type_for_bytes():
+    assert list(one := set([0, 8])) != list(other := set([8, 0]))  # noqa: C405 - a literal is reordered
+    assert digest_of_value(row_with(one)) == digest_of_value(row_with(other))
+    assert digest_of_value(row_with(b"a")) == digest_of_value(row_with(memoryview(b"a")))
+
+
+@pytest.mark.parametrize("text", ["{{ read }}", "{% cache 60 name %}{{ read }}{% endcache %}{{ random }}"])
+def test_a_field_in_track_ignore_is_not_compared(site, service, make_cache, text):
+    make_cache("default", TRACK="__all__", TRACK_IGNORE=["auth.User.email"])
+    User.objects.create(username="ann")
+
+    def seen_now():
+        account = User.objects.get()
+        account.email = uuid.uuid4().hex
+        account.save(update_fields=["email"])
+        account.first_name = name
+        return account
+
+    def view(request):
+        def read():
+            renders.append(name)
+            return request.account.first_name
+
+        return template.render(Context({"request": request, "read": read, "random": uuid.uuid4()}))
+
+    template, renders = Template("{% load resicache %}" + text), []
+    service["account"] = seen_now
+    site.serve(as_page, view)
+    for name in ("Ann", "Bob"):
+        assert [site.text()[:3] for _ in range(4)] == [name] * 4
+    assert len(renders) <= 4

@@ -5,15 +5,16 @@ It covers all that the value holds. That goes for a saved row too, since middlew
 
 import datetime
 import ipaddress
+import json
 import marshal
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
-from types import MappingProxyType, MemberDescriptorType, ModuleType
-from typing import Any
+from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import DJANGO_VERSION_PICKLE_KEY
@@ -33,71 +34,105 @@ _SPELLED_BY_REPR = (
     *(str, bytes, int, float, type(None), Decimal, UUID, Enum),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, ipaddress.IPv4Address, ipaddress.IPv6Address),
 )
-_MARSHAL_VERSION = 2  # Later ones also write which objects are shared or interned, and that differs between processes.
-
-Holders = tuple[int, ...]  # The ids of the rows and objects that lead to a part.
 
 
-def digest_of_value(value: object) -> str:
+class _Place(NamedTuple):
+    """Where a part is within the attribute."""
+
+    ignored_fields: Collection[Any]  # Of any row. The site has said that a change to one doesn't count.
+    depth: int = 0
+    holders: tuple[int, ...] = ()  # The ids of the rows and objects that lead to it.
+
+    def inside(self, holder: object, *, levels: int) -> "_Place":
+        return _Place(self.ignored_fields, self.depth + levels, (*self.holders, id(holder)))
+
+
+def digest_of_value(value: object, ignored_fields: Collection[Any] = ()) -> str:
     try:
-        parts = list(islice(_spelled(value, depth=0, holders=()), MOST_PARTS + 1))
-    except RuntimeError:  # It is too deep, a collection holds itself, or another thread is changing it.
+        parts = list(islice(_spelled(value, _Place(ignored_fields)), MOST_PARTS + 1))
+    except Exception:  # It is too deep, it holds itself, another thread is changing it, or its own code has raised.
         return TOO_LARGE
     return TOO_LARGE if len(parts) > MOST_PARTS else digest(repr(parts))
 
 
-def _spelled(value: Any, depth: int, holders: Holders) -> Iterator[str]:
+def _spelled(value: Any, place: _Place) -> Iterator[str]:
     """Its parts, in words. It asks for types, so no lazy object is evaluated."""
+    value = _unwrapped(value)
     kind = type(value)
     if issubclass(kind, _SPELLED_BY_REPR):
-        yield repr(value)
-    elif id(value) in holders:  # Related rows point at each other.
-        yield f"holder {holders.index(id(value))}"
+        yield _word(value)
+    elif id(value) in place.holders:  # Related rows point at each other.
+        yield f"holder {place.holders.index(id(value))}"
     elif issubclass(kind, LazyObject):  # One that the view evaluates is part of the render, and so are its reads.
-        yield from ["lazy"] if value._wrapped is empty else _spelled(value._wrapped, depth, holders)
-    elif kind is MappingProxyType:
-        yield from _spelled(dict(value), depth, holders)
+        yield from ["lazy"] if value._wrapped is empty else _spelled(value._wrapped, place)
     elif issubclass(kind, dict):
         yield f"dict of {dict.__len__(value)}"
         for key, part in dict.items(value):
-            yield from _spelled(key, depth, holders)
-            yield from _spelled(part, depth, holders)
+            yield from _spelled(key, place)
+            yield from _spelled(part, place)
     elif issubclass(kind, (list, tuple, deque)):
         yield f"list of {len(value)}"
         for part in value:
-            yield from _spelled(part, depth, holders)
+            yield from _spelled(part, place)
     elif issubclass(kind, (set, frozenset)):
         yield f"set of {len(value)}"
-        members = (_spelled(part, depth, holders) for part in islice(value, MOST_PARTS))
+        members = (_spelled(part, place) for part in islice(value, MOST_PARTS))
         yield from sorted(" ".join(islice(member, MOST_PARTS)) for member in members)
     elif issubclass(kind, Model):
-        yield from _spelled_row(value, depth, (*holders, id(value)))
+        yield from _spelled_row(value, place.inside(value, levels=0))
     elif issubclass(kind, (type, ModuleType)):
         yield value.__name__
     else:
-        yield kind.__qualname__
+        yield f"{value.__module__}.{value.__qualname__}" if kind is FunctionType else kind.__qualname__
         is_request = issubclass(kind, HttpRequest) or hasattr(kind, "query_params")  # Django's or REST framework's.
         if not is_request and (fields := _fields(value)):
-            if depth >= DEEPEST_OBJECT:
+            if place.depth >= DEEPEST_OBJECT:
                 raise RecursionError
-            yield from _spelled(fields, depth + 1, (*holders, id(value)))
+            yield from _spelled(fields, place.inside(value, levels=1))
 
 
-def _spelled_row(row: Model, depth: int, holders: Holders) -> Iterator[str]:
+def _word(value: object) -> str:
+    """With its type, since a template escapes a `str` and not an equal `SafeString`."""
+    return f"{type(value).__name__} {value!r}"
+
+
+def _unwrapped(value: Any) -> object:
+    """The data of a value whose own attributes don't show it, or lead to much else."""
+    kind = type(value)
+    if kind is MappingProxyType:
+        return dict(value)
+    if kind is memoryview or kind is bytearray:
+        return bytes(value)
+    if kind is MethodType:
+        return value.__func__, value.__self__
+    unwrap = extensions.field_wrappers.get((kind.__module__, kind.__name__))
+    return unwrap(value) if unwrap else value
+
+
+def _spelled_row(row: Model, place: _Place) -> Iterator[str]:
     """Its plain values make one part, so that a wide row, or one with much JSON, is not too large."""
-    plain: dict[str, object] = {}
-    others = []
+    ignored = {field.attname for field in place.ignored_fields if isinstance(row, field.model)}
+    plain, others = [], {}
     for name, value in sorted(_held_by(row).items()):
-        if issubclass(type(value), _SPELLED_BY_REPR):
-            plain[name] = value
+        if name in ignored:
             continue
-        try:
-            plain[name] = [marshal.dumps(value, _MARSHAL_VERSION)]
-        except ValueError:  # It holds more than built-in types.
-            others.append((name, value))
-    yield f"{row._meta.label} {row._state.db} {plain!r} {[name for name, _ in others]}"
-    for _, value in others:
-        yield from _spelled(value, depth, holders)
+        if issubclass(type(value), _SPELLED_BY_REPR) or _is_json(value):
+            plain.append((name, _word(value)))
+        else:
+            others[name] = value
+    yield f"{row._meta.label} {row._state.db} {plain} {list(others)}"
+    for value in others.values():
+        yield from _spelled(value, place)
+
+
+def _is_json(value: Any) -> bool:
+    """If so, its `repr` is exact, and the same in every process."""
+    try:
+        marshal.dumps(value)  # It refuses a subclass or a lazy object, whose code `json` would run.
+        json.dumps(value)  # It refuses a set, a buffer, and a collection that holds itself.
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _held_by(row: Model) -> dict[str, Any]:
@@ -107,16 +142,7 @@ def _held_by(row: Model) -> dict[str, Any]:
     held |= {f"related {name}": related for name, related in held.pop("_state").fields_cache.items()}
     for name, rows in held.pop("_prefetched_objects_cache", {}).items():
         held[f"prefetched {name}"] = getattr(rows, "_result_cache", rows)
-    return {name: _as_in_column(value) for name, value in held.items()}
-
-
-def _as_in_column(value: Any) -> object:
-    """Some fields wrap their data in an object that also leads to a storage, or to the field's whole definition."""
-    kind = type(value)
-    if issubclass(kind, FieldFile):
-        return value.name
-    unwrap = extensions.field_wrappers.get((kind.__module__, kind.__name__))
-    return unwrap(value) if unwrap else value
+    return {name: one.name if issubclass(type(one), FieldFile) else _unwrapped(one) for name, one in held.items()}
 
 
 def _fields(value: Any) -> Mapping[str, object]:

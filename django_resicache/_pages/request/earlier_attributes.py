@@ -8,7 +8,7 @@ import functools
 import logging
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
@@ -45,9 +45,11 @@ class EarlierAttributes:
     `view_request` is what an API framework gives the view in its place. A permission may set attributes on that too.
     """
 
-    def __init__(self, request: HttpRequest, reads: Reads, *, view_request: object = None) -> None:
+    def __init__(
+        self, request: HttpRequest, reads: Reads, *, view_request: object = None, ignored_fields: Collection[Any] = ()
+    ) -> None:
         self._requests = (request,) if view_request is None or view_request is request else (view_request, request)
-        self._reads = reads
+        self._reads, self._ignored_fields = reads, ignored_fields
         self._digests: dict[str, str | None] = {}
         self._before_view: dict[str, object] | None = None
 
@@ -55,7 +57,7 @@ class EarlierAttributes:
         """None if the request lacks it."""
         if name not in self._digests:
             value = self._current(name) if self._before_view is None else self._before_view.get(name, _ABSENT)
-            self._digests[name] = None if value is _ABSENT else digest_of_value(value)
+            self._digests[name] = None if value is _ABSENT else digest_of_value(value, self._ignored_fields)
         return self._digests[name]
 
     def _current(self, name: str) -> object:

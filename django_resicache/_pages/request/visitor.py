@@ -14,7 +14,9 @@ from django_resicache._core.digests import recalled_digest
 from django_resicache._core.load.reasons import Reason
 from django_resicache._core.steps import Steps
 from django_resicache._dependencies import earlier
+from django_resicache._runtime.options import Options
 from django_resicache._runtime.site_thread import on_site_thread
+from django_resicache._tracking.tables import tracked_by
 
 from . import privacy, session_reads
 from .earlier_attributes import ATTRIBUTE, EarlierAttributes
@@ -55,12 +57,14 @@ class Visitor:
         self,
         request: HttpRequest,
         reads: Reads,
+        alias_options: Options,
         *,
         may_be_personal: bool,
         per_user: bool = False,
         view_request: Any = None,
     ) -> None:
         self.request, self.reads, self._view_request = request, reads, view_request
+        self._alias_options = alias_options
         self._may_be_personal, self._per_user = may_be_personal or per_user, per_user
         self._meta, self._cookies = unwatched(request.META), unwatched(request.COOKIES)
         self._user, self._session = vars(request).get("user"), vars(request).get("session")
@@ -76,7 +80,8 @@ class Visitor:
 
     @cached_property
     def attributes(self) -> EarlierAttributes:
-        return EarlierAttributes(self.request, self.reads, view_request=self._view_request)
+        ignored = tracked_by(self._alias_options).ignored_fields
+        return EarlierAttributes(self.request, self.reads, view_request=self._view_request, ignored_fields=ignored)
 
     def _earlier_reads(self) -> dict[str, list[str]]:
         return self.reads.earlier_that_count()

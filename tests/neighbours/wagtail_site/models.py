@@ -2,6 +2,7 @@
 from django.db import models
 from modelcluster.fields import ParentalKey
 from wagtail import blocks
+from wagtail.contrib.settings.models import BaseGenericSetting
 from wagtail.fields import RichTextField, StreamField
 from wagtail.models import Orderable, Page
 from wagtail.snippets.models import register_snippet
@@ -10,6 +11,10 @@ from wagtail.snippets.models import register_snippet
 @register_snippet
 class Footer(models.Model):
     text = models.CharField(max_length=100)
+
+
+class Contact(BaseGenericSetting):
+    pass
 
 
 class BlogPage(Page):
