@@ -188,6 +188,24 @@ def test_a_search_over_the_network_is_no_service(relay):
 
 
 @project("whoosh", apps=["haystack"], HAYSTACK_CONNECTIONS=WHOOSH, **SITE)
+def test_haystacks_own_updates_are_committed(relay):
+    from django.contrib.auth.models import Group
+    from django.core.management import call_command
+    from haystack import connection_router, connections
+    from haystack.query import SearchQuerySet
+    from haystack.signals import RealtimeSignalProcessor
+
+    search_site()
+    processor = RealtimeSignalProcessor(connections, connection_router)
+    Group.objects.create(name="red team")
+    Group.objects.create(name="blue team").delete()
+    processor.teardown()
+    call_command("rebuild_index", interactive=False, verbosity=0)
+    assert cache.get_or_set("found", lambda: SearchQuerySet().filter(content="team").count(), 10_000) == 1
+    assert cache.ttl("found") > 9000
+
+
+@project("whoosh", apps=["haystack"], HAYSTACK_CONNECTIONS=WHOOSH, **SITE)
 def test_a_search_is_kept_only_briefly_after_an_update_that_was_not_committed(relay):
     from django.contrib.auth.models import Group
     from haystack.query import SearchQuerySet
