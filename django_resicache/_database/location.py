@@ -55,17 +55,24 @@ def name_of(connection: Any) -> str:
 
     If the server can't tell, it is the name in the last `USE` or in the settings, so that a write has tags to end.
     """
-    if name := _real_name(connection) or learn_name(connection):
+    if name := _real_name(connection) or _learn_name(connection):
         return name
     session = sessions.find(connection)
     return (session and session.used_database) or name_in_settings(connection)
 
 
-def learn_name(connection: Any, **signal_arguments: object) -> str | None:
-    """Ask for the name behind a pooler's alias, unless it is known. Tags under the alias would miss most readers.
+def learn_name_on_connecting(connection: Any, **signal_arguments: object) -> None:
+    """By the time of a write, a pipeline or the site's wrappers may be in the way.
 
-    It receives `connection_created`, since by the time of a write a pipeline or the site's wrappers may be in the way.
+    If one of the site's receivers has begun a transaction, a query would fix its snapshot and its isolation level.
     """
+    vendor = vendor_of(connection)
+    if vendor.name_sql and connection.connection is not None and vendor.is_idle(connection):
+        _learn_name(connection)
+
+
+def _learn_name(connection: Any) -> str | None:
+    """Ask for the name behind a pooler's alias, unless it is known. Tags under the alias would miss most readers."""
     if not (sql := vendor_of(connection).name_sql):
         return None
     login = login_of(connection)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from django.core.cache import caches
 from django.db import DatabaseError, Error, IntegrityError, connections, transaction
+from django.db.backends.signals import connection_created
 from django.db.models import F
 from django.http import HttpResponse
 
@@ -417,3 +418,26 @@ def test_a_write_through_a_poolers_alias_reaches_readers_though_a_question_fails
         sql(database, "UPDATE library_author SET rank = 2")
         Product.objects.filter(pk=1).update(price=2)
     assert (function(), cached_row(Product, pk=1).price) == ([(1, 2)], 2)
+
+
+@postgres_only
+def test_connecting_leaves_a_transaction_that_the_sites_receiver_began_free_to_choose_its_isolation(
+    make_cache, database, monkeypatch
+):
+    def set_timeout(connection, **arguments):
+        sql(connection.alias, "SET lock_timeout = '5s'")
+
+    make_cache("default", TRACK="__all__")
+    forget_everything(database)
+    connection = connections[database]
+    monkeypatch.setitem(connection.settings_dict, "AUTOCOMMIT", False)
+    connection_created.connect(set_timeout)
+    connection_created.receivers.insert(1, connection_created.receivers.pop())  # As if its app were loaded before ours.
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+            cursor.execute("SHOW transaction_isolation")
+            assert cursor.fetchone() == ("serializable",)
+    finally:
+        connection_created.disconnect(set_timeout)
+        connection.close()

@@ -4,8 +4,10 @@ from contextlib import closing, contextmanager
 from unittest import mock
 
 import pytest
-from django.db import DatabaseError, connections, transaction
+from django.db import DatabaseError, DataError, IntegrityError, connections, transaction
 from django.db.models import F
+from django.db.models.expressions import RawSQL
+from django.db.transaction import TransactionManagementError
 
 from django_resicache._database import schema
 from tests.library.models import Author, Review, Title
@@ -208,6 +210,51 @@ def test_an_error_that_the_check_does_not_foresee_is_raised_as_it_is(tracked, da
     with renamed, pytest.raises(DatabaseError, match='column "rank"'):
         write()
     assert Review.objects.get().stars == 1
+
+
+@pytest.mark.databases("postgres")
+def test_a_write_in_a_broken_transaction_raises_djangos_own_error(tracked, database, clerk):
+    with transaction.atomic(database):
+        Review.objects.filter(pk=1).update(stars=1)
+        with pytest.raises(IntegrityError):
+            Author.objects.create(pk=1)
+        with pytest.raises(TransactionManagementError):
+            Review.objects.filter(pk=1).update(stars=2)
+
+
+@pytest.mark.databases("postgres")
+def test_an_error_quotes_the_sites_statement_without_the_check(tracked, database):
+    with transaction.atomic(database):
+        Review.objects.filter(pk=1).update(stars=RawSQL("%s", ["1"]))
+        with pytest.raises(DataError, match=r'LINE \d: UPDATE "library_review" SET'):
+            Review.objects.filter(pk=1).update(stars=RawSQL("%s", ["one"]))
+
+
+def test_a_percent_sign_in_the_primary_keys_name_fails_no_write(tracked, database):
+    def starred():
+        return tracked.get_or_set("starred", Review.objects.filter(stars=1).count)
+
+    rename, name = "ALTER TABLE library_review RENAME COLUMN {} TO {}", connections[database].ops.quote_name("a%z")
+    with changed_unseen(database, [rename.format("id", name)], [rename.format(name, "id")]):
+        schema.forget()
+        assert starred() == 0
+        assert Review.objects.filter(stars=0).update(stars=1) == 1
+        assert starred() == 1
+
+
+@pytest.mark.databases("postgres")
+def test_a_percent_sign_in_an_assigned_columns_name_passes_the_check(tracked, database, clerk):
+    Title.objects.create(pk=1)
+    clerk('ALTER TABLE library_review ADD "a%z" integer')
+    try:
+        with mock.patch.object(Review._meta.get_field("stars"), "column", "a%%z"):
+            reader = Reader(tracked, Review.objects.filter(title=1))
+            with transaction.atomic(database):
+                for stars in (1, 2, 3):
+                    Review.objects.filter(pk=1).update(stars=stars)
+            assert not reader.was_ended()
+    finally:
+        clerk('ALTER TABLE library_review DROP "a%z"')
 
 
 def test_the_sites_own_mistake_is_still_raised(tracked, database):

@@ -83,7 +83,7 @@ def run(statement: WriteStatement, columns: Collection[str]) -> Rows:
     is_fixed = ";" in statement.sql or "--" in statement.sql or (statement.has_returning and statement.pks is None)
     may_ask = way and not is_fixed and (not vendor.has_one_write_lock or _take_write_lock(statement))
     shape = schema.shape_of(connection, statement.compiler.query.get_meta().db_table) if may_ask else None
-    if way is None or shape is None:
+    if way is None or shape is None or "%" in "".join(shape.key):  # The driver would take that for a placeholder.
         statement.execute(statement.sql)
         return {}
     known = [*shape.key, *sorted(shape.columns.intersection(columns).difference(shape.key))][:MOST_COLUMNS]
@@ -108,7 +108,7 @@ def _attempt(
     aborts = vendor.failure_spoils_transaction
     is_first = aborts and vendor.is_idle(connection)
     needs_savepoint = aborts and not (is_first or was_accepted)
-    if needs_savepoint and not questions.is_ready(connection):
+    if aborts and (connection.needs_rollback or not questions.is_ready(connection)):  # Django's error must come first.
         statement.execute(statement.sql)
         return {}
     needs_check = aborts and not (is_first or needs_savepoint)

@@ -29,18 +29,21 @@ class Refused(Exception):
 
 
 def send(connection: Any, cursor: Any, execute: Callable[[str], object], check: str, sql: str) -> None:
-    """Run `sql` through `execute`, on Django's `cursor`, unless the server would refuse the write in `check`."""
+    """Run `sql` through `execute`, on Django's `cursor`, unless the server would refuse the write in `check`.
+
+    Both have each `%` doubled, which the driver undoes only if it is given parameters, even none.
+    """
     ahead = f"SAVEPOINT {_SAVEPOINT}; EXPLAIN (COSTS OFF) {check}; RELEASE SAVEPOINT {_SAVEPOINT}"
     try:
         if not hasattr(cursor, "mogrify"):  # The server binds the parameters, and then takes only one statement.
             with connection.wrap_database_errors, closing(connection.create_cursor()) as own_cursor:
-                own_cursor.execute(ahead, prepare=False)
+                own_cursor.execute(ahead, (), prepare=False)
             execute(sql)
         elif connection.queries_logged:  # A site's tests may look at how a logged query starts.
-            questions.send(connection, ahead)
+            questions.send(connection, ahead, ())
             execute(sql)
         else:
-            execute(f"{ahead}; {sql}")
+            execute(f"{ahead};\n{sql}")  # An error quotes the line that it is on.
             while connection.Database.__name__ == "psycopg" and cursor.nextset():  # psycopg2 starts at the last.
                 pass
     except DatabaseError as error:

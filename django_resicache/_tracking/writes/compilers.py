@@ -36,7 +36,7 @@ _FAILED: Any = object()
 def install() -> None:
     """Start to follow writes, for `TRACK` or for a manager."""
     raw_writes.listeners.append(sources.raw_written)
-    connection_created.connect(location.learn_name)
+    connection_created.connect(location.learn_name_on_connecting)
     _wrap(compiler.SQLInsertCompiler, "execute_sql", _insert, probes.InsertProbe)
     _wrap(compiler.SQLUpdateCompiler, "execute_sql", _update, probes.ChangeProbe)
     _wrap(compiler.SQLDeleteCompiler, "execute_sql", _delete, probes.ChangeProbe)
