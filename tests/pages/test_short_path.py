@@ -305,12 +305,12 @@ def test_no_request_sees_what_another_did_to_its_attributes(tracked, short_hits,
 def host_view_fixture(backend, settings):
     """A view that shows a host of its own making, so that only the page's key can keep hosts apart."""
     settings.ALLOWED_HOSTS = ["a.example", "b.example"]
-    return cache_page(600)(lambda request: HttpResponse(request._shown))
+    return cache_page(600)(lambda request: HttpResponse(vars(request)["shown"]))  # This read is not compared.
 
 
 def get_at(view, rf, shown, own_way=None, **meta):
     request = rf.get("/", **{"HTTP_HOST": "a.example"} | meta)
-    request._shown = shown  # A public attribute would be compared.
+    request.shown = shown
     if own_way:
         setattr(request, own_way, lambda: f"{shown}.example")
     return view(request).content.decode()
